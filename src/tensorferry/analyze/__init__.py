@@ -1,0 +1,1 @@
+"""Looking at models: checking a conversion, comparing, costs, splitting and reports."""

@@ -1,0 +1,196 @@
+"""Whether two runs agree: at their outputs, or layer by layer with each layer given equal inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorferry.analyze.sides import Trace, from_source
+from tensorferry.execute.floating import FloatExecutor
+from tensorferry.execute.samples import Sample
+from tensorferry.ir import Array, Graph, Node, Value
+from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir.families import RECURRENT, WEIGHTED
+from tensorferry.ir.types import format_shape
+
+_FLOAT_LAYER = 5e-4
+"""Errors here are relative to the largest number of a tensor."""
+_HALF_LAYER = 1e-2
+_SIXTEEN_BIT_LAYER = 4e-3
+"""The 16-bit kernels interpolate in tables, so they are not within a step."""
+_ROUNDED_WITHIN = 5e-2
+"""For a layer that rounds to integers in places that cannot be seen."""
+_NEGLIGIBLE = 1e-6
+_SHARE_THAT_MAY_JUMP = 2e-3
+_JUMPING = frozenset(
+    "ArgMax ArgMin Cast Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod QuantizeLinear Round Sign "  # noqa: SIM905
+    "ThresholdedRelu TopK DynamicQuantizeLinear".split()
+)
+
+
+def largest(array: Array) -> float:
+    magnitudes = np.abs(array.astype(np.float64))
+    return float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
+
+
+def differences(expected: Array, got: Array) -> Array:
+    """Where the reference itself is not a number, nothing can be expected."""
+    if expected.dtype.kind in "OSU":
+        return np.where(expected.astype(str) == got.astype(str), 0, np.inf)
+    with np.errstate(all="ignore"):
+        gap = np.abs(expected.astype(np.float64) - got.astype(np.float64))
+        return np.where(
+            np.isnan(expected.astype(np.float64)) | (expected == got), 0, np.nan_to_num(gap, nan=np.inf, posinf=np.inf)
+        )
+
+
+def relative_error(expected: Array, got: Array) -> float:
+    """The largest difference over the largest number; infinite for another shape or another integer."""
+    if not isinstance(expected, np.ndarray):
+        return 0.0 if repr(expected) == repr(got) else np.inf  # A sequence or a map.
+    if expected.shape != got.shape:
+        return np.inf if expected.size or got.size else 0.0
+    worst = float(differences(expected, got).max(initial=0))
+    if expected.dtype.kind in "biuOSU":
+        return np.inf if worst else 0.0
+    return worst / max(largest(expected), _NEGLIGIBLE * 1e3)
+
+
+@dataclass
+class Mismatch:
+    layer: str
+    reason: str
+
+
+@dataclass
+class LayerCheck:
+    layers: int = 0
+    steps: int = 0
+    """The largest difference in a quantized layer that is held to one step."""
+    error: float = 0.0
+    """The largest relative difference in any other."""
+    mismatch: Mismatch | None = None
+
+
+class _Allowance(NamedTuple):
+    rounding: float = 0.0
+    """In real numbers: one step of each rounding since the last tensor that was seen."""
+    relative: float = 0.0
+    may_jump: bool = False
+
+
+def check_layers(
+    reference: Graph, samples: Sequence[Sample], traces: Sequence[Trace], tolerance: float = 0
+) -> LayerCheck:
+    """Compute each tensor of `traces` with `reference`, from the tensors of `traces` before it, and compare."""
+    candidates = [
+        value for node in reference.nodes for value in node.outputs if value.origin and value.container is None
+    ]
+    by_name = {v.origin.name: v for v in (*candidates, *reference.outputs) if v.origin and v.origin.name in traces[0]}
+    seen = [value for value in candidates if value.origin and by_name.get(value.origin.name) is value]
+    executor, allowances = _forced(reference, seen), _allowances(reference, set(seen))
+    result = LayerCheck(len(seen))
+    for sample, trace in zip(samples, traces, strict=True):
+        observed = [
+            from_source(value, trace[value.label]) if trace[value.label].size else trace[value.label] for value in seen
+        ]
+        for place, (value, array) in enumerate(zip(seen, observed, strict=True)):
+            if not array.size and value.is_static and not value.elements:
+                observed[place] = array.reshape(value.static_shape)
+            elif not _fits(value, array):
+                result.mismatch = Mismatch(
+                    _describe(value), f"its shape is {format_shape(array.shape)}, not {format_shape(value.dims)}"
+                )
+                return result
+        computed = executor.evaluate([*map(from_source, reference.inputs, sample), *observed])
+        for value, expected, got in zip(seen, computed, observed, strict=True):
+            if reason := _judge(value, expected, got, allowances[value], tolerance, result):
+                result.mismatch = Mismatch(_describe(value), reason)
+                return result
+    return result
+
+
+def _fits(value: Value, array: Array) -> bool:
+    sizes = zip(value.dims or (), array.shape, strict=False)
+    return value.dims is None or (value.rank == array.ndim and all(isinstance(d, str) or d == n for d, n in sizes))
+
+
+def _describe(value: Value) -> str:
+    layer = value.producer.name if value.producer else ""
+    return f"'{value.label}'" if layer in ("", value.label) else f"'{layer}' (tensor '{value.label}')"
+
+
+def _forced(reference: Graph, seen: Sequence[Value]) -> FloatExecutor:
+    graph, twins = reference.clone()
+    for twin in (twins[value] for value in seen):
+        given = Value("", twin.dtype, twin.dims)
+        for reader in twin.consumers:
+            reader.replace_input(twin, given)
+        graph.inputs.append(given)
+    graph.set_outputs(twins[value] for value in seen)
+    return FloatExecutor(graph)
+
+
+def _allowances(graph: Graph, seen: Collection[Value]) -> dict[Value, _Allowance]:
+    found: dict[Value, _Allowance] = {}
+    for node in graph.nodes:
+        hidden = [found[value] for value in node.inputs if value in found and value not in seen]
+        rounding = max((item.rounding for item in hidden), default=0.0)
+        relative = max([_own_error(graph, node), *(item.relative for item in hidden)])
+        is_exact = keeps_quantization(node) or node.op in ("Clip", "Concat", "Relu", "Requantize")
+        if rounding and not is_exact:
+            relative = _ROUNDED_WITHIN
+        may_jump = any(item.may_jump for item in hidden) or (node.op in _JUMPING and bool(hidden))
+        for value in node.outputs:
+            step = float(value.quant.scale.max()) if value.quant else 0.0
+            is_rounded_again = not is_exact or value.quant != node.inputs[0].quant
+            found[value] = _Allowance(rounding + step if is_rounded_again else max(rounding, step), relative, may_jump)
+    return found
+
+
+def _own_error(graph: Graph, node: Node) -> float:
+    has_integer_weights = any(value.quant and value.is_constant for value in node.inputs)
+    is_recurrent = node.op in RECURRENT or node.op.endswith("LSTM")
+    if has_integer_weights and (
+        is_recurrent or (graph.is_hybrid and node.op in WEIGHTED | {"MatMul"} and not node.inputs[0].quant)
+    ):
+        return _ROUNDED_WITHIN
+    if any(
+        value.dtype.kind not in "biuO" and value.dtype.itemsize < 4 and not value.is_constant
+        for value in (*node.inputs, *node.outputs)
+    ):
+        return _HALF_LAYER
+    quant = node.output.quant
+    return _FLOAT_LAYER if not quant else _SIXTEEN_BIT_LAYER if quant.bits > 8 else 0.0
+
+
+def _judge(
+    value: Value, expected: Array, got: Array, allowance: _Allowance, tolerance: float, result: LayerCheck
+) -> str | None:
+    if expected.shape != got.shape:
+        return f"its shape is {format_shape(got.shape)}, not {format_shape(expected.shape)}"
+    gaps, is_real = differences(expected, got), value.dtype.kind not in "biuO"
+    size = largest(expected) if is_real else 0
+    bound = (
+        1.01 * allowance.rounding + (allowance.relative + tolerance) * size + _NEGLIGIBLE * (not value.quant)
+        if is_real
+        else 0
+    )
+    beyond = int(np.count_nonzero(gaps > bound))
+    worst = float(gaps.max(initial=0))
+    steps = round(min(worst / float(value.quant.scale.max() or 1), 2**31)) if value.quant else 0
+    if beyond > (_SHARE_THAT_MAY_JUMP * gaps.size if allowance.may_jump else 0):
+        amount = (
+            f"{steps} steps"
+            if value.quant
+            else f"{worst:.3g}" + (f", where the largest is {size:.3g}" if is_real else "")
+        )
+        return f"{beyond} of its {gaps.size} numbers differ, by up to {amount}"
+    if value.quant and allowance.relative <= _FLOAT_LAYER:
+        result.steps = max(result.steps, steps)
+    elif not beyond and size and not (allowance.rounding and allowance.relative <= _FLOAT_LAYER):
+        result.error = max(result.error, worst / size)
+    return None

@@ -1,0 +1,67 @@
+"""A graph with something that runs it. Whatever its layout and types, it speaks in the source's real numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorferry.execute.floating import FloatExecutor
+from tensorferry.execute.runtime import Runtime
+from tensorferry.execute.samples import Sample
+from tensorferry.ir import Array, Graph, Origin, Value
+
+Trace = dict[str, Array]
+"""Real numbers, in the source's layout, by the source's name for each tensor."""
+
+
+def to_source(value: Value, array: Array) -> Array:
+    """What a runtime gave for `value`, as integers or real numbers."""
+    if value.container is not None:
+        return array
+    array = np.asarray(array)
+    real = value.to_real(array) if array.dtype.kind in "iu" else array
+    return value.origin.to_source(real) if value.origin and real.size else real
+
+
+def from_source(value: Value, real: Array) -> Array:
+    return (value.origin or Origin("")).from_source(real)
+
+
+@dataclass
+class Side:
+    graph: Graph
+    runtime: Runtime
+
+    @classmethod
+    def simulated(cls, graph: Graph) -> Side:
+        return cls(graph, FloatExecutor(graph))
+
+    @property
+    def is_independent(self) -> bool:
+        """Whether the runtime runs a file, and so owes nothing to our reading of it."""
+        return not isinstance(self.runtime, FloatExecutor)
+
+    def _stored(self, sample: Sample) -> list[Array]:
+        pairs = zip(self.graph.inputs, sample, strict=True)
+        return [np.require(value.to_stored(from_source(value, real)), value.stored_dtype, "C") for value, real in pairs]
+
+    def outputs(self, samples: Sequence[Sample]) -> list[list[Array]]:
+        """The outputs of consecutive calls."""
+        self.runtime.reset()
+        results = (self.runtime.run(self._stored(sample)) for sample in samples)
+        return [[to_source(*pair) for pair in zip(self.graph.outputs, arrays, strict=True)] for arrays in results]
+
+    def traces(self, samples: Sequence[Sample]) -> list[Trace] | None:
+        """Every tensor that has a name of the source's, for consecutive calls; None if the runtime hides them."""
+        self.runtime.reset()
+        # Outputs come last, since an inner value may have the origin of one.
+        known = [value for value in (*self.graph.values, *self.graph.outputs) if value.origin and value.producer]
+        traces = []
+        for sample in samples:
+            arrays = self.runtime.trace(self._stored(sample))
+            if arrays is None:
+                return None
+            traces.append({v.origin.name: to_source(v, arrays[v.name]) for v in known if v.origin and v.name in arrays})
+        return traces

@@ -1,0 +1,48 @@
+"""tensorferry convert"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tensorferry.cli import flags
+from tensorferry.cli.quantize_flags import quantizing
+
+
+@click.command()
+@click.argument("source", type=flags.PATH)
+@click.argument("destination", type=flags.PATH)
+@click.option("--to", "target_format", metavar="FORMAT", help="The format to write, if the suffix does not tell.")
+@flags.reading
+@click.option(
+    "--layout",
+    type=click.Choice(["nchw", "nhwc"], case_sensitive=False),
+    help="The layout of image inputs and outputs.",
+)
+@quantizing
+@click.option(
+    "--io-type",
+    type=click.Choice(["int8", "uint8", "int16", "float32"]),
+    help="The type of a quantized model's inputs and outputs.",
+)
+@flags.writing
+@click.option(
+    "--prune-channels/--no-prune-channels", default=None, help="Remove provably constant or unused channels. On for C."
+)
+@click.option("--skip-rule", "skip_rules", multiple=True, metavar="NAME", help="Turn one rule off.")
+@click.option(
+    "--verify/--no-verify", default=True, help="Run the result and compare it with the source. On by default."
+)
+@click.option("--verify-with", type=click.Choice(["tensorflow"]), help="Run a TensorFlow or Keras model in TensorFlow.")
+@click.option("-v", "--verbose", is_flag=True, help="List the rules that fired.")
+@flags.general
+def convert(source: Path, destination: Path, as_json: bool, verbose: bool, **options: Any) -> None:
+    """Convert SOURCE to DESTINATION, and check the result in its runtime."""
+    from tensorferry import pipeline
+
+    conversion = pipeline.convert(source, destination, **options)
+    flags.show(conversion, as_json)
+    for name, count in conversion.rules.items() if verbose else ():
+        click.echo(f"{count:6} {name}", err=as_json)

@@ -1,0 +1,86 @@
+"""Flags that several commands share. One that is not given is None, so that the Python default applies."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from tensorferry import plugins
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+PATH = click.Path(path_type=Path, readable=False)
+
+
+def together(*flags: Callable[[Any], Any]) -> Callable[[_F], _F]:
+    def apply(command: _F) -> _F:
+        for item in reversed(flags):
+            command = item(command)
+        return command
+
+    return apply
+
+
+def _load_plugins(context: click.Context, parameter: click.Parameter, paths: tuple[Path, ...]) -> None:
+    plugins.load_installed()
+    for path in paths:
+        plugins.load_file(path)
+
+
+def byte_count(text: str) -> int:
+    """40000, 40kB and 40KiB."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kM])(i?))?B?", text, re.IGNORECASE)
+    if not match:
+        raise ValueError(f"'{text}' is no size, like 40000, 40kB or 40KiB")
+    return int(float(match[1]) * (1024 if match[3] else 1000) ** " km".index((match[2] or " ").lower()))
+
+
+general = together(
+    click.option(
+        "--plugin",
+        type=PATH,
+        multiple=True,
+        expose_value=False,
+        callback=_load_plugins,
+        metavar="FILE.py",
+        help="Load your own rules, operators or formats.",
+    ),
+    click.option("--json", "as_json", is_flag=True, help="Print one JSON object."),
+)
+reading = together(
+    click.option("--from", "source_format", metavar="FORMAT", help="The source's format, if it is not recognised."),
+    click.option("--weights", type=PATH, metavar="FILE", help="Caffe's weights, if they are not beside the prototxt."),
+    click.option("--signature", metavar="NAME", help="Which signature of a SavedModel or TFLite file to read."),
+    click.option("--inputs", metavar="x=1x96x96x3,mask", help="Fix input shapes, or cut the graph at inner tensors."),
+    click.option("--outputs", metavar="boxes,scores", help="Choose and order the outputs; inner tensors are allowed."),
+)
+writing = together(
+    click.option("--opset", type=int, metavar="N", help="ONNX: the opset. By default the lowest from 13 that will do."),
+    click.option(
+        "--cpu", metavar="NAME", help="C: the processor to write kernels for; `tensorferry formats` lists them."
+    ),
+    click.option("--max-ram", type=byte_count, metavar="BYTES", help="C: fail if the arena is larger."),
+    click.option("--max-flash", type=byte_count, metavar="BYTES", help="C: fail if the constants are larger."),
+    click.option(
+        "--ffmpeg-legacy", is_flag=True, default=None, help="FFmpeg: the layout of release 4.2, without a header."
+    ),
+)
+
+
+def show(result: Any, as_json: bool) -> None:
+    """Print something that has `to_json()` and `str()`."""
+    click.echo(json.dumps(_finite(result.to_json()), indent=2) if as_json else str(result))
+
+
+def _finite(item: Any) -> Any:
+    """JSON has no infinity and no NaN."""
+    if isinstance(item, dict):
+        return {key: _finite(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [_finite(value) for value in item]
+    return None if isinstance(item, float) and not math.isfinite(item) else item

@@ -1,0 +1,43 @@
+"""What runs a model: a framework's own engine, or one of our executors."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tensorferry.errors import UnsupportedError
+from tensorferry.ir import Array
+
+
+class MissingRuntimeError(UnsupportedError):
+    """The runtime is not installed, or cannot be used for a reason that says nothing against the model."""
+
+
+class Runtime(ABC):
+    """A loaded model. Arrays are in the order of the graph's inputs and outputs, and integers where it is quantized."""
+
+    name: str
+    """What to call the engine in a summary, with its version."""
+    tolerance = 0.0
+    """The error, relative to a tensor's largest number, that its own approximations may add."""
+    facts: Mapping[str, Any] = {}
+    """What it measured while it ran, as more keys of the summary."""
+
+    @abstractmethod
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        """One call. State carries over to the next."""
+
+    def trace(self, inputs: Sequence[Array]) -> dict[str, Array] | None:
+        """Like `run`, but gives every tensor by name, as integers or real numbers; None if the engine cannot."""
+        return None
+
+    def exact_twin(self) -> Runtime | None:
+        """For an engine that cannot trace: an executor of ours that can, and whose results it must equal bit for bit."""
+        return None
+
+    def load_as_users_do(self) -> None:  # noqa: B027
+        """Load the model with the engine's default settings too, where `run` uses others."""
+
+    def reset(self) -> None:  # noqa: B027
+        """Put the state back to its start."""

@@ -1,0 +1,72 @@
+"""Seeded inputs for checking a model when the user gives none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorferry.ir import Array, Graph, Value
+from tensorferry.ir.families import MOVEMENT
+
+Sample = list[Array]
+"""One array of real numbers for each input."""
+
+_OPEN_SIZES = (32, 64, 224, 3, 1)
+"""What to try for open dimensions other than the batch, until the model takes one."""
+
+
+def sample_rounds(graph: Graph, seed: int = 0) -> Iterator[list[Sample]]:
+    """Sets of samples to try in turn, because a model does not say which sizes and integers it accepts."""
+    has_open_sizes = any(isinstance(dim, str) for value in graph.inputs for dim in (value.dims or ("", ""))[1:])
+    has_integers = any(value.dtype.kind in "iu" for value in graph.inputs)
+    for integer in (None, 1, 0) if has_integers else (None,):
+        for size in _OPEN_SIZES if has_open_sizes else _OPEN_SIZES[:1]:
+            yield random_samples(graph, seed, size, integer)
+
+
+def random_samples(graph: Graph, seed: int = 0, open_size: int = 32, integer: int | None = None) -> list[Sample]:
+    """Three samples: standard normal, in [0, 1), and wide enough to reach the bounds of clipped activations."""
+    rng = np.random.default_rng(seed)
+    divides = any(node.op in ("Div", "Mod") and node.output.dtype.kind in "iu" for node in graph.nodes)
+    batches = {value.dims[0] for value in graph.inputs if value.dims}
+    samples = []
+    for kind, batch in enumerate((1, 1 if graph.state else 2, 1)):
+        sample = []
+        for value in graph.inputs:
+            dims = (1, "", "", 3) if value.dims is None else value.dims
+            shape = [dim if isinstance(dim, int) else batch if dim in batches else open_size for dim in dims]
+            if value.dtype.kind in "iu":
+                low = int(divides)
+                drawn = rng.integers(low, max(_integer_bound(value), low + 1), shape)
+                sample.append(np.asarray(drawn if integer is None else np.full(shape, integer), value.dtype))
+            else:
+                sample.append(_random_array(rng, value, shape, kind))
+        samples.append(sample)
+    return samples
+
+
+def _random_array(rng: np.random.Generator, value: Value, shape: list[int], kind: int) -> Array:
+    if value.quant:
+        low, high = value.quant.limits
+        return value.to_real(np.asarray(rng.integers(low, high + 1, shape), value.quant.dtype))
+    if value.dtype.kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if value.dtype.kind == "O":
+        return np.asarray(rng.integers(0, 10, shape)).astype(str).astype(object)
+    drawn = rng.standard_normal(shape) if kind == 0 else rng.random(shape) if kind == 1 else rng.uniform(-12, 12, shape)
+    return np.asarray(drawn).astype(value.dtype)
+
+
+def _integer_bound(value: Value) -> int:
+    """Indices stay inside the table that they look up, pixels span their range, and anything else is 0 or 1."""
+    tables, stack = [], [value]
+    while stack:
+        current = stack.pop()
+        for node in current.uses:
+            if node.op == "Gather" and node.inputs[1] is current and node.inputs[0].is_static:
+                tables.append(node.inputs[0].size(node.attrs["axis"]))
+            elif (node.op in MOVEMENT or node.op == "Cast") and node.output.dtype.kind in "iu":
+                stack.append(node.output)
+    bound = min(tables, default=256 if value.dtype.itemsize == 1 else 2)
+    return min(bound, int(np.iinfo(value.dtype).max) + 1)

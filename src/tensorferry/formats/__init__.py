@@ -1,0 +1,1 @@
+"""One package for each format: its reader, its writer and its runtime."""

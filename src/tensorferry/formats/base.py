@@ -1,0 +1,108 @@
+"""What a format provides. A subclass imports its reader, writer and runtime only when they are called."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensorferry.errors import UnsupportedError
+from tensorferry.formats.options import FormatOptions
+
+if TYPE_CHECKING:
+    from tensorferry.execute.runtime import Runtime
+    from tensorferry.formats.source import Source
+    from tensorferry.ir import Graph
+
+_HEAD_BYTES = 4096
+
+
+class Probe:
+    """A file or folder whose format is to be recognised."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @functools.cached_property
+    def head(self) -> bytes:
+        """The first few kilobytes; nothing for a folder."""
+        if not self.path.is_file():
+            return b""
+        with self.path.open("rb") as file:
+            return file.read(_HEAD_BYTES)
+
+
+class Format:
+    """A reader overrides `recognises` and `parse`; a writer `lower` and `write`."""
+
+    name: str
+    """As in `--from` and `--to`."""
+    title: str
+    suffixes: tuple[str, ...] = ()
+    """The endings of destinations that choose this format; "" stands for a folder."""
+    options: tuple[str, ...] = ()
+    """The keys of `FormatOptions` that only some formats take, and this one does."""
+    schemes: tuple[str, ...] = ()
+    """The quantization schemes that it can hold."""
+    cpus: tuple[str, ...] = ()
+    """The choices of `--cpu`."""
+    needs_fixed_shapes = False
+    runtime_package: str | None = None
+    """The Python distribution that runs it."""
+
+    @property
+    def can_read(self) -> bool:
+        return type(self).parse is not Format.parse
+
+    @property
+    def can_write(self) -> bool:
+        return type(self).write is not Format.write
+
+    def recognises(self, probe: Probe) -> bool:
+        return False
+
+    def parse(self, path: Path, options: FormatOptions) -> Source:
+        """The model in its own terms. Nothing is translated yet, so this works on a model that cannot be converted."""
+        raise UnsupportedError(f"{self.title} can be written but not read")
+
+    def lower(self, graph: Graph, options: FormatOptions) -> None:
+        """Rewrite `graph` in place into what `write` takes, or raise `UnsupportedError` with all that is in the way."""
+
+    def legal_name(self, name: str) -> str:
+        """The closest to `name` that a tensor may be called."""
+        return name
+
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+        """Write a lowered graph, whose values have unique legal names, at `path` and beside it in an empty folder.
+
+        Returns more keys for the summary.
+        """
+        raise UnsupportedError(f"{self.title} can be read but not written")
+
+    def describe(self, destination: Path, facts: Mapping[str, Any]) -> Mapping[str, str]:
+        """More rows for the summary that a person reads, from what `write` and the runtime found."""
+        return {}
+
+    def is_replaceable_folder(self, folder: Path) -> bool:
+        """Whether an existing folder holds a model of this format and nothing else, so that nothing else is lost."""
+        return False
+
+    def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
+        """The file in its own engine. `graph` was read from it or written to it, and names the inputs and outputs."""
+        from tensorferry.execute.runtime import MissingRuntimeError
+
+        raise MissingRuntimeError(f"no {self.title} runtime is in use")
+
+    def installed_runtime(self) -> str | None:
+        """The engine and its version, if there is one on this machine."""
+        import importlib.metadata
+
+        try:
+            return self.runtime_package and f"{self.runtime_package} {importlib.metadata.version(self.runtime_package)}"
+        except importlib.metadata.PackageNotFoundError:
+            return None
+
+    def operators(self) -> tuple[list[str], list[str]]:
+        """For the manual: its own operators that are read, and the graph's operators that are written as they are."""
+        return [], []

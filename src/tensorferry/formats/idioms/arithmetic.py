@@ -1,0 +1,74 @@
+"""Arithmetic that TensorFlow has and ONNX spells in several steps."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorferry.ir import Builder, Quantization, Value
+
+
+def floor_mod(b: Builder, x: Value, y: Value) -> Value:
+    """A remainder with the sign of `y`."""
+    return b.Sub(x, b.Mul(b.Floor(b.Div(x, y)), y)) if x.dtype.kind == "f" else b.Mod(x, y)
+
+
+def floor_div(b: Builder, x: Value, y: Value) -> Value:
+    return b.Floor(b.Div(x, y)) if x.dtype.kind == "f" else b.Div(b.Sub(x, b.Mod(x, y)), y)
+
+
+def squared_difference(b: Builder, x: Value, y: Value) -> Value:
+    difference = b.Sub(x, y)
+    return b.Mul(difference, difference)
+
+
+def atan2(b: Builder, y: Value, x: Value) -> Value:
+    if x.scalar == 1 and x.rank <= y.rank:
+        return b.Atan(y)
+    angle = b.Atan(b.Div(y, b.Where(b.And(b.Equal(x, 0), b.Equal(y, 0)), 1, x)))
+    half_turn = b.Where(b.Less(y, 0), np.asarray(-math.pi, y.dtype), np.asarray(math.pi, y.dtype))
+    return b.Where(b.Less(x, 0), b.Add(angle, half_turn), angle)
+
+
+def reduce(b: Builder, op: str, x: Value, axes: Value, keep: bool) -> Value:
+    """Unlike ONNX's, a reduction over no axes does nothing. "ReduceAny" and "ReduceAll" are known too."""
+    if op in ("ReduceAny", "ReduceAll"):
+        return b.cast(
+            reduce(b, "ReduceMax" if op == "ReduceAny" else "ReduceMin", b.cast(x, "int32"), axes, keep), "bool"
+        )
+    if axes.is_constant:
+        listed = sorted({axis % x.rank for axis in axes.ints()}) if x.rank else []
+        return b.add(op, [x, listed], {"keepdims": int(keep)})[0] if listed else x
+    return b.add(op, [x, b.cast(b.reshape(axes, (-1,)), "int64")], {"keepdims": int(keep), "noop_with_empty_axes": 1})[
+        0
+    ]
+
+
+def swap_last_axes(b: Builder, x: Value) -> Value:
+    return b.transpose(x, (*range(x.rank - 2), x.rank - 1, x.rank - 2))
+
+
+def fake_quant_range(
+    low: npt.ArrayLike, high: npt.ArrayLike, bits: int = 8, *, narrow: bool = False, axis: int | None = None
+) -> Quantization:
+    """The signed quantization that FakeQuantWithMinMax simulates, with its range nudged so that 0 is exact.
+
+    A narrow range leaves out the lowest integer, which the caller must keep the numbers from reaching.
+    """
+    low, high = np.asarray(low, np.float32), np.asarray(high, np.float32)
+    first, last = np.float32(narrow), np.float32(2**bits - 1)
+    scale = np.where(high > low, (high - low) / (last - first), np.float32(1))
+    zero_point = np.floor(np.clip(first - low / scale, first, last) + np.float32(0.5)) - 2 ** (bits - 1)
+    return Quantization(scale, zero_point, np.int8 if bits <= 8 else np.int16, axis, bits)
+
+
+def fake_quant(b: Builder, x: Value, quant: Quantization, *, narrow: bool = False) -> Value:
+    """`x` rounded as `fake_quant_range` says."""
+    if not narrow:
+        return b.requantize(x, quant)
+    scale, zero_point = quant.broadcast(x.rank)
+    return b.requantize(
+        b.Max(b.requantize(x, None), (scale * (quant.limits[0] + 1 - zero_point)).astype(np.float32)), quant
+    )

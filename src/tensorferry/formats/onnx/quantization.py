@@ -1,0 +1,158 @@
+"""Between QuantizeLinear and DequantizeLinear nodes, which only ONNX files have, and quantization on values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tensorferry.errors import UnsupportedError
+from tensorferry.ir import Array, Builder, DType, Graph, Node, Quantization, Value
+from tensorferry.ir.arguments import clamp_bounds, keeps_quantization
+from tensorferry.ir.graph import nodes_between
+
+_NARROW = {np.dtype(ml_dtypes.int4): np.dtype(np.int8), np.dtype(ml_dtypes.uint4): np.dtype(np.uint8)}
+
+
+def _quantization(
+    x: Value, dtype: DType, scale: Value, zero: Value | None, attrs: dict[str, Any]
+) -> Quantization | None:
+    """None for what a value cannot hold: blocks, small floats, and scales that are computed or are not float32."""
+    is_simple = scale.is_constant and scale.dtype == "float32" and (zero is None or zero.is_constant)
+    if not is_simple or attrs.get("block_size") or not (dtype.kind in "iu" or dtype in _NARROW):
+        return None
+    axis = attrs.get("axis", 1) % x.rank if scale.elements > 1 else None
+    return Quantization(
+        scale.stored, zero.stored if zero else 0, _NARROW.get(dtype, dtype), axis, 4 if dtype in _NARROW else None
+    )
+
+
+def _quantization_of(node: Node) -> Quantization | None:
+    is_float = node.inputs[0].dtype == "float32"
+    return (
+        _quantization(node.inputs[0], node.output.dtype, node.inputs[1], node.argument(2), node.attrs)
+        if is_float
+        else None
+    )
+
+
+def _carries_integers(node: Node) -> bool:
+    is_clamp = node.op == "Clip" and clamp_bounds(node) is not None
+    return node.op == "Concat" or is_clamp or (keeps_quantization(node) and node.op != "Pad")
+
+
+class IntegerViews:
+    """Finds, for an integer tensor of the file, the quantized value that holds the same integers."""
+
+    def __init__(self) -> None:
+        self._views: dict[tuple[Value, Quantization], Value] = {}
+
+    def dequantize(self, b: Builder, x: Value, scale: Value, zero: Value | None = None, **attrs: Any) -> Value:
+        quant = None if attrs.get("output_dtype", 0) > 1 else _quantization(x, x.dtype, scale, zero, attrs)
+        return self._view(b, x, quant) if quant else b.DequantizeLinear(x, scale, zero, **attrs)
+
+    def _view(self, b: Builder, x: Value, quant: Quantization) -> Value:
+        if (x, quant) not in self._views:
+            self._views[x, quant] = self._build(b, x, quant)
+        return self._views[x, quant]
+
+    def _build(self, b: Builder, x: Value, quant: Quantization) -> Value:
+        node = x.producer
+        if x.is_constant:
+            return Value.constant(x.stored.astype(quant.dtype, copy=False), x.name, quant=quant)
+        if node and node.op == "QuantizeLinear" and _quantization_of(node) == quant:
+            return b.requantize(node.inputs[0], quant)
+        if node and quant.axis is None and _carries_integers(node) and len(node.outputs) == 1:
+            count = len(node.arguments) if node.op in ("Clip", "Concat") else 1
+            data = [value and self._view(b, value, quant) for value in node.arguments[:count]]
+            data[1:] = [value and b.requantize(value, None) for value in data[1:]] if node.op == "Clip" else data[1:]
+            return b.stored_as(b.rebuild(node, [*data, *node.arguments[count:]])[0], quant)
+        y = b.DequantizeLinear(x, quant.scale, _stored(quant.zero_point, quant), axis=quant.axis)
+        y.quant = quant if node is None else None
+        return y
+
+    def finish(self, graph: Graph) -> None:
+        """Integer inputs and outputs that stand for real numbers become quantized values, and float ones stay floats."""
+        outputs = [self._as_output(value) for value in graph.outputs]
+        graph.set_outputs(outputs)
+        graph.prune()
+        for place, value in enumerate(graph.inputs):
+            reader = value.sole_consumer
+            if reader and reader.op == "DequantizeLinear" and reader.output.quant:
+                graph.inputs[place] = Value(value.name, shape=value.dims, quant=reader.output.quant)
+                graph.inputs[place].origin = value.origin
+                graph.replace(reader.output, graph.inputs[place])
+
+    def _as_output(self, value: Value) -> Value:
+        b, result = Builder(value.name), value
+        if value.quant:
+            result = b.requantize(value, None)
+        elif value.dtype.kind in "iu":
+            source = value
+            while source.producer and _carries_integers(source.producer) and source.producer.output is source:
+                source = source.producer.inputs[0]
+            node = source.produced_by("QuantizeLinear")
+            if node and (quant := _quantization_of(node)) and (quant.axis is None or source is value):
+                result = b.stored_as(b.Identity(self._view(b, value, quant)), quant)
+        if result is not value:
+            result.name, result.origin, value.name, value.origin = value.name, value.origin, "", None
+        return result
+
+
+def _stored(integers: Array, quant: Quantization) -> Array:
+    """ONNX has 4-bit types but no 64-bit one, and any other width goes in the type that holds it."""
+    if quant.dtype.itemsize > 4:
+        if np.abs(integers).max(initial=0) >= 2**31:
+            raise UnsupportedError("its integers exceed 32 bits")
+        return integers.astype(np.int32)
+    narrow = [packed for packed, wide in _NARROW.items() if wide == quant.dtype and quant.bits == 4]
+    return integers.astype(narrow[0] if narrow else quant.dtype, copy=False)
+
+
+def lowest_opset(quant: Quantization) -> int:
+    return 21 if quant.bits == 4 or quant.dtype.itemsize == 2 else 10 if quant.axis is None else 13
+
+
+def spell_quantization(graph: Graph) -> None:
+    """Replace the quantization of values by nodes. A value's name goes to its real numbers, except at the boundary."""
+    b = Builder()
+    integers: dict[Value, Value] = {}
+    parameters: dict[Quantization, list[Value]] = {}
+
+    def connect(op: str, x: Value, y: Value, quant: Quantization) -> None:
+        if quant not in parameters:
+            parameters[quant] = [Value.constant(quant.scale), Value.constant(_stored(quant.zero_point, quant))]
+        Node(op, [x, *parameters[quant]], {} if quant.axis is None else {"axis": quant.axis}, [y], y.name or x.name)
+
+    quantized = {value: value.quant for value in graph.values if value.quant}
+    for value, quant in quantized.items():
+        node, value.quant = value.producer, None
+        try:
+            data = _stored(value.stored if value.is_constant else np.zeros((), quant.dtype), quant)
+        except UnsupportedError:
+            value.data = quant.dequantize(value.stored)
+            continue
+        integers[value] = whole = Value(f"{value.name}/integers", data.dtype, value.dims)
+        if value.is_constant:
+            whole.data, value.data = data, None
+        elif node:
+            real = node.inputs[0] if node.op == "Requantize" else Value(f"{value.name}/real", value.dtype, value.dims)
+            node.outputs[node.outputs.index(value)] = real if node.op != "Requantize" else value
+            real.producer = real.producer if node.op == "Requantize" else node
+            if quant.bits not in (4, 8 * quant.dtype.itemsize):
+                real = b.clamp(real, tuple(quant.dequantize(np.array(quant.limits)).tolist()))
+            connect("QuantizeLinear", real, whole, quant)
+        connect("DequantizeLinear", whole, value, quant)
+    for node in nodes_between((), graph.sinks):
+        if node.op == "Requantize" and node.inputs[0] not in integers:
+            node.op = "Identity"
+        elif node.op == "Requantize":
+            connect("DequantizeLinear", integers[node.inputs[0]], node.output, quantized[node.inputs[0]])
+    for value in integers.keys() & {*graph.sources, *graph.sinks}:
+        integers[value].name, value.name = value.name, f"{value.name}/dequantized"
+    graph.inputs = [integers.get(value, value) for value in graph.inputs]
+    graph.outputs = [integers.get(value, value) for value in graph.outputs]
+    for entry in graph.state:
+        entry.value, entry.updated = integers.get(entry.value, entry.value), integers.get(entry.updated, entry.updated)
+    graph.prune()

@@ -1,0 +1,166 @@
+"""Reads ONNX. Its operators are our vocabulary, so most nodes carry over as they are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tensorferry.errors import UnsupportedError
+from tensorferry.formats.onnx.lifting import lift, opset_of
+from tensorferry.formats.onnx.operators import reads
+from tensorferry.formats.onnx.quantization import IntegerViews
+from tensorferry.formats.onnx.storage import StoredModel, array_of
+from tensorferry.formats.source import Layer, Source
+from tensorferry.ir import Builder, Graph, Value, protos
+from tensorferry.ir.functions import add_standard
+from tensorferry.ir.types import OPSET, dim_label, open_dim
+
+
+class OnnxSource(Source):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        stored = StoredModel(path)
+        original, constants = (
+            stored.model,
+            {tensor.name for tensor in stored.model.graph.initializer} | set(stored.arrays),
+        )
+        self.details = {
+            "opset": opset_of(original),
+            "producer": f"{original.producer_name} {original.producer_version}".strip(),
+        }
+        self.files = list(stored.files)
+        self._views = IntegerViews()
+        self._kept = {
+            "opset": opset_of(original),
+            "properties": {entry.key: entry.value for entry in original.metadata_props},
+            "fields": {name: getattr(original, name) for name in ("doc_string", "domain", "model_version")},
+            "graph": {"name": original.graph.name, "doc_string": original.graph.doc_string},
+        }
+        self.inputs = [info.name for info in original.graph.input if info.name not in constants]
+        self.outputs = [info.name for info in original.graph.output]
+        for info in (*original.graph.value_info, *original.graph.output, *original.graph.input):
+            self.tensors[info.name] = _declared(info)
+        model = lift(stored)
+        self._opset = opset_of(model)
+        self._domains = {entry.domain or protos.STANDARD_DOMAIN: entry.version for entry in model.opset_import}
+        self.tensors.update(
+            _constants(model.graph) | {name: Value.constant(array) for name, array in stored.arrays.items()}
+        )
+        self.inputs = [name for name in self.inputs if not self.tensors[name].is_constant]
+        self.layers = [_layer(node) for node in model.graph.node]
+
+    def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Value]:
+        node, op = layer.raw, layer.op
+        attrs = {name: array_of(v) if isinstance(v, onnx.SparseTensorProto) else v for name, v in layer.attrs.items()}
+        if op == "If" and inputs[0].is_constant:
+            branch = attrs["then_branch" if inputs[0].scalar else "else_branch"]
+            return self._inline(b, branch, dict(zip(layer.inputs, inputs, strict=True)))
+        if any(protos.bodies(node)) or any(value and _is_untyped(value) for value in inputs):
+            return self._opaque(b, layer, inputs)
+        if op in reads:
+            try:
+                results = reads.translate(b, op, inputs, attrs, views=self._views, count=len(layer.outputs))
+            except UnsupportedError:
+                results = [None]
+            if results[0] is not None:
+                return results
+        if "::" in op or protos.schema_of(op, self._opset) is None:
+            return self._opaque(b, layer, inputs)
+        if "sparse_value" in attrs:
+            return [Value.constant(attrs["sparse_value"])]
+        return add_standard(b, op, self._opset, inputs, attrs, len(layer.outputs))
+
+    def _inline(self, b: Builder, body: onnx.GraphProto, outer: Mapping[str, Value]) -> list[Value]:
+        values: dict[str, Any] = {**outer, **_constants(body)}
+        for layer in map(_layer, body.node):
+            results = self.translate(b, layer, [values[name] if name else None for name in layer.inputs])
+            values.update(zip(layer.outputs, results, strict=False))
+        return [values[info.name] for info in body.output]
+
+    def _opaque(self, b: Builder, layer: Layer, inputs: list[Any]) -> list[Value]:
+        node = layer.raw
+        attrs: dict[str, Any] = {attribute.name: attribute for attribute in node.attribute}
+        if captured := tuple(layer.inputs[len(node.input) :]):
+            attrs[protos.CAPTURES] = captured
+        if "::" not in layer.op:
+            attrs[protos.LATER_OPSET] = self._opset
+        outputs = [self.tensors.get(name) or protos.value_of_type(onnx.TypeProto()) for name in layer.outputs]
+        for value, info in zip(outputs, layer.attrs["then_branch"].output if layer.op == "If" else (), strict=False):
+            if _is_untyped(value) and info.type.tensor_type.elem_type:
+                value.dtype, value.container = protos.dtype_of(info.type.tensor_type.elem_type), None
+        op = layer.op if "::" in layer.op else f"{protos.STANDARD_DOMAIN}::{layer.op}"
+        return b.opaque(op, inputs, attrs, [value.detached() for value in outputs])
+
+    def finish(self, graph: Graph) -> None:
+        self._views.finish(graph)
+        domains = {node.op.partition("::")[0] for node in graph.nodes if node.is_opaque}
+        graph.opsets = {domain: version for domain, version in self._domains.items() if domain in domains}
+        if protos.STANDARD_DOMAIN in domains:
+            graph.opsets = {**self._domains, protos.STANDARD_DOMAIN: max(self._opset, OPSET)}  # Bodies may use any.
+        graph.metadata["onnx"] = self._kept
+        graph.wraps_indices = True
+        graph.half_weights = any(
+            layer.op == "Cast"
+            and (value := self.tensors.get(layer.inputs[0]))
+            and value.is_constant
+            and value.dtype == "float16"
+            for layer in self.layers
+        )
+        for value in graph.outputs:
+            declared = self.tensors.get(value.name)
+            if declared and value.dims is None:
+                value.dims = declared.dims
+            elif declared and declared.dims is not None and declared.rank == value.rank:
+                pairs = zip(value.shape, declared.shape, strict=True)
+                value.dims = tuple(_named(ours, theirs) for ours, theirs in pairs)
+
+
+def _named(ours: int | str, theirs: int | str) -> int | str:
+    """An output's open dimension keeps the name that the file gives it, without a claim that it equals another."""
+    if isinstance(ours, str) and isinstance(theirs, str) and not dim_label(ours):
+        return dim_label(theirs) + ours
+    return ours
+
+
+def _is_untyped(value: Value) -> bool:
+    return value.container is not None and value.container.WhichOneof("value") in (None, "tensor_type")
+
+
+def _declared(info: onnx.ValueInfoProto) -> Value:
+    """Exporters give one name, or "?", to sizes that differ. Within one tensor a repeated name is not believed."""
+    value = protos.value_of_type(info.type, info.name)
+    if value.dims:
+        unsure = [
+            isinstance(dim, str) and (value.dims.count(dim) > 1 or dim in ("?", "None", "-1")) for dim in value.dims
+        ]
+        value.dims = tuple(open_dim(str(dim)) if loose else dim for dim, loose in zip(value.dims, unsure, strict=True))
+    return value
+
+
+def _constants(graph: onnx.GraphProto) -> dict[str, Value]:
+    dense = {tensor.name: Value.constant(array_of(tensor), tensor.name) for tensor in graph.initializer}
+    return dense | {tensor.values.name: Value.constant(array_of(tensor)) for tensor in graph.sparse_initializer}
+
+
+def _layer(node: onnx.NodeProto) -> Layer:
+    op = node.op_type if node.domain in ("", protos.STANDARD_DOMAIN) else f"{node.domain}::{node.op_type}"
+    attrs = {attribute.name: protos.attribute_value(attribute) for attribute in node.attribute}
+    captured = dict.fromkeys(name for body in protos.bodies(node) for name in _outer_names(body))
+    outputs = list(node.output)
+    while outputs and not outputs[-1]:
+        outputs.pop()
+    return Layer(op, node.name or next(filter(None, outputs), op), [*node.input, *captured], outputs, attrs, node)
+
+
+def _outer_names(body: onnx.GraphProto) -> list[str]:
+    own = {
+        "",
+        *(item.name for item in (*body.input, *body.initializer)),
+        *(n for node in body.node for n in node.output),
+    }
+    inner = [name for node in body.node for nested in protos.bodies(node) for name in _outer_names(nested)]
+    read = [*(name for node in body.node for name in node.input), *inner, *(info.name for info in body.output)]
+    return [name for name in read if name not in own]

@@ -1,0 +1,74 @@
+"""The formats, and how a path chooses one."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from pathlib import Path
+
+from tensorferry.errors import InvalidModelError, UsageError
+from tensorferry.formats.base import Format, Probe
+from tensorferry.formats.strangers import explain
+
+_BUILT_IN = (
+    "tflite",
+    "onnx",
+)
+"""Packages that list their formats in `FORMATS`. Those with a sure sign in their files come first."""
+
+
+@functools.cache
+def all_formats() -> dict[str, Format]:
+    packages = [importlib.import_module(f"tensorferry.formats.{name}") for name in _BUILT_IN]
+    return {item.name: item for package in packages for item in package.FORMATS}
+
+
+def add_format(item: Format) -> None:
+    """Make a format known to every command."""
+    all_formats()[item.name] = item
+
+
+def format_named(name: str) -> Format:
+    if name not in all_formats():
+        raise UsageError(f"there is no format '{name}'", hint=f"choose one of {', '.join(sorted(all_formats()))}")
+    return all_formats()[name]
+
+
+def source_format(path: Path, name: str | None = None) -> Format:
+    """The format of an existing model, by its content unless `name` is given."""
+    probe, chosen = Probe(path), name and format_named(name)
+    try:
+        if not path.exists():
+            raise InvalidModelError(f"{path} does not exist")
+        if not (path.is_dir() or path.is_file()):
+            raise InvalidModelError(f"{path} is neither a file nor a folder")
+        if sure := explain(probe, surely=True):
+            raise sure
+        found = chosen or next((item for item in all_formats().values() if item.recognises(probe)), None)
+        if not found:
+            readable = ", ".join(sorted(item.name for item in all_formats().values() if item.can_read))
+            hint = f"if it is one of {readable}, say which with --from to learn what is wrong with it"
+            raise explain(probe, surely=False) or InvalidModelError(
+                f"{path} is not a model in a known format", hint=hint
+            )
+    except OSError as error:
+        raise InvalidModelError(f"cannot read {path}: {error.strerror or error}") from None
+    return found
+
+
+def target_format(path: Path, name: str | None = None) -> Format:
+    """The format to write, by the destination's suffix unless `name` is given."""
+    writable = [item for item in all_formats().values() if item.can_write]
+    if name:
+        if not (chosen := format_named(name)).can_write:
+            hint = f"choose one of {', '.join(sorted(item.name for item in writable))}"
+            raise UsageError(f"{chosen.title} can be read but not written", hint=hint)
+        return chosen
+    ending = path.name.lower()
+    fitting = [item for item in writable if any(ending.endswith(s) if s else not path.suffix for s in item.suffixes)]
+    if len(fitting) != 1:
+        choices = ", ".join(sorted(item.name for item in fitting or writable))
+        raise UsageError(
+            f"the name {path.name} does not tell which format to write", hint=f"add --to with one of {choices}"
+        )
+    return fitting[0]

@@ -1,0 +1,56 @@
+"""TFLite (LiteRT) flatbuffers, with builtin operators only."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensorferry.formats.base import Format, Probe
+from tensorferry.formats.options import FormatOptions
+
+if TYPE_CHECKING:
+    from tensorferry.execute.runtime import Runtime
+    from tensorferry.formats.source import Source
+    from tensorferry.ir import Graph
+
+IDENTIFIER = b"TFL3"
+
+
+class TFLite(Format):
+    name, title, suffixes = "tflite", "TFLite", (".tflite", ".lite")
+    options = ("signature",)
+    schemes = ("int8", "uint8", "int16x8", "int4", "dynamic", "float16")
+    runtime_package = "ai-edge-litert"
+
+    def recognises(self, probe: Probe) -> bool:
+        return probe.head[4:8] == IDENTIFIER
+
+    def parse(self, path: Path, options: FormatOptions) -> Source:
+        from tensorferry.formats.tflite.reader import TFLiteSource
+
+        return TFLiteSource(path, options.get("signature"))
+
+    def lower(self, graph: Graph, options: FormatOptions) -> None:
+        from tensorferry.formats.tflite.lowering import lower_for_tflite
+
+        lower_for_tflite(graph)
+
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+        from tensorferry.formats.tflite.writer import write_tflite
+
+        return {"operators": write_tflite(graph, path)}
+
+    def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
+        from tensorferry.formats.tflite.runner import LiteRuntime
+
+        return LiteRuntime(path, graph)
+
+    def operators(self) -> tuple[list[str], list[str]]:
+        from tensorferry.formats.tflite.reads import reads
+        from tensorferry.formats.tflite.writes import writes
+
+        return reads.ops, writes.ops
+
+
+FORMATS = [TFLite()]

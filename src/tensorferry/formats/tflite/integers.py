@@ -1,0 +1,91 @@
+"""Which mixes of quantized tensors TFLite's kernels take."""
+
+from __future__ import annotations
+
+from tensorferry.formats.tflite.builtins import builtin, kind_of
+from tensorferry.formats.tflite.writes import Operator, writes
+from tensorferry.ir import Node, Quantization, Value
+from tensorferry.ir.arguments import keeps_quantization, output_channel_axis
+from tensorferry.ir.families import WEIGHTED
+
+_FIXED_RANGES = {
+    "LOGISTIC": (0, 1),
+    "SOFTMAX": (0, 1),
+    "TANH": (-1, 1),
+    "L2_NORMALIZATION": (-1, 1),
+    "LOG_SOFTMAX": (-15.9375, 0.0625),
+}
+"""The kernels that choose their own result's scale, and the range that their integers span."""
+_ONE_SCALE = (
+    "AVERAGE_POOL_2D",
+    "CONCATENATION",
+    "MAX_POOL_2D",
+    "MAXIMUM",
+    "MINIMUM",
+    "MIRROR_PAD",
+    "PADV2",
+    "RESIZE_BILINEAR",
+    "SELECT_V2",
+    "TOPK_V2",
+)
+_HYBRID = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+
+
+def fixed_quantization(name: str, like: Quantization) -> Quantization:
+    low, high = _FIXED_RANGES[name]
+    if like.bits == 16:
+        return Quantization(2.0**-15, 0, like.dtype)
+    return Quantization((high - low) / 256, round(like.limits[0] - low * 256 / (high - low)), like.dtype)
+
+
+def runs_quantized(node: Node) -> bool:
+    operator = writes.translate(node)
+    reals = [value for value in (*operator.values, *operator.outputs) if value and value.dtype.kind == "f"]
+    moving = [value for value in reals if not value.is_constant]
+    if operator.verbatim or not any(value.quant for value in moving):
+        return True  # Quantized constants of a float operator are dequantized as the model runs.
+    quant, result = moving[0].quant, operator.outputs[0].quant
+    if quant is None or kind_of(moving[0]) not in builtin(operator.name).versions:
+        return False
+    if node.op in WEIGHTED:
+        return all(_is_activation(value, quant) for value in (node.inputs[0], node.output)) and _takes_weights(
+            node, quant
+        )
+    if not all(_is_activation(value, quant) for value in reals):
+        return False
+    if operator.name in _FIXED_RANGES:
+        return result == fixed_quantization(operator.name, quant)
+    has_one_scale = operator.name in _ONE_SCALE or keeps_quantization(node)
+    return not has_one_scale or all(value.quant == quant for value in reals)
+
+
+def _is_activation(value: Value, like: Quantization) -> bool:
+    quant = value.quant
+    if not quant or quant.dtype != like.dtype or quant.bits != 8 * quant.dtype.itemsize or quant.axis is not None:
+        return False
+    return bool(quant.scale > 0) and (quant.bits == 8 or quant.is_symmetric)
+
+
+def _is_signed_filter(node: Node) -> bool:
+    w = node.inputs[1].quant
+    return bool(w and w.dtype == "int8" and w.is_symmetric and w.axis in (None, output_channel_axis(node)))
+
+
+def _takes_weights(node: Node, x: Quantization) -> bool:
+    w, bias = node.inputs[1].quant, node.argument(2)
+    if not w or (bias and not (bias.quant and bias.quant.dtype.itemsize >= 4)):
+        return False
+    if x.dtype == "uint8":
+        return w.dtype == "uint8" and w.axis is None and node.attrs.get("group", 1) == 1
+    has_offset = node.op == "Dense" and w.dtype == "int8" and w.axis is None and x.bits == w.bits == 8
+    return has_offset or (_is_signed_filter(node) and (w.bits != 4 or node.op != "ConvTranspose2D"))
+
+
+def is_hybrid(node: Node, operator: Operator) -> bool:
+    """Whether the kernel can quantize its float input as it runs, and use the integer weights as they are."""
+    if operator.name not in _HYBRID or node.inputs[0].quant or not node.inputs[1].is_constant:
+        return False
+    w = node.inputs[1].quant
+    is_per_channel = bool(w and w.axis is not None)
+    is_plain = node.attrs.get("group", 1) == 1 and (is_per_channel or operator.name != "DEPTHWISE_CONV_2D")
+    return bool(w and w.bits == 8) and is_plain and _is_signed_filter(node)

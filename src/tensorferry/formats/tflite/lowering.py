@@ -1,0 +1,77 @@
+"""From the simplified graph to one whose every node is a TFLite operator."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tensorferry.formats.tflite.integers import runs_quantized
+from tensorferry.formats.tflite.writes import writes
+from tensorferry.formats.tflite.writes.movement import MOST_JOINED
+from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir.families import MOVEMENT, WEIGHTED
+from tensorferry.rewrite import op, rule
+from tensorferry.rewrite.integers import align_operands, to_signed
+from tensorferry.rewrite.lowering import fall_back_to_float, lower, lower_to_channels_last
+
+_COUNTING = ("ArgMax", "ArgMin", "NonZero", "Shape", "TopK")
+
+
+@rule(op.Concat(...))
+def concat_in_batches(b: Builder, root: Node) -> Value | None:
+    """Concat(many) -> Concat(Concat(some), Concat(some), ...)"""
+    parts, axis = root.inputs, root.attrs["axis"]
+    if len(parts) <= MOST_JOINED:
+        return None
+    batches = [parts[start : start + MOST_JOINED] for start in range(0, len(parts), MOST_JOINED)]
+    joined = [
+        b.stored_as(b.Concat(*batch, axis=axis), root.output.quant) if len(batch) > 1 else batch[0] for batch in batches
+    ]
+    return b.Concat(*joined, axis=axis)
+
+
+def lower_for_tflite(graph: Graph) -> None:
+    graph.half_weights |= any(value.is_constant and value.dtype == "float16" for value in graph.values)
+    if graph.wraps_indices:
+        _wrap_indices(graph)
+    lower_to_channels_last(graph, writes.is_legal, [concat_in_batches])
+    writes.require_legal(graph)
+    if not graph.is_quantized:
+        return
+    if any(map(_needs_signed_kernel, graph.nodes)):
+        to_signed(graph)
+    align_operands(graph)
+    if in_float := Counter(node.op for node in fall_back_to_float(graph, runs_quantized)):
+        listed = ", ".join(f"{count} {name}" for name, count in in_float.most_common())
+        graph.notes.append(
+            f"TFLite has no integer kernel for these as they are quantized, so they run in float: {listed}"
+        )
+    lower(graph, writes.is_legal, [concat_in_batches])
+    writes.require_legal(graph)
+
+
+def _needs_signed_kernel(node: Node) -> bool:
+    if node.op not in WEIGHTED or not (x := node.inputs[0].quant) or not (w := node.inputs[1].quant):
+        return False
+    return "uint8" in (x.dtype, w.dtype) and (
+        x.dtype != w.dtype or w.axis is not None or node.attrs.get("group", 1) > 1
+    )
+
+
+def _wrap_indices(graph: Graph) -> None:
+    """TFLite's gathers stop at a negative index, where ONNX's count from the end."""
+    for node in graph.nodes:
+        if node.op in ("Gather", "GatherND") and not _is_never_negative(indices := node.inputs[1]):
+            b, x = Builder(node.name), node.inputs[0]
+            first = node.attrs.get("axis", node.attrs.get("batch_dims"))
+            axes = first if node.op == "Gather" else list(range(first, first + indices.size(-1)))
+            node.set_argument(1, b.Mod(indices, b.cast(b.Gather(b.Shape(x), axes), indices.dtype)))
+    graph.wraps_indices = False
+
+
+def _is_never_negative(indices: Value) -> bool:
+    while indices.producer and (indices.producer.op in MOVEMENT or indices.producer.op == "Cast"):
+        indices = indices.producer.inputs[0]
+    if indices.is_constant:
+        return bool((indices.stored >= 0).all())
+    is_counted = indices.producer and indices.producer.op in _COUNTING and indices is indices.producer.outputs[-1]
+    return bool(is_counted) or indices.dtype.kind in "bu"

@@ -1,0 +1,242 @@
+"""Reads TFLite. An operator that has no translation is opaque, and can still be written back to TFLite."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
+from tensorferry.formats.files import map_file
+from tensorferry.formats.source import Layer, Source, Variable
+from tensorferry.formats.tflite import IDENTIFIER, schema
+from tensorferry.formats.tflite.reads import reads
+from tensorferry.formats.tflite.schema import DOMAIN, fb
+from tensorferry.ir import Builder, Graph, Value
+from tensorferry.ir.graph import REFUSAL
+from tensorferry.ir.naming import Namer
+
+ALIAS = "ALIAS"
+
+
+@dataclass(eq=False)
+class Kept:
+    """What a file holds beside the graph that was read, for writing it back."""
+
+    path: Path
+    model: Any
+    subgraph: int
+    buffers: list[memoryview | None]
+    signature: Any = None
+    boundary: list[tuple[Any, ...]] = field(default_factory=list)
+    default_shapes: dict[str, list[int]] = field(default_factory=dict)
+    keys: dict[str, str] = field(default_factory=dict)
+    """The signature's name for each input and output."""
+    handles: dict[str, Any] = field(default_factory=dict)
+    """The options of each variable's VAR_HANDLE."""
+    initializers: list[int] = field(default_factory=list)
+    """The subgraphs that CALL_ONCE runs."""
+
+
+@dataclass(eq=False)
+class Verbatim:
+    """An operator as the file has it. Its last results are what it leaves in its variable inputs."""
+
+    code: Any
+    operator: Any
+    intermediates: list[Any]
+    variables: int
+    types: list[int]
+
+
+def boundary_of(graph: Graph) -> list[tuple[Any, ...]]:
+    return [(value.name, value.stored_dtype, value.quant, value.origin) for value in (*graph.inputs, *graph.outputs)]
+
+
+def operator_name(code: Any) -> str:
+    number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    if number == fb.BuiltinOperator.CUSTOM:
+        return f"CUSTOM:{(code.customCode or b'').decode(errors='replace')}"
+    return schema.names_of("BuiltinOperator").get(number, f"builtin {number}")
+
+
+def _indices(vector: Any) -> list[int]:
+    return [] if vector is None else [int(index) for index in vector]
+
+
+class TFLiteSource(Source):
+    def __init__(self, path: Path, signature: str | None) -> None:
+        super().__init__()
+        data = map_file(path)
+        if data[4:8] != IDENTIFIER:
+            raise InvalidModelError("it is no TFLite file")
+        model = fb.ModelT.InitFromPackedBuf(data)
+        if not model.subgraphs:
+            raise InvalidModelError("it has no graph")
+        chosen = _choose_signature(model, signature)
+        buffers = [_buffer(data, buffer) for buffer in model.buffers or ()]
+        self._kept = Kept(path, model, chosen.subgraphIndex if chosen else 0, buffers, chosen)
+        self._subgraph = subgraph = model.subgraphs[self._kept.subgraph]
+        self._namer = Namer()
+        tensors, boundary = subgraph.tensors or [], [*_indices(subgraph.inputs), *_indices(subgraph.outputs)]
+        order = dict.fromkeys([*boundary, *range(len(tensors))])
+        self._names = {
+            i: self._namer((tensors[i].name or b"").decode(errors="replace") or f"tensor_{i}") for i in order
+        }
+        self._names[-1] = ""
+        self.tensors = {self._names[i]: self._value(tensor, self._names[i]) for i, tensor in enumerate(tensors)}
+        self.inputs = [self._names[i] for i in _indices(subgraph.inputs)]
+        self.outputs = [self._names[i] for i in _indices(subgraph.outputs)]
+        self._kept.default_shapes = {self._names[i]: _indices(tensors[i].shape) for i in _indices(subgraph.inputs)}
+        for entry in (*(chosen.inputs or ()), *(chosen.outputs or ())) if chosen else ():
+            self._kept.keys[self._names[entry.tensorIndex]] = entry.name.decode(errors="replace")
+        self.details = {
+            "description": (model.description or b"").decode(errors="replace"),
+            "signatures": [(item.signatureKey or b"").decode(errors="replace") for item in model.signatureDefs or ()],
+        }
+        self._read_layers()
+
+    def _value(self, tensor: Any, name: str) -> Value:
+        data = self._kept.buffers[tensor.buffer] if tensor.buffer else None
+        value = schema.value_of(tensor, name, data)
+        if data is None and value.dims and 0 in value.dims and value.is_static:
+            return Value.constant(np.zeros(value.static_shape, value.stored_dtype), name, quant=value.quant)
+        return value
+
+    def _read_layers(self) -> None:
+        """Variables become plain data flow: each read takes whatever was last assigned."""
+        latest: dict[str, str] = {}
+        handles: dict[str, str] = {}
+        starts: dict[str, Value] = {}
+        for operator in self._subgraph.operators or ():
+            op = operator_name(self._kept.model.operatorCodes[operator.opcodeIndex])
+            inputs, outputs = ([self._names[i] for i in _indices(side)] for side in (operator.inputs, operator.outputs))
+            if op == "CALL_ONCE":
+                self._kept.initializers.append(operator.builtinOptions.initSubgraphIndex)
+                starts |= self._start_values(self._kept.model.subgraphs[self._kept.initializers[-1]])
+            elif op == "VAR_HANDLE":
+                handles[outputs[0]] = self._variable_name(operator.builtinOptions)
+            elif op == "ASSIGN_VARIABLE":
+                latest[handles[inputs[0]]] = inputs[1]
+            elif op == "READ_VARIABLE":
+                name = handles[inputs[0]]
+                starts.setdefault(name, self.tensors[outputs[0]])
+                self.tensors.setdefault(name, self.tensors[outputs[0]].detached())
+                self.layers.append(Layer(ALIAS, outputs[0], [latest.get(name, name)], outputs))
+            elif not outputs or not handles.keys().isdisjoint(inputs):
+                raise UnsupportedError(f"{op} acts on a resource in a way that is not supported")
+            else:
+                self._add_layer(op, operator, inputs, outputs, latest, starts)
+        for name, start in starts.items():
+            if name in self.tensors and name in latest:
+                declared = self.tensors[name]
+                declared.dims = (
+                    start.dims if start.is_constant else tuple(1 if isinstance(d, str) else d for d in declared.shape)
+                )
+                zeros = declared.to_stored(np.zeros(declared.static_shape, declared.dtype))
+                self.state[name] = Variable(latest[name], start.stored if start.is_constant else zeros)
+            elif name in self.tensors and start.is_constant:
+                self.tensors[name] = start
+
+    def _add_layer(
+        self,
+        op: str,
+        operator: Any,
+        inputs: list[str],
+        outputs: list[str],
+        latest: dict[str, str],
+        starts: dict[str, Value],
+    ) -> None:
+        tensors = self._subgraph.tensors
+        variables = [self._names[i] for i in _indices(operator.inputs) if i >= 0 and tensors[i].isVariable]
+        inputs = [latest.get(name, name) for name in inputs]
+        for name in variables:
+            starts[name] = self.tensors[name].detached()
+            starts[name].data = None  # The runtime resets it, whatever its buffer holds.
+            latest[name] = self._namer(f"{name}/updated")
+            self.tensors[latest[name]] = starts[name]
+        code = self._kept.model.operatorCodes[operator.opcodeIndex]
+        intermediates = [tensors[i] for i in _indices(operator.intermediates)]
+        raw = Verbatim(
+            code, operator, intermediates, len(variables), [tensors[i].type for i in _indices(operator.outputs)]
+        )
+        attrs = schema.options_as_attrs(operator.builtinOptions)
+        self.layers.append(Layer(op, outputs[0], inputs, [*outputs, *(latest[name] for name in variables)], attrs, raw))
+
+    def _variable_name(self, options: Any) -> str:
+        key = (options.container or b"", options.sharedName or b"")
+        for name, known in self._kept.handles.items():
+            if key == (known.container or b"", known.sharedName or b""):
+                return name
+        wanted = key[1].decode(errors="replace") or "variable"
+        name = self._namer(f"{wanted}/state" if wanted in self.tensors else wanted)
+        self._kept.handles[name] = options
+        return name
+
+    def _start_values(self, subgraph: Any) -> dict[str, Value]:
+        handles, starts = {}, {}
+        for operator in subgraph.operators or ():
+            op = operator_name(self._kept.model.operatorCodes[operator.opcodeIndex])
+            if op == "VAR_HANDLE":
+                handles[operator.outputs[0]] = self._variable_name(operator.builtinOptions)
+            elif op == "ASSIGN_VARIABLE":
+                name = handles[operator.inputs[0]]
+                starts[name] = self._value(subgraph.tensors[operator.inputs[1]], name)
+                if not starts[name].is_constant:
+                    raise UnsupportedError(f"the start value of the variable '{name}' is computed")
+        return starts
+
+    def resolve(self, name: str) -> str:
+        return next((tensor for tensor, key in self._kept.keys.items() if key == name), name)
+
+    def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Value]:
+        declared = [self.tensors[name] for name in layer.outputs]
+        if layer.op == ALIAS:
+            return inputs
+        try:
+            results = reads.translate(b, layer.op, inputs, layer.attrs, declared=declared, verbatim=layer.raw)
+        except UnsupportedError as error:
+            outputs = [value.detached() for value in declared]
+            for value in outputs:
+                value.dims = None if value.dims == () and layer.op.startswith("CUSTOM") else value.dims
+            return b.opaque(DOMAIN + layer.op, inputs, {"verbatim": layer.raw, REFUSAL: error.message}, outputs)
+        if layer.op in ("DEQUANTIZE", "FAKE_QUANT"):
+            return results  # Their numbers are floats that stay on a grid.
+        return [b.stored_as(new, old.quant) for new, old in zip(results, declared, strict=False)]
+
+    def finish(self, graph: Graph) -> None:
+        for value in list(graph.outputs):
+            if value.quant and not self.tensors[value.name].quant:
+                outer = graph.swap_sink(value, Builder(value.name).requantize(value, None))
+                outer.name, outer.origin, value.name, value.origin = value.name, value.origin, "", None
+        for entry in graph.state:
+            entry.updated.name = f"{entry.value.name}/updated"
+        graph.half_weights = any(v.is_constant and v.dtype == "float16" for v in self.tensors.values())
+        graph.is_hybrid = any(map(self._is_hybrid, self.layers))
+        self._kept.boundary = boundary_of(graph)
+        graph.metadata["tflite"] = self._kept
+
+    def _is_hybrid(self, layer: Layer) -> bool:
+        values = [self.tensors[name] for name in layer.inputs if name]
+        is_float = any(value.stored_dtype == "float32" and not value.is_constant for value in values)
+        return is_float and any(value.quant and value.is_constant for value in values)
+
+
+def _buffer(data: memoryview, buffer: Any) -> memoryview | None:
+    if buffer.offset > 1:
+        if buffer.offset + buffer.size > len(data):
+            raise InvalidModelError("the file is cut short")
+        return data[buffer.offset : buffer.offset + buffer.size]
+    return None if buffer.data is None or not len(buffer.data) else memoryview(buffer.data)
+
+
+def _choose_signature(model: Any, name: str | None) -> Any:
+    signatures = {(item.signatureKey or b"").decode(errors="replace"): item for item in model.signatureDefs or ()}
+    if name is None:
+        return next((item for item in signatures.values() if item.subgraphIndex == 0), None)
+    if name not in signatures:
+        raise TensorferryError(f"it has no signature '{name}'", hint=f"it has {', '.join(signatures) or 'none'}")
+    return signatures[name]

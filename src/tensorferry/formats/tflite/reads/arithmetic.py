@@ -1,0 +1,132 @@
+"""Element-wise operators, reductions and changes of type."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorferry.errors import require
+from tensorferry.formats.idioms import arithmetic, slicing
+from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS
+from tensorferry.formats.tflite.reads.table import activate, reads
+from tensorferry.ir import Builder, Value
+
+
+def _plain(op: str) -> Callable[..., Value]:
+    def translate(b: Builder, *operands: Value, fused_activation_function: str = "NONE") -> Value:
+        return activate(b, b.add(op, operands)[0], fused_activation_function)
+
+    return translate
+
+
+def _reduction(op: str) -> Callable[..., Value]:
+    return lambda b, x, axes, *, keep_dims=False: arithmetic.reduce(b, op, x, axes, keep_dims)
+
+
+def _clamp(low: float, high: float) -> Callable[..., Value]:
+    return lambda b, x: b.clamp(x, (low, high))
+
+
+def _search(op: str) -> Callable[..., Value]:
+    def translate(b: Builder, x: Value, axis: Value, *, declared: list[Value]) -> Value:
+        return b.cast(b.add(op, [x], {"axis": axis.ints()[0], "keepdims": 0})[0], declared[0].dtype)
+
+    return translate
+
+
+for _op, _name in PLAIN.items():
+    reads(_name)(_plain(_op))
+for _op, _name in {**REDUCERS, "ReduceAll": "REDUCE_ALL", "ReduceAny": "REDUCE_ANY"}.items():
+    reads(_name)(_reduction(_op))
+for _name, _bounds in CLAMPS_ALONE.items():
+    reads(_name)(_clamp(*_bounds))
+reads("ARG_MAX", inert=["output_type"])(_search("ArgMax"))
+reads("ARG_MIN", inert=["output_type"])(_search("ArgMin"))
+reads("ADD_N")(lambda b, *parts: functools.reduce(b.Add, parts))
+reads("ATAN2")(arithmetic.atan2)
+reads("ELU")(lambda b, x: b.Elu(x))
+reads("FLOOR_DIV")(arithmetic.floor_div)
+reads("FLOOR_MOD")(arithmetic.floor_mod)
+reads("GELU")(lambda b, x, *, approximate=False: b.Gelu(x, approximate="tanh" if approximate else "none"))
+reads("LEAKY_RELU")(lambda b, x, *, alpha: b.LeakyRelu(x, alpha=alpha))
+reads("LOG_SOFTMAX")(lambda b, x: b.LogSoftmax(x))
+reads("NOT_EQUAL")(lambda b, x, y: b.Not(b.Equal(x, y)))
+reads("RSQRT")(lambda b, x: b.Reciprocal(b.Sqrt(x)))
+reads("SELECT")(slicing.select)
+reads("SQUARE")(lambda b, x: b.Mul(x, x))
+reads("SQUARED_DIFFERENCE")(arithmetic.squared_difference)
+reads("DENSIFY")(lambda b, x: x)
+
+
+@reads("QUANTIZE")
+def quantize(b: Builder, x: Value, *, declared: list[Value]) -> Value:
+    require(declared[0].quant and x.dtype == "float32", "it has no scale")
+    return b.requantize(x, declared[0].quant)
+
+
+@reads("DEQUANTIZE")
+def dequantize(b: Builder, x: Value) -> Value:
+    """Weights stay quantized, so that the model stays small."""
+    require(x.dtype.kind == "f", "it has no scale")
+    return x if x.is_constant and x.quant else b.cast(b.requantize(x, None), "float32")
+
+
+@reads("FAKE_QUANT")
+def fake_quant(b: Builder, x: Value, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Value:
+    return arithmetic.fake_quant(
+        b, x, arithmetic.fake_quant_range(min, max, num_bits, narrow=narrow_range), narrow=narrow_range
+    )
+
+
+@reads("CAST", inert=("in_data_type", "out_data_type"))
+def cast(b: Builder, x: Value, *, declared: list[Value]) -> Value:
+    """It converts the stored integers, and knows nothing of scales."""
+    require(
+        not declared[0].quant and "c" not in (x.dtype.kind, declared[0].dtype.kind), "these types are not supported"
+    )
+    if x.quant:
+        x = b.Add(b.Round(b.Div(x, x.quant.scale)), x.quant.zero_point.astype(np.float32))
+    return b.cast(x, declared[0].dtype)
+
+
+@reads("RIGHT_SHIFT")
+def right_shift(b: Builder, x: Value, count: Value) -> Value:
+    return arithmetic.floor_div(b, x, Value.constant(np.left_shift(np.ones_like(count.stored), count.stored)))
+
+
+@reads("CUMSUM")
+def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    return b.CumSum(x, b.reshape(axis, ()), exclusive=int(exclusive), reverse=int(reverse))
+
+
+@reads("TOPK_V2")
+def top_k(b: Builder, x: Value, k: Value, *, declared: list[Value]) -> list[Value]:
+    values, indices = b.add("TopK", [x, b.cast(b.reshape(k, (1,)), "int64")], {}, 2)
+    return [values, b.cast(indices, declared[1].dtype)]
+
+
+@reads("BUCKETIZE")
+def bucketize(b: Builder, x: Value, *, boundaries: list[float]) -> Value:
+    passed = b.GreaterOrEqual(b.Unsqueeze(b.cast(x, "float32"), [-1]), boundaries)
+    return b.ReduceSum(b.cast(passed, "int32"), [-1], keepdims=0)
+
+
+def _segments(reduction: str) -> Callable[..., Value]:
+    def translate(b: Builder, x: Value, segments: Value, count: Value | None = None) -> Value:
+        total = b.reshape(count, ()) if count else b.Add(b.ReduceMax(segments, keepdims=0), 1)
+        limits = (np.finfo if x.dtype.kind == "f" else np.iinfo)(x.dtype)
+        neutral = np.asarray({"Sum": 0, "Prod": 1, "Max": limits.min, "Min": limits.max}[reduction], x.dtype)
+        belongs = b.Equal(segments, b.reshape(b.Range(0, total, 1), (-1, *[1] * segments.rank)))
+        belongs = b.Unsqueeze(belongs, list(range(belongs.rank, x.rank + 1))) if x.rank > segments.rank else belongs
+        return b.add(
+            f"Reduce{reduction}", [b.Where(belongs, x, neutral), list(range(1, segments.rank + 1))], {"keepdims": 0}
+        )[0]
+
+    return translate
+
+
+reads("SEGMENT_SUM")(_segments("Sum"))
+for _op in ("Max", "Min", "Prod", "Sum"):
+    reads(f"UNSORTED_SEGMENT_{_op.upper()}")(_segments(_op))

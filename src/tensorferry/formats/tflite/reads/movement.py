@@ -1,0 +1,105 @@
+"""Operators that make shapes and move data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorferry.errors import require
+from tensorferry.formats.idioms import slicing
+from tensorferry.formats.tflite.reads.table import activate, reads
+from tensorferry.ir import Builder, Value
+from tensorferry.ir.types import inverse
+
+reads("BATCH_TO_SPACE_ND")(slicing.batch_to_space)
+reads("BROADCAST_TO")(lambda b, x, shape: b.Expand(x, b.cast(shape, "int64")))
+reads("EMBEDDING_LOOKUP")(lambda b, indices, table: b.Gather(table, indices))
+reads("EXPAND_DIMS")(lambda b, x, axis: b.Unsqueeze(x, axis.ints()))
+reads("FILL")(slicing.fill)
+reads("GATHER")(lambda b, x, indices, *, axis=0, batch_dims=0: slicing.gather(b, x, indices, axis, batch_dims))
+reads("GATHER_ND")(lambda b, x, indices: b.GatherND(x, b.cast(indices, "int64")))
+reads("MIRROR_PAD")(lambda b, x, paddings, *, mode: slicing.pad(b, x, paddings, mode=mode.lower()))
+reads("ONE_HOT")(lambda b, indices, depth, on, off, *, axis: slicing.one_hot(b, indices, depth, on, off, axis))
+reads("PACK", inert=["values_count"])(lambda b, *parts, axis=0: slicing.stack(b, parts, axis))
+reads("PAD", "PADV2")(slicing.pad)
+reads("RANGE")(lambda b, *bounds: b.Range(*(b.reshape(bound, ()) for bound in bounds)))
+reads("RANK")(lambda b, x: Value.constant(np.int32(x.rank)))
+reads("REVERSE_V2")(lambda b, x, axes: slicing.reverse(b, x, axes.ints()))
+reads("SCATTER_ND")(slicing.scatter_into_zeros)
+reads("SHAPE", inert=["out_type"])(lambda b, x, *, declared: b.cast(b.Shape(x), declared[0].dtype))
+reads("SLICE")(slicing.sized_slice)
+reads("SPACE_TO_BATCH_ND")(slicing.space_to_batch)
+reads("SPLIT")(lambda b, axis, x, *, num_splits: slicing.split_evenly(b, x, num_splits, axis.ints()[0]))
+reads("SPLIT_V", inert=["num_splits"])(
+    lambda b, x, sizes, axis: slicing.split_by_sizes(b, x, sizes.ints(), axis.ints()[0])
+)
+reads("SQUEEZE")(lambda b, x, *, squeeze_dims=(): slicing.squeeze(b, x, squeeze_dims))
+reads("TILE")(lambda b, x, repeats: b.Tile(x, b.cast(repeats, "int64")))
+reads("TRANSPOSE")(lambda b, x, perm: b.Transpose(x, perm=[axis % x.rank for axis in perm.ints()]))
+reads("UNPACK")(lambda b, x, *, num, axis: slicing.unstack(b, x, num, axis))
+reads("WHERE")(lambda b, x: b.Transpose(b.NonZero(x)))
+reads("ZEROS_LIKE")(lambda b, x: b.ConstantOfShape(b.Shape(x), value=np.zeros(1, x.dtype)))
+
+
+@reads("RESHAPE")
+def reshape(b: Builder, x: Value, shape: Value | None = None, *, new_shape: list[int] | None = None) -> Value:
+    """As in the kernel, the option counts only if the input is no vector of int32; there [0] is a scalar."""
+    if shape and shape.rank == 1 and shape.dtype == "int32":
+        return slicing.reshape(b, x, shape)
+    return slicing.reshape(b, x, Value.constant(np.array([] if new_shape in (None, [0]) else new_shape, np.int64)))
+
+
+@reads("CONCATENATION")
+def concatenation(b: Builder, *parts: Value, axis: int = 0, fused_activation_function: str = "NONE") -> Value:
+    return activate(b, b.Concat(*parts, axis=axis), fused_activation_function)
+
+
+@reads("STRIDED_SLICE")
+def strided_slice(
+    b: Builder, x: Value, begin: Value, end: Value, strides: Value, *, offset: bool = False, **masks: int
+) -> Value:
+    return slicing.strided_slice(b, x, begin, b.Add(begin, end) if offset else end, strides, **masks)
+
+
+@reads("BROADCAST_ARGS")
+def broadcast_arguments(b: Builder, first: Value, second: Value) -> Value:
+    rank = max(first.size(0), second.size(0))
+    first, second = (b.Concat([1] * (rank - s.size(0)), s, axis=0) for s in (first, second))
+    return b.Where(b.Equal(first, 1), second, first)
+
+
+@reads("REVERSE_SEQUENCE")
+def reverse_sequence(b: Builder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:
+    perm = (seq_dim, batch_dim, *(axis for axis in range(x.rank) if axis not in (seq_dim, batch_dim)))
+    return b.transpose(b.ReverseSequence(b.transpose(x, perm), b.cast(lengths, "int64")), inverse(perm))
+
+
+@reads("MATRIX_DIAG")
+def matrix_diagonal(b: Builder, diagonal: Value) -> Value:
+    return b.Where(np.eye(diagonal.size(-1), dtype=bool), b.Unsqueeze(diagonal, [-1]), 0)
+
+
+@reads("MATRIX_SET_DIAG")
+def set_matrix_diagonal(b: Builder, x: Value, diagonal: Value) -> Value:
+    rows, columns = x.size(-2), x.size(-1)
+    return b.Where(np.eye(rows, columns, dtype=bool), b.Unsqueeze(diagonal, [-1 if rows <= columns else -2]), x)
+
+
+@reads("SPARSE_TO_DENSE", inert=["validate_indices"])
+def sparse_to_dense(b: Builder, indices: Value, shape: Value, values: Value, default: Value) -> Value:
+    rows = b.cast(indices if indices.rank == 2 else b.reshape(indices, (-1, 1)), "int64")
+    return b.ScatterND(slicing.fill(b, shape, default), rows, b.Expand(values, b.Shape(rows, end=1)))
+
+
+@reads("DYNAMIC_UPDATE_SLICE")
+def dynamic_update_slice(b: Builder, x: Value, update: Value, starts: Value) -> Value:
+    """The start is moved so that the update fits."""
+    room = np.subtract(x.static_shape, update.static_shape)
+    cells = np.moveaxis(np.indices(update.static_shape), 0, -1)
+    return b.ScatterND(x, b.Add(cells, b.Min(b.Max(b.cast(starts, "int64"), 0), room)), update)
+
+
+@reads("UNIQUE", inert=["idx_out_type"])
+def unique(b: Builder, x: Value, *, declared: list[Value]) -> list[Value]:
+    require(not x.quant, "it is quantized")
+    values, _, places = b.add("Unique", [x], {"sorted": 0}, 3)
+    return [values, b.cast(places, declared[1].dtype)]

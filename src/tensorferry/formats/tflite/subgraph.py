@@ -1,0 +1,203 @@
+"""The tensors and operators of one subgraph."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorferry.formats.tflite import schema
+from tensorferry.formats.tflite.builtins import builtin, kind_of
+from tensorferry.formats.tflite.integers import is_hybrid
+from tensorferry.formats.tflite.packing import Container
+from tensorferry.formats.tflite.schema import fb
+from tensorferry.formats.tflite.writes import Operator, writes
+from tensorferry.ir import Graph, Node, Shape, State, Value
+from tensorferry.ir.halves import as_half
+from tensorferry.ir.naming import Namer
+
+if TYPE_CHECKING:
+    from tensorferry.formats.tflite.reader import Kept
+
+
+class SubgraphWriter:
+    def __init__(self, container: Container, default_shapes: Mapping[str, Shape] = {}) -> None:
+        self._container, self._default_shapes = container, default_shapes
+        self.subgraph = fb.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+        self._indices: dict[Value, int] = {}
+        self._as_float: dict[Value, Value] = {}
+        self._namer, self._named, self._owner = Namer(), set[Value](), "tensor"
+        self._halves = False
+
+    def write_graph(self, graph: Graph, kept: Kept | None) -> None:
+        self._halves, self._named = graph.half_weights, set(graph.values)
+        for value in self._named:
+            self._namer(value.name)
+        self.subgraph.inputs = [self.tensor(value) for value in graph.inputs]
+        nodes = self._translate(graph)
+        in_place = {
+            entry.value for entry in graph.state if (node := entry.updated.producer) and _updates(nodes[node], entry)
+        }
+        for value in (entry.value for entry in graph.state if entry.value in in_place):
+            self.subgraph.tensors[self.tensor(value)].isVariable = True
+        resources = [entry for entry in graph.state if entry.value not in in_place]
+        handles = self._read_variables(resources, kept)
+        for node, operator in reversed(nodes.items()):
+            self._owner = node.name or node.output.name
+            self._add(self._with_float_constants(node, operator, graph.is_hybrid))
+        for entry, handle in zip(resources, handles, strict=True):
+            self._add(Operator("ASSIGN_VARIABLE", [handle, entry.updated]))
+        self.subgraph.outputs = [self.tensor(value) for value in graph.outputs]
+
+    @staticmethod
+    def _translate(graph: Graph) -> dict[Node, Operator]:
+        """Last node first. An operator may read past a node, such as a Transpose, which then is not written."""
+        needed, operators = set(graph.sinks), {}
+        for node in reversed(graph.nodes):
+            if not needed.isdisjoint(node.outputs):
+                operators[node] = writes.translate(node)
+                pending: list[Any] = [operators[node]]
+                for item in pending:
+                    pending += item.inputs if isinstance(item, Operator) else ()
+                needed.update(item for item in pending if isinstance(item, Value))
+        return operators
+
+    def _with_float_constants(self, node: Node, operator: Operator, may_be_hybrid: bool) -> Operator:
+        values = [value for value in (*operator.values, *operator.outputs) if value]
+        if operator.verbatim or any(value.quant and not value.is_constant for value in values):
+            return operator
+        if node.op == "Gather" and node.inputs[0].quant and node.inputs[0].quant.axis is None:
+            rows = Value("", shape=node.output.dims, quant=node.inputs[0].quant)
+            return Operator(
+                "DEQUANTIZE", [Operator("GATHER", operator.inputs, operator.options, [rows])], outputs=node.outputs
+            )
+        weights = node.inputs[1] if may_be_hybrid and is_hybrid(node, operator) else None
+        if weights is None and any(value.quant for value in values):
+            operator.version = writes.translate(_in_float(node)).version
+        operator.inputs = [
+            self._float(item) if isinstance(item, Value) and item is not weights else item for item in operator.inputs
+        ]
+        return operator
+
+    def _float(self, value: Value) -> Value:
+        """Small weights stay small in the file, and are widened when the model loads."""
+        if not value.is_constant or value.dtype != "float32":
+            return value
+        if value not in self._as_float:
+            half = as_half(value) if self._halves else None
+            small = value if value.quant else None if half is None else Value.constant(half, f"{value.name}/half")
+            if (
+                small
+                and kind_of(small) in builtin("DEQUANTIZE").versions
+                and (not small.quant or small.quant.bits == 8)
+            ):
+                self._as_float[value] = Value(f"{value.name}/float", shape=value.dims)
+                version = 5 if small.quant and small.quant.axis is not None else 1
+                self._add(Operator("DEQUANTIZE", [small], outputs=[self._as_float[value]], version=version))
+            else:
+                self._as_float[value] = Value.constant(value.array, value.name) if value.quant else value
+        return self._as_float[value]
+
+    def _read_variables(self, state: list[State], kept: Kept | None) -> list[Value]:
+        """Variables that the source had keep their handles, and the subgraph that gives them their start."""
+        known = kept.handles if kept and kept.initializers else {}
+        starts = list(kept.initializers) if kept else []
+        if fresh := [entry for entry in state if entry.value.name not in known]:
+            start = SubgraphWriter(self._container)
+            for entry in fresh:
+                initial = Value.constant(entry.initial, entry.value.name, quant=entry.value.quant)
+                start._add(Operator("ASSIGN_VARIABLE", [start._handle(entry, None), initial]))
+            starts.append(len(self._container.subgraphs))
+            self._container.subgraphs.append(start.subgraph)
+        for index in starts:
+            self._add(Operator("CALL_ONCE", [], {"init_subgraph_index": index}))
+        handles = [self._handle(entry, known.get(entry.value.name)) for entry in state]
+        for entry, handle in zip(state, handles, strict=True):
+            self._add(Operator("READ_VARIABLE", [handle], outputs=[entry.value]))
+        return handles
+
+    def _handle(self, entry: State, options: Any) -> Value:
+        handle = Value(f"{entry.value.name}/handle", "int32", ())
+        self.subgraph.tensors[self.tensor(handle)].type = fb.TensorType.RESOURCE
+        names = {
+            "container": options.container if options else "",
+            "shared_name": options.sharedName if options else entry.value.name,
+        }
+        self._add(Operator("VAR_HANDLE", [], names, [handle]))
+        return handle
+
+    def _add(self, operator: Operator) -> None:
+        for item in operator.inputs:
+            if isinstance(item, Operator):
+                self._add(item)
+        inputs = [self.tensor(value) if value else -1 for value in operator.values]
+        outputs = [self.tensor(value) for value in operator.outputs]
+        written = self._verbatim(operator.verbatim, outputs) if operator.verbatim else self._builtin(operator)
+        written.inputs, written.outputs = inputs, outputs
+        self.subgraph.operators.append(written)
+        for after in operator.then:
+            self._add(after)
+
+    def _builtin(self, operator: Operator) -> Any:
+        facts, data = builtin(operator.name), operator.values[operator.data] if operator.inputs else None
+        version = max(operator.version, facts.versions.get(kind_of(data), 1) if data else 1)
+        written = fb.OperatorT(opcodeIndex=self._container.code(facts.code, version))
+        if facts.options and (operator.options or operator.name not in ("CAST", "RESHAPE")):
+            written.builtinOptionsType = getattr(fb.BuiltinOptions, facts.options)
+            written.builtinOptions = schema.attrs_as_options(facts.options, operator.options)
+        return written
+
+    def _verbatim(self, verbatim: Any, outputs: list[int]) -> Any:
+        written = copy.copy(verbatim.operator)
+        written.opcodeIndex, written.debugMetadataIndex = self._container.code_like(verbatim.code), -1
+        written.intermediates = [len(self.subgraph.tensors) + i for i in range(len(verbatim.intermediates))] or None
+        for tensor in map(copy.copy, verbatim.intermediates):
+            tensor.buffer = 0
+            self.subgraph.tensors.append(tensor)
+        for index, kind in zip(outputs, verbatim.types, strict=True):
+            self.subgraph.tensors[index].type = kind
+        return written
+
+    def tensor(self, value: Value) -> int:
+        if value not in self._indices:
+            self._indices[value] = len(self.subgraph.tensors)
+            self.subgraph.tensors.append(self._describe(value))
+        return self._indices[value]
+
+    def _describe(self, value: Value) -> Any:
+        name = value.name if value in self._named else self._namer(value.name or f"{self._owner}/operand")
+        stated = self._default_shapes.get(value.name, value.dims or ())
+        tensor = fb.TensorT(
+            np.array([dim if isinstance(dim, int) else 1 for dim in stated], np.int32),
+            name=name,
+            hasRank=value.dims is not None,
+        )
+        if value.dims and not value.is_static:
+            tensor.shapeSignature = np.array([dim if isinstance(dim, int) else -1 for dim in value.dims], np.int32)
+        if value.is_constant:
+            tensor.type, data = schema.encode(value)
+            tensor.buffer = self._container.add_array(data)
+        else:
+            tensor.type = schema.type_of(value.stored_dtype)
+        if quant := value.quant:
+            parameters = {
+                "scale": quant.scale.reshape(-1),
+                "zeroPoint": quant.zero_point.reshape(-1),
+                "quantizedDimension": quant.axis or 0,
+            }
+            tensor.quantization = fb.QuantizationParametersT(**parameters)
+        return tensor
+
+
+def _updates(operator: Operator, entry: State) -> bool:
+    """Whether the operator itself leaves the new state in the variable."""
+    return bool(operator.verbatim) and entry.value in operator.inputs and entry.updated not in operator.outputs
+
+
+def _in_float(node: Node) -> Node:
+    arguments = [
+        Value("", shape=value.dims) if value and value.quant else value and value.detached() for value in node.arguments
+    ]
+    return Node(node.op, arguments, node.attrs, [value.detached() for value in node.outputs])

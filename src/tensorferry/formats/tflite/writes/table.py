@@ -1,0 +1,108 @@
+"""The writer's table, and what its entries share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorferry.errors import UnsupportedError, require
+from tensorferry.formats.tables import WriterTable
+from tensorferry.formats.tflite.builtins import builtin
+from tensorferry.formats.tflite.schema import CLAMPS, DOMAIN
+from tensorferry.ir import Node, Value
+from tensorferry.ir.arguments import Clamp
+from tensorferry.ir.types import INT32
+
+Operand: TypeAlias = "Value | Operator | None"
+_INT32_LIMIT = 2**31 - 1
+
+
+@dataclass
+class Operator:
+    """A builtin operator. As an input of another, it stands for its first result."""
+
+    name: str
+    inputs: Sequence[Operand]
+    options: dict[str, Any] = field(default_factory=dict)
+    outputs: Sequence[Value] = ()
+    """By default those of the node."""
+    data: int = 0
+    """The input whose type chooses the kernel."""
+    version: int = 1
+    """The least version that its options need."""
+    then: Sequence[Operator] = ()
+    verbatim: Any = None
+
+    @property
+    def values(self) -> list[Value | None]:
+        return [item.outputs[0] if isinstance(item, Operator) else item for item in self.inputs]
+
+
+class _Table(WriterTable[Operator]):
+    def translate(self, node: Node) -> Operator:
+        if node.op.startswith(DOMAIN):
+            verbatim = node.attrs["verbatim"]
+            return Operator(
+                node.op,
+                node.arguments,
+                outputs=node.outputs[: len(node.outputs) - verbatim.variables],
+                verbatim=verbatim,
+            )
+        operator = super().translate(node)
+        operator.outputs = operator.outputs or node.outputs
+        _check(operator)
+        return operator
+
+
+def _check(operator: Operator) -> None:
+    facts, values = builtin(operator.name), operator.values
+    data = values[operator.data]
+    assert data is not None
+    require(
+        operator.name == "DEQUANTIZE" or data.dtype.name in facts.versions, f"its kernel does not take {data.dtype}"
+    )
+    ranks = [len(value.dims or ()) for value in (*values, *operator.outputs) if value]
+    require(max(ranks) <= facts.most_axes, f"its kernel takes at most {facts.most_axes} axes")
+    for other in (*operator.inputs, *operator.then):
+        if isinstance(other, Operator):
+            _check(other)
+
+
+writes = _Table("TFLite")
+
+
+def ints(numbers: Any) -> Value:
+    """A constant of int32. Numbers beyond its range, which stand for "to the end", are clipped."""
+    return Value.constant(np.clip(np.asarray(numbers, np.int64), -_INT32_LIMIT, _INT32_LIMIT).astype(INT32))
+
+
+def like(value: Value, dtype: Any = None, shape: Any = None) -> Value:
+    """A new tensor that only the file has."""
+    return Value("", dtype or value.dtype, value.dims if shape is None else shape, quant=None if dtype else value.quant)
+
+
+def as_int32(value: Value) -> Operand:
+    """For sizes, which fit."""
+    if value.is_constant:
+        return ints(value.stored)
+    if value.dtype == INT32:
+        return value
+    widening = value.produced_by("Cast")
+    if widening and widening.inputs[0].dtype == INT32:
+        return widening.inputs[0]
+    return Operator("CAST", [value], outputs=[like(value, INT32)])
+
+
+def named_clamp(bounds: Clamp, result: Value, choices: dict[str, Clamp] = CLAMPS) -> str:
+    """The activation that keeps a result within `bounds`. Quantization may do part of that by itself."""
+
+    def effect(clamp: Clamp) -> object:
+        return result.quant.quantize(np.array(clamp)).tolist() if result.quant and result.quant.axis is None else clamp
+
+    for name, clamp in sorted(choices.items(), key=lambda choice: choice[1] != bounds):
+        if effect(clamp) == effect(bounds):
+            return name
+    raise UnsupportedError(f"TFLite has no activation that clips to {list(bounds)}")

@@ -1,0 +1,23 @@
+"""The graph: ONNX's operators at opset 21, a few of our own, and quantization on values."""
+
+from tensorferry.ir import lowered, vocabulary
+from tensorferry.ir.builder import Builder
+from tensorferry.ir.graph import Graph, Node, Origin, State, Value
+from tensorferry.ir.quantization import Quantization
+from tensorferry.ir.types import Array, Dim, DType, Shape
+
+__all__ = [
+    "Array",
+    "Builder",
+    "DType",
+    "Dim",
+    "Graph",
+    "Node",
+    "Origin",
+    "Quantization",
+    "Shape",
+    "State",
+    "Value",
+    "lowered",
+    "vocabulary",
+]

@@ -1,0 +1,50 @@
+"""Operators grouped by what generic code needs to know about them."""
+
+from __future__ import annotations
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+UNARY = _names(
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
+    HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Requantize Round Selu Shrink Sigmoid Sign
+    Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
+)
+"""Each result depends on the same element of the first input; any other input is a scalar."""
+
+COMMUTATIVE = _names("Add And BitwiseAnd BitwiseOr BitwiseXor ClampedAdd ClampedMul Equal Max Mean Min Mul Or Sum Xor")
+
+BROADCASTING = COMMUTATIVE | _names(
+    "BitShift ClampedDiv ClampedSub Div Greater GreaterOrEqual Less LessOrEqual Mod Pow PRelu Sub Where"
+)
+
+REDUCTIONS = _names(
+    """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
+    ReduceSumSquare"""
+)
+
+RESHAPES = _names("Flatten Reshape Squeeze Unsqueeze")
+
+MOVEMENT = RESHAPES | _names(
+    """ChannelShuffle DepthToSpace DepthToSpace2D Expand Gather GatherElements GatherND Identity ReverseSequence Slice
+    SpaceToDepth SpaceToDepth2D Split SymmetricPad Tile Transpose"""
+)
+"""Every element of the result is an element of the first input."""
+
+POOLS = _names("AveragePool LpPool MaxPool")
+
+CHANNELS_FIRST = POOLS | _names(
+    """BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample
+    GroupNormalization InstanceNormalization LRN SpaceToDepth"""
+)
+"""The first input and the result have their channels on axis 1."""
+
+WEIGHTED = _names("Conv Conv2D Conv3D ConvTranspose ConvTranspose2D Dense DepthwiseConv2D")
+"""The inputs are data, weights and an optional bias."""
+
+RECURRENT = _names("GRU LSTM RNN")
+
+RANDOM = _names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+"""Equal inputs may give different results."""

@@ -1,0 +1,452 @@
+"""Values, nodes and the graph that links them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorferry.errors import InvalidModelError, UnsupportedError
+from tensorferry.ir.quantization import Quantization
+from tensorferry.ir.types import (
+    FLOAT32,
+    Array,
+    Dim,
+    DType,
+    Perm,
+    Shape,
+    fixed_product,
+    format_shape,
+    inverse,
+    is_identity,
+    permuted,
+)
+
+if TYPE_CHECKING:
+    import onnx
+
+
+REFUSAL = "why it is opaque"
+"""The attribute of an opaque node that says what kept its reader from translating it."""
+
+
+class Origin(NamedTuple):
+    """The tensor of the source model that a value holds, transposed by `perm` if that is given."""
+
+    name: str
+    perm: Perm | None = None
+
+    def transposed(self, perm: Perm) -> Origin:
+        total = perm if self.perm is None else permuted(self.perm, perm)
+        return Origin(self.name, None if is_identity(total) else total)
+
+    def from_source(self, array: Array) -> Array:
+        return array if self.perm is None else array.transpose(self.perm)
+
+    def to_source(self, array: Array) -> Array:
+        return array if self.perm is None else array.transpose(inverse(self.perm))
+
+
+class Value:
+    """A tensor: an input, a constant, or the result of a node.
+
+    A quantized value stands for real numbers, so its `dtype` is float32 and its `stored_dtype` an integer type.
+    A node reads the real numbers of its inputs, and its result is rounded as its output's `quant` says.
+    """
+
+    __slots__ = (
+        "container",
+        "data",
+        "dims",
+        "dtype",
+        "is_output",
+        "name",
+        "origin",
+        "producer",
+        "quant",
+        "symbolic",
+        "uses",
+    )
+
+    def __init__(
+        self,
+        name: str = "",
+        dtype: npt.DTypeLike = FLOAT32,
+        shape: Sequence[Dim] | None = None,
+        *,
+        quant: Quantization | None = None,
+    ) -> None:
+        self.name = name
+        self.dtype: DType = FLOAT32 if quant else np.dtype(dtype)
+        self.dims: Shape | None = None if shape is None else tuple(shape)
+        """The shape, or None if even the rank is unknown."""
+        self.quant = quant
+        self.data: Array | None = None
+        """What a constant stores: the integers, if it is quantized. Never modified in place."""
+        self.origin: Origin | None = None
+        self.producer: Node | None = None
+        self.uses: dict[Node, int] = {}
+        self.is_output = False
+        self.symbolic: Array | None = None
+        """For shape arithmetic: each element as a size, the name of an open dimension, or None if unknown."""
+        self.container: onnx.TypeProto | None = None
+        """The type of an ONNX sequence, map or optional, which only passes through."""
+
+    @classmethod
+    def constant(cls, data: npt.ArrayLike, name: str = "", *, quant: Quantization | None = None) -> Value:
+        array = np.asarray(data)
+        if quant and quant.axis is not None and array.shape[quant.axis : quant.axis + 1] != quant.scale.shape:
+            raise InvalidModelError(f"'{name}' has the shape {format_shape(array.shape)}, which does not fit {quant}")
+        value = cls(name, array.dtype, array.shape, quant=quant)
+        value.data = array
+        return value
+
+    @property
+    def shape(self) -> Shape:
+        if self.dims is None:
+            raise UnsupportedError(f"the rank of '{self.label}' is unknown", hint="give the input shapes with --inputs")
+        return self.dims
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def is_static(self) -> bool:
+        return self.dims is not None and all(isinstance(dim, int) for dim in self.dims)
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        return tuple(self.size(axis) for axis in range(self.rank))
+
+    def size(self, axis: int) -> int:
+        """The size of one axis, which must be fixed."""
+        dim = self.shape[axis]
+        if isinstance(dim, str):
+            reason = f"axis {axis % self.rank} of '{self.label}' must have a fixed size"
+            raise UnsupportedError(reason, hint="give the input shapes with --inputs")
+        return dim
+
+    @property
+    def elements(self) -> int:
+        """The number of elements, with open dimensions taken as 1."""
+        return fixed_product(self.dims or ())
+
+    @property
+    def stored_dtype(self) -> DType:
+        return self.quant.dtype if self.quant else self.dtype
+
+    @property
+    def is_constant(self) -> bool:
+        return self.data is not None
+
+    @property
+    def stored(self) -> Array:
+        """A constant's elements as they are stored."""
+        if self.data is None:
+            raise UnsupportedError(f"'{self.label}' must be a constant")
+        return self.data
+
+    @property
+    def array(self) -> Array:
+        """A constant's elements as the numbers they stand for."""
+        return self.to_real(self.stored)
+
+    def to_real(self, stored: Array) -> Array:
+        return self.quant.dequantize(stored) if self.quant else stored
+
+    def to_stored(self, real: Array) -> Array:
+        return self.quant.quantize(real) if self.quant else real
+
+    def ints(self) -> list[int]:
+        return [int(item) for item in self.stored.reshape(-1)]
+
+    @property
+    def scalar(self) -> float | None:
+        """The number in a constant of one element; otherwise None."""
+        return float(self.array.item()) if self.data is not None and self.data.size == 1 else None
+
+    @property
+    def consumers(self) -> list[Node]:
+        return list(self.uses)
+
+    @property
+    def sole_consumer(self) -> Node | None:
+        """The one node that reads this value, if nothing else does and it is no output."""
+        return next(iter(self.uses)) if len(self.uses) == 1 and not self.is_output else None
+
+    def produced_by(self, *ops: str) -> Node | None:
+        return self.producer if self.producer and self.producer.op in ops else None
+
+    @property
+    def label(self) -> str:
+        """The name to show a user: the source's, where there is one."""
+        if self.origin:
+            return self.origin.name
+        return self.name or (self.producer.name if self.producer else "")
+
+    def detached(self) -> Value:
+        """A copy that no node produces or reads."""
+        twin = Value(self.name, self.dtype, self.dims, quant=self.quant)
+        twin.data, twin.origin, twin.symbolic, twin.container = self.data, self.origin, self.symbolic, self.container
+        return twin
+
+    def __repr__(self) -> str:
+        return f"<{self.label or 'value'}: {self.quant or self.dtype} {format_shape(self.dims)}>"
+
+
+class Node:
+    """One operator. `name` is that of the source's layer it came from.
+
+    An operator outside the vocabulary is opaque, and its `op` is `domain::type`.
+    """
+
+    __slots__ = ("arguments", "attrs", "name", "op", "outputs")
+
+    def __init__(
+        self,
+        op: str,
+        arguments: Iterable[Value | None],
+        attrs: Mapping[str, Any],
+        outputs: Iterable[Value],
+        name: str = "",
+    ) -> None:
+        self.op = op
+        self.arguments = list(arguments)
+        """The inputs by position; None stands for an optional one that is left out."""
+        while self.arguments and self.arguments[-1] is None:
+            self.arguments.pop()
+        self.attrs = dict(attrs)
+        self.outputs = list(outputs)
+        self.name = name
+        self.link()
+        for value in self.outputs:
+            value.producer = self
+
+    @property
+    def inputs(self) -> list[Value]:
+        """The inputs that are present. Use `argument` for one that may follow an omitted one."""
+        return [value for value in self.arguments if value is not None]
+
+    def argument(self, position: int) -> Value | None:
+        return self.arguments[position] if position < len(self.arguments) else None
+
+    @property
+    def output(self) -> Value:
+        return self.outputs[0]
+
+    @property
+    def is_opaque(self) -> bool:
+        return "::" in self.op
+
+    @property
+    def is_live(self) -> bool:
+        return any(value.uses or value.is_output for value in self.outputs)
+
+    def replace_input(self, old: Value, new: Value) -> None:
+        self.unlink()
+        self.arguments = [new if value is old else value for value in self.arguments]
+        self.link()
+
+    def set_argument(self, position: int, new: Value) -> None:
+        self.unlink()
+        self.arguments += [None] * (position + 1 - len(self.arguments))
+        self.arguments[position] = new
+        self.link()
+
+    def link(self) -> None:
+        for value in self.inputs:
+            value.uses[self] = value.uses.get(self, 0) + 1
+
+    def unlink(self) -> None:
+        for value in self.inputs:
+            value.uses.pop(self, None)
+
+    def __str__(self) -> str:
+        return f"{self.op.rpartition('::')[2]} '{self.name or self.output.label}'"
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+@dataclass
+class State:
+    """A tensor kept between calls: each call reads `value` and leaves `updated` for the next."""
+
+    value: Value
+    updated: Value
+    initial: Array
+
+
+class Graph:
+    """A model. Its nodes are those that its outputs depend on, so dead code does not exist.
+
+    Every output is a distinct result of a node, which is what lets it carry its own name.
+    """
+
+    def __init__(self, inputs: Iterable[Value], outputs: Iterable[Value], state: Iterable[State] = ()) -> None:
+        self.inputs = list(inputs)
+        self.outputs: list[Value] = []
+        self.state = list(state)
+        self.opsets: dict[str, int] = {}
+        """The version of each ONNX domain that opaque nodes come from."""
+        self.half_weights = False
+        """Whether writers store as float16 the float32 constants that this does not change."""
+        self.is_hybrid = False
+        """Whether a runtime may quantize the float input of an operator with quantized weights as it runs."""
+        self.wraps_indices = False
+        """Whether indices that are computed at run time may be negative, and count from the end, as in ONNX."""
+        self.metadata: dict[str, Any] = {}
+        """What a format keeps for a round trip, under the format's name."""
+        self.notes: list[str] = []
+        """What the user should be told about how the model was changed."""
+        for entry in self.state:
+            entry.updated = _as_output(entry.updated)
+        self.set_outputs(outputs)
+
+    def set_outputs(self, outputs: Iterable[Value]) -> None:
+        for value in self.outputs:
+            value.is_output = False
+        self.outputs = [_as_output(value) for value in outputs]
+
+    @property
+    def sources(self) -> list[Value]:
+        """The inputs, then the state as a call finds it."""
+        return [*self.inputs, *(entry.value for entry in self.state)]
+
+    @property
+    def sinks(self) -> list[Value]:
+        """The outputs, then the state as a call leaves it."""
+        return [*self.outputs, *(entry.updated for entry in self.state)]
+
+    @property
+    def nodes(self) -> list[Node]:
+        """The nodes in an order of execution. Each use walks the graph."""
+        return nodes_between((), self.sinks)
+
+    @property
+    def values(self) -> list[Value]:
+        found = dict.fromkeys(self.sources)
+        for node in self.nodes:
+            found.update(dict.fromkeys([*node.inputs, *node.outputs]))
+        return list(found)
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(value.quant for value in self.values)
+
+    def __getitem__(self, name: str) -> Value:
+        """The value that the source model, or else this graph, calls `name`."""
+        values = self.values
+        found = [v for v in values if v.origin == Origin(name)] or [v for v in values if name in (v.label, v.name)]
+        if not found:
+            raise KeyError(name)
+        return found[0]
+
+    def replace(self, old: Value, new: Value) -> None:
+        """Make everything that reads `old` read `new`, which takes over its name if it has none."""
+        for consumer in old.consumers:
+            consumer.replace_input(old, new)
+        if old.is_output:
+            new = self.swap_sink(old, new)
+            new.name, new.origin = old.name, old.origin
+        elif new.origin is None and not new.name:
+            new.name, new.origin = old.name, old.origin
+        if new.origin and (transpose := new.produced_by("Transpose")) and transpose.inputs[0].origin is None:
+            transpose.inputs[0].origin = new.origin.transposed(inverse(transpose.attrs["perm"]))
+        if old.producer:
+            discard([old.producer])
+
+    def swap_sink(self, old: Value, new: Value) -> Value:
+        """Put `new`, or an alias of it, in the place of an output or a state update. Other readers keep `old`."""
+        old.is_output = False
+        new = _as_output(new)
+        self.outputs = [new if value is old else value for value in self.outputs]
+        for entry in self.state:
+            entry.updated = new if entry.updated is old else entry.updated
+        return new
+
+    def prune(self) -> None:
+        """Forget the consumers that no output depends on."""
+        nodes = self.nodes
+        for value in [*self.sources, *(value for node in nodes for value in (*node.inputs, *node.outputs))]:
+            value.uses = {}
+        for node in nodes:
+            node.link()
+
+    def clone(self) -> tuple[Graph, dict[Value, Value]]:
+        """A copy that shares only the constants' arrays, and the twin of each value."""
+        twins = {value: value.detached() for value in self.values}
+        for node in self.nodes:
+            arguments = [value and twins[value] for value in node.arguments]
+            Node(node.op, arguments, node.attrs, [twins[value] for value in node.outputs], node.name)
+        state = [State(twins[entry.value], twins[entry.updated], entry.initial) for entry in self.state]
+        twin = Graph([twins[value] for value in self.inputs], [twins[value] for value in self.outputs], state)
+        twin.take_settings(self)
+        return twin, twins
+
+    def copy(self) -> Graph:
+        return self.clone()[0]
+
+    def with_origins(self) -> Graph:
+        """A copy in which every result has an origin, so that what becomes of it can be traced back to it."""
+        twin = self.copy()
+        values = [value for value in (*twin.sources, *twin.sinks, *twin.values) if not value.is_constant]
+        taken = {value.origin.name for value in values if value.origin}
+        for value in values:
+            if value.origin is None:
+                name = value.name or (f"{value.producer.name}/{value.producer.op}" if value.producer else "input")
+                value.origin = Origin(f"{name} {len(taken)}" if name in taken else name)
+                taken.add(value.origin.name)
+        return twin
+
+    def take_settings(self, other: Graph) -> None:
+        self.half_weights, self.is_hybrid, self.wraps_indices = other.half_weights, other.is_hybrid, other.wraps_indices
+        self.opsets, self.metadata, self.notes = (copy.copy(other.opsets), copy.copy(other.metadata), list(other.notes))
+
+    def __repr__(self) -> str:
+        return f"<Graph: {len(self.nodes)} nodes, {self.inputs} -> {self.outputs}>"
+
+
+def _as_output(value: Value) -> Value:
+    if value.producer is None or value.is_output:
+        alias = value.detached()
+        alias.data = None
+        Node("Identity", [value], {}, [alias], value.label)
+        value = alias
+    value.is_output = True
+    return value
+
+
+def nodes_between(inputs: Iterable[Value], outputs: Iterable[Value]) -> list[Node]:
+    """The nodes that compute `outputs` from `inputs`, in an order of execution."""
+    known = set(inputs)
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterator[Value | None]]] = [(None, iter(outputs))]
+    while stack:
+        node, pending = stack[-1]
+        for value in pending:
+            if value is not None and value.producer and value.producer not in seen and value not in known:
+                seen.add(value.producer)
+                stack.append((value.producer, iter(value.producer.arguments)))
+                break
+        else:
+            stack.pop()
+            if node:
+                order.append(node)
+    return order
+
+
+def discard(nodes: Iterable[Node]) -> None:
+    """Unlink those of `nodes` that nothing reads, and then whatever only they read."""
+    stack = list(nodes)
+    while stack:
+        node = stack.pop()
+        if not node.is_live:
+            stack += [value.producer for value in node.inputs if value.producer and node in value.uses]
+            node.unlink()

@@ -1,0 +1,67 @@
+"""The type of a quantized model's inputs and outputs."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorferry.errors import TensorferryError, UsageError
+from tensorferry.ir import Builder, Graph, Quantization, Value
+from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.rewrite import rules_in
+from tensorferry.rewrite.rules import quantized
+from tensorferry.rewrite.simplify import CLEAN_UP, settle
+
+IO_TYPES = ("int8", "uint8", "int16", "float32")
+
+
+def set_io_type(graph: Graph, io_type: str) -> None:
+    """Store each real input and output as `io_type`, with the range that it has inside the model."""
+    if io_type not in IO_TYPES:
+        raise UsageError(f"--io-type must be one of {', '.join(IO_TYPES)}")
+    real = [value for value in (*graph.inputs, *graph.outputs) if value.dtype == "float32"]
+    inner = {value: value.quant or (_after(value) if value in graph.inputs else _before(value)) for value in real}
+    if io_type != "float32" and (floats := [value.label for value, quant in inner.items() if quant is None]):
+        hint = "it is in a part of the model that runs in float" if graph.is_quantized else "add --quantize"
+        raise TensorferryError(f"'{floats[0]}' is not quantized, so it cannot be {io_type}", hint=hint)
+    for value, quant in inner.items():
+        wanted = None if io_type == "float32" or quant is None else _as_type(quant, np.dtype(io_type))
+        if wanted == value.quant:
+            continue
+        b, name, origin = Builder(value.label), value.name, value.origin
+        value.name, value.origin = "", None
+        if value in graph.inputs:
+            outer = graph.inputs[graph.inputs.index(value)] = Value(name, shape=value.dims, quant=wanted)
+            graph.replace(value, b.requantize(outer, value.quant))
+        else:
+            outer = graph.swap_sink(value, b.requantize(value, wanted))
+        outer.name, outer.origin = name, origin
+    settle(graph, [*CLEAN_UP, *rules_in(quantized)])
+
+
+def _after(value: Value) -> Quantization | None:
+    """The widest quantization that the model gives an input."""
+    found, stack = [], [value]
+    while stack:
+        for node in stack.pop().uses:
+            if node.output.quant:
+                found.append(node.output.quant if node.op == "Requantize" or keeps_quantization(node) else None)
+            elif keeps_quantization(node):
+                stack += node.outputs
+    return max(filter(None, found), key=lambda quant: float(quant.scale.max()), default=None)
+
+
+def _before(value: Value) -> Quantization | None:
+    while (
+        not value.quant and value.producer and (value.producer.op == "Requantize" or keeps_quantization(value.producer))
+    ):
+        value = value.producer.inputs[0]
+    return value.quant
+
+
+def _as_type(quant: Quantization, dtype: np.dtype[np.generic]) -> Quantization:
+    if quant.dtype == dtype:
+        return quant
+    if dtype.itemsize > quant.dtype.itemsize:
+        return Quantization(quant.scale, 0, dtype)
+    scale, low = quant.scale * 2 ** (quant.bits - 8), np.iinfo(dtype.name).min
+    return Quantization(scale, (quant.zero_point - quant.limits[0]) // 2 ** max(quant.bits - 8, 0) + low, dtype)

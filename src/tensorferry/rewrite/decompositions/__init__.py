@@ -1,0 +1,35 @@
+"""Operators spelled in others, for targets that lack them. They never lead back to where they started."""
+
+from __future__ import annotations
+
+import functools
+
+from tensorferry.rewrite import Rule, rules_in
+
+
+@functools.cache
+def decompositions() -> list[Rule]:
+    """The better spelling of an operator comes first."""
+    from tensorferry.rewrite.decompositions import (
+        activations,
+        arithmetic,
+        convolution,
+        definitions,
+        indexing,
+        movement,
+        normalization,
+        pooling,
+        precision,
+        products,
+        ranks,
+        recurrent,
+        reductions,
+        resize,
+    )
+
+    specific = (activations, arithmetic, convolution, indexing, movement, normalization, pooling, products, recurrent)
+    return [
+        precision.compute_in_float32,
+        *rules_in(ranks, *specific, reductions, resize, definitions),
+        precision.compute_in_int32,
+    ]

@@ -1,0 +1,91 @@
+"""Normalizations in reductions and arithmetic."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.rewrite import op, optional, rule, var
+from tensorferry.rewrite.affine import affine_of
+from tensorferry.rewrite.decompositions.axes import along_last_axis, per_channel
+
+
+def _standardize(b: Builder, x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """The standardized tensor, its mean, and the inverse of its deviation."""
+    axes = list(axes)
+    mean = b.ReduceMean(x, axes)
+    centred = b.Sub(x, mean)
+    factor = b.Reciprocal(b.Sqrt(b.Add(b.ReduceMean(b.Mul(centred, centred), axes), epsilon)))
+    return b.Mul(centred, factor), mean, factor
+
+
+def _scale_channels(b: Builder, x: Value, gain: Value, offset: Value) -> Value:
+    return b.Add(b.Mul(x, per_channel(b, gain, x.rank)), per_channel(b, offset, x.rank))
+
+
+@rule(op.BatchNormalization(var.x, var.gain, var.offset, var.mean, var.variance, training_mode=0))
+def batch_norm_as_affine(
+    b: Builder, root: Node, x: Value, gain: Value, offset: Value, mean: Value, variance: Value
+) -> Value:
+    """BatchNormalization(x) -> x * scale + shift"""
+    if affine := affine_of(root):
+        return b.Add(b.Mul(x, affine.scale.astype(x.dtype)), affine.shift.astype(x.dtype))
+    gain, offset, mean, variance = (b.requantize(v, None) for v in (gain, offset, mean, variance))
+    scale = b.Div(gain, b.Sqrt(b.Add(variance, root.attrs["epsilon"])))
+    return _scale_channels(b, x, scale, b.Sub(offset, b.Mul(mean, scale)))
+
+
+@rule(op.InstanceNormalization(var.x, var.gain, var.offset))
+def instance_norm_as_moments(b: Builder, root: Node, x: Value, gain: Value, offset: Value) -> Value:
+    """InstanceNormalization(x) -> (x - mean) / Sqrt(variance + epsilon) * gain + offset"""
+    return _scale_channels(b, _standardize(b, x, range(2, x.rank), root.attrs["epsilon"])[0], gain, offset)
+
+
+@rule(op.GroupNormalization(var.x, var.gain, var.offset))
+def group_norm_as_moments(b: Builder, root: Node, x: Value, gain: Value, offset: Value) -> Value:
+    """GroupNormalization(x) -> the moments of each group of channels"""
+    grouped = b.Reshape(x, [0, root.attrs["num_groups"], -1])
+    return _scale_channels(
+        b, b.reshape(_standardize(b, grouped, [2], root.attrs["epsilon"])[0], x.shape, x), gain, offset
+    )
+
+
+@rule(op.LayerNormalization(var.x, var.gain, optional(var.offset)))
+def layer_norm_as_moments(b: Builder, root: Node, x: Value, gain: Value, offset: Value | None) -> list[Value]:
+    """LayerNormalization(x) -> (x - mean) / Sqrt(variance + epsilon) * gain + offset"""
+    wide = b.cast(x, "float32") if x.dtype.itemsize < 4 else x
+    y, *moments = _standardize(b, wide, range(root.attrs["axis"], x.rank), root.attrs["epsilon"])
+    y = b.Mul(b.cast(y, x.dtype), gain)
+    return [b.Add(y, offset) if offset else y, *(b.cast(moment, "float32") for moment in moments)]
+
+
+@rule(op.LpNormalization(var.x, p=2))
+def l2_norm_on_last_axis(b: Builder, root: Node, x: Value) -> list[Value] | None:
+    """LpNormalization(x, axis) -> Transpose(LpNormalization(Transpose(x), last axis))"""
+    return along_last_axis(b, root, x)
+
+
+@rule(op.LpNormalization(var.x))
+def lp_norm_as_division(b: Builder, root: Node, x: Value) -> Value:
+    """LpNormalization(x) -> x / length(x), with zeros for zeros"""
+    axes = [root.attrs["axis"]]
+    length = b.ReduceSum(b.Abs(x), axes) if root.attrs["p"] == 1 else b.Sqrt(b.ReduceSum(b.Mul(x, x), axes))
+    return b.Div(x, b.Max(length, float(np.finfo(x.dtype).tiny)))
+
+
+@rule(op["LRN", "LRN2D"](var.x))
+def lrn_as_sums(b: Builder, root: Node, x: Value) -> Value:
+    """LRN(x) -> x * (bias + alpha * the mean square of neighbouring channels) ** -beta"""
+    axis, size = 1 if root.op == "LRN" else 3, root.attrs["size"]
+    padded = b.pad(b.Mul(x, x), [((size - 1) // 2, size // 2) if other == axis else (0, 0) for other in range(x.rank)])
+    total = functools.reduce(b.Add, [b.slice(padded, {axis: slice(k, k + x.size(axis))}) for k in range(size)])
+    return b.Mul(
+        x,
+        b.Pow(
+            b.Add(b.Mul(total, root.attrs["alpha"] / size), root.attrs["bias"]),
+            np.asarray(-root.attrs["beta"], x.dtype),
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Rules that make a graph simpler for every target, by family."""
