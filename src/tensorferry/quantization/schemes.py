@@ -1,0 +1,125 @@
+"""The schemes, as data: what each family of runtimes accepts."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import numpy.typing as npt
+
+from tensorferry.errors import UsageError
+from tensorferry.ir import Array, Quantization
+
+Range = tuple[float, float]
+_SMALLEST_SCALE = 1e-15
+"""The product of two scales must still be a normal float32."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A kind of integers. Symmetric ones leave the least integer unused, so that both sides match."""
+
+    dtype: str
+    bits: int
+    is_symmetric: bool
+    is_per_channel: bool = False
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        half = 2 ** (self.bits - 1)
+        return (0, 2 * half - 1) if self.dtype.startswith("u") else (self.is_symmetric - half, half - 1)
+
+    def steps(self, low: npt.ArrayLike, high: npt.ArrayLike) -> Array:
+        """The scales that span these ranges, and zero."""
+        below, above = np.maximum(np.negative(low, dtype=np.float64), 0), np.maximum(high, 0, dtype=np.float64)
+        span = 2 * np.maximum(below, above) if self.is_symmetric else below + above
+        return np.asarray(span / (self.limits[1] - self.limits[0]))
+
+    def spanning(
+        self, low: npt.ArrayLike, high: npt.ArrayLike, axis: int | None = None, least_scale: npt.ArrayLike = 0
+    ) -> Quantization:
+        """A tensor that was only ever zero is given a span of 1."""
+        scale = np.maximum(self.steps(low, high), least_scale)
+        scale = np.where(scale > 0, np.maximum(scale, _SMALLEST_SCALE), self.steps(0, 1))
+        zero_point = np.clip(np.rint(self.limits[0] - np.minimum(low, 0) / scale), *self.limits)
+        return Quantization(scale, 0 if self.is_symmetric else zero_point, self.dtype, axis, self.bits)
+
+    def fixed(self, bounds: Range) -> Quantization:
+        """As kernels with a fixed range have it: the upper bound lies one step beyond the greatest integer."""
+        low, high = bounds
+        if self.is_symmetric:
+            return Quantization(max(-low, high) / 2 ** (self.bits - 1), 0, self.dtype)
+        scale = (high - low) / 2**self.bits
+        return Quantization(scale, round(self.limits[0] - low / scale), self.dtype)
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_KERNELS = _names(
+    """Add AveragePool Clip Concat Conv ConvTranspose Dense HardSwish LeakyRelu MatMul Max Min Mul Pad PRelu ReduceMean
+    Relu Resize Sigmoid Softmax Sub Tanh Where"""
+)
+_SPELLED = _names(
+    """AveragePool BatchNormalization Clip ConvTranspose Div Einsum Gemm GlobalAveragePool GRU HardSigmoid HardSwish
+    LSTM Mean Neg Pow PRelu RNN Sum Swish"""
+)
+_PROBABILITY, _UNIT = (0.0, 1.0), (-1.0, 1.0)
+_FIXED = {"Sigmoid": _PROBABILITY, "Softmax": _PROBABILITY, "Tanh": _UNIT, "LogSoftmax": (-15.9375, 0.0625)}
+
+
+@dataclass(frozen=True)
+class Scheme:
+    name: str
+    weights: Grid | None
+    activations: Grid | None = None
+    """None for a scheme that computes in float, and so needs no calibration."""
+    bias: str = "int32"
+    kernels: frozenset[str] = _KERNELS
+    """The operators that run on integers, beside those that only move data."""
+    spelled: frozenset[str] = _SPELLED
+    """The operators that are spelled in others where they have no kernel. Any other stays whole, in float."""
+    fusing: frozenset[str] = _names("Add Conv ConvTranspose Dense Mul Sub")
+    """The operators whose result is not rounded before one of `clamps`."""
+    clamps: tuple[Range, ...] = ((0, np.inf), (0, 6), _UNIT)
+    keeping_scale: frozenset[str] = _names("AveragePool Resize")
+    """The operators that compute, and yet must give their result the scale of their input."""
+    joining: frozenset[str] = _names("Concat Max Min Pad Where")
+    """The operators whose operands must have the scale of the result."""
+    fixed_ranges: Mapping[str, Range] = field(default_factory=lambda: _FIXED, hash=False)
+    wider: str | None = None
+    """The scheme of a layer that is raised to 16 bits."""
+
+
+_INT8 = Scheme(
+    "int8",
+    Grid("int8", 8, is_symmetric=True, is_per_channel=True),
+    Grid("int8", 8, is_symmetric=False),
+    kernels=_KERNELS | _names("Abs Elu Exp Gelu LogSoftmax ReduceSum"),
+    wider="int16x8",
+)
+_UINT8, _INT16 = Grid("uint8", 8, is_symmetric=False), Grid("int16", 16, is_symmetric=True)
+_WIDE_KERNELS = _KERNELS - _names("HardSwish PRelu") | _names("Abs Exp")
+
+SCHEMES = {
+    scheme.name: scheme
+    for scheme in (
+        _INT8,
+        Scheme("uint8", _UINT8, _UINT8, kernels=_KERNELS - {"MatMul"} | _names("LogSoftmax ReduceSum")),
+        Scheme("int16x8", _INT8.weights, _INT16, bias="int64", kernels=_WIDE_KERNELS),
+        Scheme("int16", _INT16, _INT16, kernels=_WIDE_KERNELS),
+        dataclasses.replace(_INT8, name="int4", weights=Grid("int8", 4, is_symmetric=True, is_per_channel=True)),
+        Scheme("dynamic", _INT8.weights),
+        Scheme("float16", None),
+        Scheme("fixed-point", _INT8.weights, _INT8.weights, spelled=_names("GlobalAveragePool Sum")),
+    )
+}
+
+
+def scheme_named(name: str) -> Scheme:
+    if name not in SCHEMES:
+        raise UsageError(f"there is no quantization scheme '{name}'", hint=f"there are {', '.join(SCHEMES)}")
+    return SCHEMES[name]
