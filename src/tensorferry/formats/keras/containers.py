@@ -1,0 +1,140 @@
+"""The files that Keras saves a model in: one HDF5 file, or a zip or a folder of JSON and HDF5."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from tensorferry.errors import InvalidModelError, UnsupportedError, first_line
+from tensorferry.formats.base import Probe
+from tensorferry.formats.files import file_inside, map_file
+from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS, ZIP_SIGNATURE
+from tensorferry.formats.keras.hdf5 import Hdf5File
+from tensorferry.formats.keras.weights import ByAttribute, ByGroup, Weights
+from tensorferry.ir import limits
+from tensorferry.text import decode
+
+_SHARD_INDEX = "model.weights.json"
+_VARIABLE = re.compile(r"(.+/)?vars/\d+")
+_ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION = 2**26, 100
+"""Trained weights hardly compress, so a large member that does is a bomb."""
+
+
+@dataclass
+class SavedKeras:
+    config: Any
+    """What `model.to_json()` gives, parsed."""
+    weights: Weights
+    version: str
+    backend: str | None = None
+    files: list[Path] = field(default_factory=list)
+
+
+def parse_json(data: bytes | memoryview | str, what: str) -> Any:
+    try:
+        return json.loads(data if isinstance(data, str) else decode(data))
+    except (ValueError, RecursionError) as error:
+        raise InvalidModelError(
+            f"{what} is not valid JSON ({first_line(error)})", hint="download or save it again"
+        ) from None
+
+
+def open_model(path: Path) -> SavedKeras:
+    if path.is_dir():
+        return _open_folder(path)
+    head = Probe(path).head
+    if head.startswith(ZIP_SIGNATURE):
+        return _open_zip(path)
+    if not head.startswith(HDF5_SIGNATURE):
+        raise InvalidModelError("it is neither an HDF5 file nor a .keras archive")
+    return _open_hdf5(Hdf5File(path))
+
+
+def _open_hdf5(file: Hdf5File) -> SavedKeras:
+    config = file.text("", "model_config")
+    if config is None:
+        if file.names("", "layer_names") or any(path.endswith("vars") for path in file.paths):
+            raise InvalidModelError(
+                "it holds only weights, without the model's layers",
+                hint="build the model in Keras, call model.load_weights(...) and then model.save('model.keras')",
+            )
+        raise InvalidModelError("it is an HDF5 file, but holds no Keras model")
+    if "model_weights" not in file.paths:
+        raise InvalidModelError("it holds no weights", hint="save it again with model.save(...)")
+    groups = {
+        layer: [
+            file.stored(f"model_weights/{layer}/{name}", name)
+            for name in file.names(f"model_weights/{layer}", "weight_names")
+        ]
+        for layer in file.names("model_weights", "layer_names")
+        if f"model_weights/{layer}" in file.paths
+    }
+    version, backend = (file.text("", key) or file.text("model_weights", key) for key in ("keras_version", "backend"))
+    return SavedKeras(parse_json(config, "its model_config"), ByGroup(groups), version or "1", backend)
+
+
+def _open_folder(folder: Path) -> SavedKeras:
+    files = []
+
+    def member(name: str) -> IO[bytes] | None:
+        if not (path := file_inside(folder, name)).exists():
+            return None
+        files.append(path)
+        return io.BytesIO(map_file(path))
+
+    saved = _open_members(member)
+    saved.files = files
+    return saved
+
+
+def _open_zip(path: Path) -> SavedKeras:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return _open_members(lambda name: _unpack(archive, name) if name in archive.NameToInfo else None)
+    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
+        raise InvalidModelError(
+            f"the archive is cut short or damaged ({first_line(error)})", hint="download or save it again"
+        ) from None
+
+
+def _unpack(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    info = archive.getinfo(name)
+    believable = max(_ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION * Path(archive.filename or "").stat().st_size)
+    if sum(member.file_size for member in archive.infolist()) > min(believable, limits.LARGEST_UNPACKED_BYTES):
+        raise InvalidModelError(
+            "the archive unpacks to far more than a model of its size can hold",
+            hint="if you trust it, unpack it and give the folder",
+        )
+    # Python cannot bound what the other methods unpack to, and Keras does not use them.
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise UnsupportedError(f"{name} is compressed by an unusual method", hint="unpack it and give the folder")
+    with archive.open(info) as file:
+        return io.BytesIO(file.read(info.file_size + 1))
+
+
+def _open_members(member: Callable[[str], IO[bytes] | None]) -> SavedKeras:
+    def needed(name: str) -> IO[bytes]:
+        if (found := member(name)) is None:
+            raise InvalidModelError(f"{name} is missing from it", hint="save it again with model.save('model.keras')")
+        return found
+
+    config, metadata = (parse_json(needed(name).read(), name) for name in (CONFIG, METADATA))
+    shards = [WEIGHTS]
+    if index := member(_SHARD_INDEX):
+        listed = parse_json(index.read(), _SHARD_INDEX)["weight_map"].values()
+        shards = sorted({name for names in listed for name in ([names] if isinstance(names, str) else names)})
+    stored = [
+        file.stored(path, called)
+        for file in (Hdf5File(needed(name)) for name in shards)
+        for path in file.paths
+        # Keras 2 on Windows joins names with backslashes.
+        if _VARIABLE.fullmatch(called := path.replace("\\", "/"))
+    ]
+    return SavedKeras(config, ByAttribute.in_keras_order(stored), str(metadata["keras_version"]))

@@ -1,0 +1,96 @@
+"""The arrays of an HDF5 file, which may not lead to any other file. h5py's low-level calls are several times faster."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+from h5py import h5d, h5l, h5s
+
+from tensorferry.errors import InvalidModelError, UnsupportedError, first_line
+from tensorferry.formats.keras.weights import Stored
+from tensorferry.ir import Array, limits
+
+_BEST_COMPRESSION = 1100
+"""Deflate cannot do better, so a tensor that claims to is not really in the file."""
+
+
+@contextlib.contextmanager
+def _damage_reported() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, RuntimeError, KeyError) as error:
+        raise InvalidModelError(
+            f"its HDF5 data is cut short or damaged ({first_line(error)})", hint="download or save it again"
+        ) from None
+
+
+def _outside(path: str, how: str) -> InvalidModelError:
+    return InvalidModelError(
+        f"'{path}' is kept outside the file, as {how}",
+        hint="if you trust it, load the model in Keras and save it again",
+    )
+
+
+class Hdf5File:
+    def __init__(self, file: Path | IO[bytes]) -> None:
+        kinds: dict[bytes, int] = {}
+        with _damage_reported():
+            self._file = h5py.File(file, "r", locking=False)
+            self._file.id.links.visit(lambda path, link: kinds.update({path: link.type}), info=True)
+        self.paths = {path.decode(errors="replace"): path for path in kinds}
+        """Every group and array, by its path as text."""
+        for path, raw in self.paths.items():
+            if kinds[raw] not in (h5l.TYPE_HARD, h5l.TYPE_SOFT):
+                raise _outside(path, "an external link")
+
+    def attribute(self, group: str, name: str) -> Any:
+        with _damage_reported():
+            return (self._file[self.paths[group]] if group else self._file).attrs.get(name)
+
+    def text(self, group: str, name: str) -> str | None:
+        found = self.attribute(group, name)
+        return None if found is None else _as_text(found)
+
+    def names(self, group: str, name: str) -> list[str]:
+        """A list of texts, which Keras cuts into `name0`, `name1`... when it is too long for one attribute."""
+        if (whole := self.attribute(group, name)) is not None:
+            return [_as_text(item) for item in whole]
+        parts: list[Any] = []
+        while (part := self.attribute(group, f"{name}{len(parts)}")) is not None:
+            parts.append(part)
+        return [_as_text(item) for part in parts for item in part]
+
+    def stored(self, path: str, called: str) -> Stored:
+        if path not in self.paths:
+            raise InvalidModelError(f"the weight '{path}' is missing", hint="download or save it again")
+        return Stored(called, functools.cache(lambda: self._read(path)))
+
+    def _read(self, path: str) -> Array:
+        with _damage_reported():
+            dataset = h5d.open(self._file.id, self.paths[path])
+            settings = dataset.get_create_plist()
+            if settings.get_layout() == h5d.VIRTUAL:
+                raise _outside(path, "a virtual dataset")
+            if settings.get_external_count():
+                raise _outside(path, "external storage")
+            shape, dtype = dataset.shape, dataset.dtype
+            is_bfloat16 = dtype.kind == "V" and dtype.itemsize == 2 and not dtype.names
+            if shape is None or not (dtype.kind in "biuf" or is_bfloat16):
+                raise UnsupportedError(f"the weight '{path}' does not hold numbers")
+            limits.check_tensor_size(shape, dtype)
+            array = np.empty(shape, dtype.newbyteorder("="))
+            if array.nbytes > _BEST_COMPRESSION * dataset.get_storage_size():
+                raise InvalidModelError(f"the file does not hold the {array.nbytes:,} bytes of the weight '{path}'")
+            if array.size:
+                dataset.read(h5s.ALL, h5s.ALL, array)
+        return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32) if is_bfloat16 else array
+
+
+def _as_text(item: object) -> str:
+    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)

@@ -1,0 +1,77 @@
+"""Activation layers, and layers that do nothing at inference."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorferry.formats.keras.layers import functions
+from tensorferry.formats.keras.layers.functions import Activation
+from tensorferry.formats.keras.layers.table import Keras, reads, refuse_training
+from tensorferry.ir import Builder, Value
+
+
+def _number(setting: Any) -> Any:
+    """Early versions of Keras 2 write some numbers as arrays."""
+    return setting["value"] if isinstance(setting, dict) else setting
+
+
+@reads("Activation")
+def activation_layer(b: Builder, x: Value, *, activation: Activation) -> Value:
+    return activation(b, x)
+
+
+@reads("ReLU")
+def relu(b: Builder, x: Value, *, max_value: Any = None, negative_slope: Any = 0.0, threshold: Any = 0.0) -> Value:
+    return functions.relu(
+        b, x, negative_slope=_number(negative_slope), max_value=_number(max_value), threshold=_number(threshold)
+    )
+
+
+@reads("LeakyReLU")
+def leaky_relu(b: Builder, x: Value, *, alpha: Any = 0.3, negative_slope: float | None = None) -> Value:
+    return functions.leaky_relu(b, x, negative_slope=_number(alpha) if negative_slope is None else negative_slope)
+
+
+@reads("ELU")
+def elu(b: Builder, x: Value, *, alpha: Any = 1.0) -> Value:
+    return functions.elu(b, x, alpha=_number(alpha))
+
+
+@reads("ThresholdedReLU")
+def thresholded_relu(b: Builder, x: Value, *, theta: Any = 1.0) -> Value:
+    return functions.relu(b, x, threshold=_number(theta))
+
+
+@reads("PReLU", inert=["shared_axes"])
+def prelu(b: Builder, x: Value, *, weights: list[Value]) -> Value:
+    return b.PRelu(x, weights[0])
+
+
+def masked_softmax(b: Builder, x: Value, mask: Value | None, axis: int | Sequence[int], keras: Keras) -> Value:
+    """Where everything is masked, Keras 2 gives equal shares and later versions of Keras 3 give zeros."""
+    if mask is None:
+        return functions.softmax(b, x, axis=axis)
+    kept = b.cast(mask, x.dtype)
+    y = functions.softmax(b, b.Add(x, b.Mul(b.Sub(1, kept), -1e9)), axis=axis)
+    return b.Mul(y, kept) if keras.version >= (3, 7) else y
+
+
+@reads("Softmax")
+def softmax(b: Builder, x: Value, *, keras: Keras, axis: int | Sequence[int] = -1, mask: Value | None = None) -> Value:
+    return masked_softmax(b, x, mask, axis, keras)
+
+
+@reads("Identity", "Layer", "ActivityRegularization", inert=["l1", "l2", "mask"])
+def identity(b: Builder, *inputs: Value) -> Sequence[Value]:
+    return inputs
+
+
+@reads(
+    *("Dropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D"),
+    *("AlphaDropout", "GaussianDropout", "GaussianNoise"),
+    inert=["noise_shape", "data_format"],
+)
+def noise(b: Builder, x: Value, *, rate: float = 0.0, stddev: float = 0.0, training: bool = False) -> Value:
+    refuse_training(training and (rate or stddev))
+    return x

@@ -1,0 +1,23 @@
+"""Matrix products and look-ups."""
+
+from __future__ import annotations
+
+from tensorferry.errors import require
+from tensorferry.formats.keras.layers.functions import LINEAR, Activation
+from tensorferry.formats.keras.layers.table import as_float, reads
+from tensorferry.ir import Builder, Value
+
+# Keras merges low-rank adapters into the weights that it saves. Quantization shows in the layer's dtype.
+_TOLD_BY_WEIGHTS = ("use_bias", "lora_rank", "lora_alpha", "quantization_config", "gptq_unpacked_column_size")
+
+
+@reads("Dense", inert=["units", "input_dim", *_TOLD_BY_WEIGHTS])
+def dense(b: Builder, x: Value, *, weights: list[Value], activation: Activation = LINEAR) -> Value:
+    kernel, *bias = weights
+    return activation(b, b.Dense(as_float(b, x), b.transpose(kernel, (1, 0)), *bias))
+
+
+@reads("Embedding", inert=["input_dim", "output_dim", "input_length", "mask_zero", *_TOLD_BY_WEIGHTS])
+def embedding(b: Builder, x: Value, *, weights: list[Value], sparse: bool = False) -> Value:
+    require(not sparse, "a sparse result is not supported")
+    return b.Gather(weights[0], x if x.dtype in ("int32", "int64") else b.cast(x, "int32"))
