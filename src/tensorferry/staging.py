@@ -41,7 +41,7 @@ def check_destination(
 def staged(
     destination: Path, protected: Iterable[Path] = (), is_replaceable: FolderTest = lambda folder: False
 ) -> Iterator[Path]:
-    """A path of the same name in a scratch folder. All that the block leaves in that folder moves beside `destination`."""
+    """A path of the same name in a scratch folder. All that the block leaves there moves beside `destination`."""
     protected, parent = list(protected), destination.absolute().parent
     scratch = None
     try:

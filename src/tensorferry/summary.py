@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from tensorferry.text import printable
 
 if TYPE_CHECKING:
     from tensorferry.analyze.verification import Verification
+    from tensorferry.execute.samples import Sample
 
 _MOST_TENSORS_SHOWN = 6
 
@@ -80,6 +81,10 @@ class Conversion:
     facts: dict[str, Any] = field(default_factory=dict)
     """What the quantizer, the writer and the runtime add, such as `quantization` and `arena_bytes`."""
     rows: dict[str, str] = field(default_factory=dict, repr=False)
+    reference: Graph | None = field(default=None, repr=False)
+    """As it was read."""
+    samples: Sequence[Sample] = field(default=(), repr=False)
+    """The inputs of the check, as real numbers in the source's layout."""
 
     @property
     def inputs(self) -> list[dict[str, Any]]:

@@ -13,7 +13,8 @@ from typing import NoReturn
 
 from tensorferry.errors import TensorferryError, VerificationError
 
-_INTERRUPTED = 130
+INTERRUPTED = 128 + signal.SIGINT
+_PR_SET_PDEATHSIG = 1
 _pipe: list[int] = []
 
 
@@ -31,6 +32,7 @@ def supervise(work: Callable[[], int]) -> NoReturn:
     if not child:
         os.close(reading)
         _pipe.append(writing)
+        _end_with_parent()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         sys.exit(work())
     os.close(writing)
@@ -45,6 +47,14 @@ def supervise(work: Callable[[], int]) -> NoReturn:
     sys.exit(status if status >= 0 else _explain(signal.Signals(-status), dict(told).get("stage")))
 
 
+def _end_with_parent() -> None:
+    """A parent that is killed outright cannot pass that on."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
 def _interrupt(child: int) -> None:
     with contextlib.suppress(ProcessLookupError):
         os.kill(child, signal.SIGTERM)
@@ -52,7 +62,7 @@ def _interrupt(child: int) -> None:
 
 def _explain(cause: signal.Signals, stage: str | None) -> int:
     if cause in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        return _INTERRUPTED
+        return INTERRUPTED
     if cause == signal.SIGKILL:
         error = TensorferryError("the system stopped the work, most likely for lack of memory")
     elif stage == "verify":

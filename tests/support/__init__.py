@@ -52,7 +52,9 @@ def assert_close(got, expected, tolerance=1e-4):
 def onnx_model(path, text, **initializers):
     """Save a model that is written in ONNX's textual syntax."""
     model = onnx.parser.parse_model(text)
-    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(a), name) for name, a in initializers.items())
+    model.graph.initializer.extend(
+        onnx.numpy_helper.from_array(np.asarray(a), name) for name, a in initializers.items()
+    )
     onnx.save(model, path)
     return path
 

@@ -43,14 +43,14 @@ class Side:
         """Whether the runtime runs a file, and so owes nothing to our reading of it."""
         return not isinstance(self.runtime, FloatExecutor)
 
-    def _stored(self, sample: Sample) -> list[Array]:
+    def stored(self, sample: Sample) -> list[Array]:
         pairs = zip(self.graph.inputs, sample, strict=True)
         return [np.require(value.to_stored(from_source(value, real)), value.stored_dtype, "C") for value, real in pairs]
 
     def outputs(self, samples: Sequence[Sample]) -> list[list[Array]]:
         """The outputs of consecutive calls."""
         self.runtime.reset()
-        results = (self.runtime.run(self._stored(sample)) for sample in samples)
+        results = (self.runtime.run(self.stored(sample)) for sample in samples)
         return [[to_source(*pair) for pair in zip(self.graph.outputs, arrays, strict=True)] for arrays in results]
 
     def traces(self, samples: Sequence[Sample]) -> list[Trace] | None:
@@ -60,7 +60,7 @@ class Side:
         known = [value for value in (*self.graph.values, *self.graph.outputs) if value.origin and value.producer]
         traces = []
         for sample in samples:
-            arrays = self.runtime.trace(self._stored(sample))
+            arrays = self.runtime.trace(self.stored(sample))
             if arrays is None:
                 return None
             traces.append({v.origin.name: to_source(v, arrays[v.name]) for v in known if v.origin and v.name in arrays})

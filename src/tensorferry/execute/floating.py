@@ -79,7 +79,7 @@ def _rounded(value: Value, real: Any) -> Any:
 
 def _feed_large_constants(graph: Graph, names: dict[Value, str]) -> dict[str, Array]:
     large = [value for value in names if value.is_constant and value.elements > _FED_FROM and value.dtype == "float32"]
-    feed = {names[value]: np.require(value.stored, requirements="CA") for value in large}
+    feed = {names[value]: np.require(value.stored, requirements=["C", "A"]) for value in large}
     for value in large:
         value.data = None
     graph.inputs += large

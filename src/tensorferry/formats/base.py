@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tensorferry.errors import UnsupportedError
+from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.formats.options import FormatOptions
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.source import Source
-    from tensorferry.ir import Graph
+    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.ir import Graph, Node
 
 _HEAD_BYTES = 4096
 
@@ -48,6 +49,8 @@ class Format:
     cpus: tuple[str, ...] = ()
     """The choices of `--cpu`."""
     needs_fixed_shapes = False
+    prunes_channels = False
+    """Whether `--prune-channels` is on by default."""
     runtime_package: str | None = None
     """The Python distribution that runs it."""
 
@@ -65,6 +68,10 @@ class Format:
     def parse(self, path: Path, options: FormatOptions) -> Source:
         """The model in its own terms. Nothing is translated yet, so this works on a model that cannot be converted."""
         raise UnsupportedError(f"{self.title} can be written but not read")
+
+    def adapt(self, graph: Graph, options: FormatOptions) -> bool:
+        """Requantize in place what the format cannot hold exactly, with a note. Says whether any number changed."""
+        return False
 
     def lower(self, graph: Graph, options: FormatOptions) -> None:
         """Rewrite `graph` in place into what `write` takes, or raise `UnsupportedError` with all that is in the way."""
@@ -102,6 +109,13 @@ class Format:
             return self.runtime_package and f"{self.runtime_package} {importlib.metadata.version(self.runtime_package)}"
         except importlib.metadata.PackageNotFoundError:
             return None
+
+    def reader_table(self) -> ReaderTable | None:
+        """Where a plugin registers more of the format's operators."""
+        return None
+
+    def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
+        raise UsageError(f"the {self.title} writer takes no more operators", hint="define yours by an expansion")
 
     def operators(self) -> tuple[list[str], list[str]]:
         """For the manual: its own operators that are read, and the graph's operators that are written as they are."""

@@ -64,10 +64,7 @@ def read_graph(form: Format, path: Path, options: FormatOptions) -> tuple[Source
 
 
 def build_graph(source: Source, options: FormatOptions) -> Graph:
-    producers = {name: layer for layer in source.layers for name in layer.outputs if name}
-    known = {**source.tensors, **producers}
-    shapes = chosen_inputs(source, known, options.get("inputs"))
-    chosen = chosen_outputs(source, known, options.get("outputs"))
+    producers, shapes, chosen = _selection(source, options)
     outputs = chosen or source.default_outputs(list(shapes))
     if not outputs:
         raise InvalidModelError("the model has no outputs", hint="name some with --outputs")
@@ -96,6 +93,26 @@ def build_graph(source: Source, options: FormatOptions) -> Graph:
     graph.prune()
     source.finish(graph)
     return graph
+
+
+def survey(source: Source, options: FormatOptions) -> tuple[dict[str, Value], dict[Layer, TensorferryError]]:
+    """For a model whose graph cannot be built: the tensors that can be told, and what is wrong with other layers."""
+    producers, shapes, chosen = _selection(source, options)
+    given = {name: _input(name, source.tensors[name], shapes.get(name)) for name in (*source.inputs, *source.state)}
+    translation = _Translation(source, producers, given)
+    translation.run(chosen or source.default_outputs(list(shapes)))
+    return {name: value for name, value in translation.values.items() if isinstance(value, Value)}, translation.failures
+
+
+def _selection(source: Source, options: FormatOptions) -> tuple[dict[str, Layer], dict[str, Sizes | None], list[str]]:
+    """The layer that gives each tensor, and the inputs and outputs that the user chose."""
+    producers = {name: layer for layer in source.layers for name in layer.outputs if name}
+    known = {**source.tensors, **producers}
+    return (
+        producers,
+        chosen_inputs(source, known, options.get("inputs")),
+        chosen_outputs(source, known, options.get("outputs")),
+    )
 
 
 def _input(name: str, declared: Value, sizes: Sizes | None) -> Value:
@@ -201,6 +218,7 @@ class _Translation:
         for name, value in zip(layer.outputs, results, strict=False):
             if isinstance(value, Value) and value.origin is None and value.producer in b.created:
                 value.name, value.origin = name, Origin(name)
+                value.share_origin()
             elif isinstance(value, Value) and value.is_constant and not value.name:
                 value.name = name
             if name and name not in self.given:

@@ -12,7 +12,15 @@ from tensorferry.formats.strangers import explain
 
 _BUILT_IN = (
     "tflite",
+    "keras",
+    "tfjs",
+    "nnef",
+    "ffmpeg",
     "onnx",
+    "tensorflow",
+    "mace",
+    "caffe",
+    "c",
 )
 """Packages that list their formats in `FORMATS`. Those with a sure sign in their files come first."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.ir import Builder, Graph, Node, Value
@@ -12,6 +12,14 @@ from tensorferry.ir.graph import REFUSAL
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Written = TypeVar("_Written")
+
+
+class Emit(NamedTuple):
+    """What a plugin has written for a node: one operator of the target's, whose results are the node's."""
+
+    op: str
+    inputs: Sequence[Value | None]
+    attrs: Mapping[str, Any] = {}
 
 
 class ReaderTable:

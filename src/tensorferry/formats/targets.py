@@ -16,6 +16,10 @@ def lower_for(target: Format, graph: Graph, options: FormatOptions) -> Graph:
     if target.needs_fixed_shapes:
         graph = _fixed(graph) if has_open_batch(graph) else graph
         require_fixed_inputs(graph, target.title)
+    if options.get("prune_channels", target.prunes_channels):
+        from tensorferry.rewrite.channels import prune_channels
+
+        prune_channels(graph)
     spare = graph.copy() if has_open_batch(graph) else None
     try:
         try:

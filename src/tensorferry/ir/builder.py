@@ -165,7 +165,7 @@ class Builder:
         return y
 
     def stored_as(self, x: Value, quant: Quantization | None) -> Value:
-        """Like `requantize`, but a result that was just built, and that nothing reads yet, is rounded by its own node."""
+        """Like `requantize`, but a result that was just built and has no reader yet is rounded by its own node."""
         if x.quant == quant or quant is None or x.uses:
             return self.requantize(x, quant)
         chain = [x]

@@ -12,7 +12,7 @@ from tensorferry.errors import InvalidModelError
 from tensorferry.ir.families import MOVEMENT
 from tensorferry.ir.graph import Node, Value
 from tensorferry.ir.kernels import KERNELS, apply_kernel
-from tensorferry.ir.types import Array, Dim
+from tensorferry.ir.types import Array, Dim, product
 
 SMALL = 4096
 """Folding may always make a constant of this many elements; a larger one only from inputs as large."""
@@ -84,13 +84,13 @@ def known_elements(value: Value) -> Array | None:
     return np.full(value.static_shape, None) if value.data is None else value.data.astype(object)
 
 
-def _arithmetic(function: Callable[[int, int], int], neutral: int) -> Callable[[Any, Any], Any]:
+def _additive(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
     def apply(a: Dim | None, b: Dim | None) -> Dim | None:
         if isinstance(a, int) and isinstance(b, int):
             return function(a, b)
-        if b == neutral:
+        if b == 0:
             return a
-        return b if a == neutral and function in (operator.add, operator.mul) else None
+        return b if a == 0 and function is operator.add else None
 
     return apply
 
@@ -103,12 +103,23 @@ def _equal(a: Dim | None, b: Dim | None) -> bool | None:
     return False if any(isinstance(side, int) and side < 0 for side in (a, b)) else None
 
 
-_multiply = _arithmetic(operator.mul, 1)
+def _multiply(a: Dim | None, b: Dim | None) -> Dim | None:
+    if a is None or b is None or (min(n for n in (a, b, 0) if isinstance(n, int)) < 0 and str in (type(a), type(b))):
+        return None
+    return product((a, b))
+
+
+def _divide(a: Dim | None, b: Dim | None) -> Dim | None:
+    if isinstance(a, int) and isinstance(b, int):
+        return int(a / b) if b else 0
+    return None if a is None or b is None or (isinstance(b, int) and b < 0) else product([a], [b])
+
+
 _SYMBOLIC: dict[str, Callable[..., Any]] = {
-    "Add": _arithmetic(operator.add, 0),
-    "Sub": _arithmetic(operator.sub, 0),
+    "Add": _additive(operator.add),
+    "Sub": _additive(operator.sub),
     "Mul": _multiply,
-    "Div": _arithmetic(lambda a, b: int(a / b) if b else 0, 1),
+    "Div": _divide,
     "Equal": _equal,
     "Where": lambda condition, a, b: None if condition is None else a if condition else b,
 }
@@ -124,7 +135,7 @@ def _symbolic_results(node: Node) -> list[Any] | None:
         return [x.elements if x.is_static else None]
     if all(value.symbolic is None for value in node.inputs):
         return None
-    known = [value and known_elements(value) for value in node.arguments]
+    known = [known_elements(value) if value else None for value in node.arguments]
     if any(array is None for value, array in zip(node.arguments, known, strict=True) if value):
         return None
     if node.op in _SYMBOLIC:
@@ -136,7 +147,7 @@ def _symbolic_results(node: Node) -> list[Any] | None:
     if node.op == "Concat":
         return apply_kernel(node, known)
     if node.op in MOVEMENT and node.op in KERNELS and all(value.is_constant for value in node.inputs[1:]):
-        return apply_kernel(node, [known[0], *(value and value.data for value in node.arguments[1:])])  # type: ignore[list-item]
+        return apply_kernel(node, [known[0], *(value.data if value else None for value in node.arguments[1:])])
     return None
 
 

@@ -30,6 +30,10 @@ def add_standard(
         return [Value.constant(np.asarray(content, object if "string" in kind else _CONSTANT_TYPES.get(kind)))]
     if op == "CastLike" and inputs[0] and inputs[1]:
         return [b.cast(inputs[0], inputs[1].dtype)]
+    if op == "Mod" and not attrs.get("fmod") and inputs[0] and inputs[1] and inputs[0].dtype.kind == "f":
+        # Floats have had a remainder with the divisor's sign only after the vocabulary's opset.
+        rest, divisor = b.Mod(*inputs, fmod=1), inputs[1]
+        return [b.Where(b.Less(b.Mul(b.Sign(rest), b.Sign(divisor)), 0), b.Add(rest, divisor), rest)]
     theirs, ours = protos.schema_of(op, opset), protos.schema_of(op)
     if theirs is None or theirs.deprecated:
         raise UnsupportedError(f"ONNX has no such operator at opset {opset}")
@@ -109,7 +113,7 @@ def _unwrapped(value: Any) -> Any:
     return protos.attribute_value(value) if isinstance(value, onnx.AttributeProto) else value
 
 
-def _function_body(schema: Any, node: Node, opset: int) -> onnx.FunctionProto | None:
+def _function_body(schema: Any, node: Node, opset: int) -> Any:
     def newest(versions: Sequence[int]) -> int | None:
         return max((version for version in versions if _OLDEST_USABLE_BODY <= version <= opset), default=None)
 

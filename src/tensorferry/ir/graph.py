@@ -189,6 +189,14 @@ class Value:
             return self.origin.name
         return self.name or (self.producer.name if self.producer else "")
 
+    def share_origin(self) -> None:
+        """Tell the input of a Transpose what it holds, since it may outlive this value."""
+        transpose = self.produced_by("Transpose")
+        if self.origin and transpose and "perm" in transpose.attrs:
+            x = transpose.inputs[0]
+            if x.origin is None and x.producer and x.quant == self.quant:
+                x.origin = self.origin.transposed(inverse(transpose.attrs["perm"]))
+
     def detached(self) -> Value:
         """A copy that no node produces or reads."""
         twin = Value(self.name, self.dtype, self.dims, quant=self.quant)
@@ -238,6 +246,13 @@ class Node:
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def weights(self) -> dict[str, Value]:
+        """The inputs that are trained constants, by role: "weight", "recurrent weight" or "bias"."""
+        from tensorferry.ir.arguments import parameters
+
+        return parameters(self)
 
     @property
     def is_opaque(self) -> bool:
@@ -347,6 +362,19 @@ class Graph:
             raise KeyError(name)
         return found[0]
 
+    def between(self, inputs: Iterable[Value | str], outputs: Iterable[Value | str]) -> list[Node]:
+        """The nodes that compute `outputs` from `inputs`, in an order of execution."""
+        return nodes_between(self._look_up(inputs), self._look_up(outputs))
+
+    def extract(self, inputs: Iterable[Value | str], outputs: Iterable[Value | str]) -> Graph:
+        """Those nodes as a graph of their own."""
+        from tensorferry.ir.replay import extract
+
+        return extract(self, self._look_up(inputs), self._look_up(outputs))
+
+    def _look_up(self, items: Iterable[Value | str]) -> list[Value]:
+        return [self[item] if isinstance(item, str) else item for item in items]
+
     def replace(self, old: Value, new: Value) -> None:
         """Make everything that reads `old` read `new`, which takes over its name if it has none."""
         for consumer in old.consumers:
@@ -356,8 +384,7 @@ class Graph:
             new.name, new.origin = old.name, old.origin
         elif new.origin is None and not new.name:
             new.name, new.origin = old.name, old.origin
-        if new.origin and (transpose := new.produced_by("Transpose")) and transpose.inputs[0].origin is None:
-            transpose.inputs[0].origin = new.origin.transposed(inverse(transpose.attrs["perm"]))
+        new.share_origin()
         if old.producer:
             discard([old.producer])
 

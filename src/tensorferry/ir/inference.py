@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -13,7 +12,7 @@ from tensorferry.errors import InvalidModelError, first_line
 from tensorferry.ir import arguments, protos, windows
 from tensorferry.ir.constants import known_elements
 from tensorferry.ir.graph import Node, Value
-from tensorferry.ir.types import Dim, Shape, fixed_product, format_shape, open_dim, permuted
+from tensorferry.ir.types import Dim, Shape, fixed_product, format_shape, open_dim, permuted, product
 
 _LONGEST_ARGUMENT = 1024
 
@@ -62,7 +61,7 @@ def _reshape(node: Node) -> Shape | None:
         raise InvalidModelError(f"{format_shape(old)} cannot be reshaped to {target}")
     target = [old[place] if place in copies else dim for place, dim in enumerate(target)]
     given = [dim for dim in target if dim is not None and dim != -1]
-    missing = _quotient(old, given) if len(target) - len(given) <= 1 else None
+    missing = product(old, given) if len(target) - len(given) <= 1 else None
     is_fixed = all(isinstance(dim, int) for dim in (*old, *given))
     if (
         is_fixed
@@ -71,17 +70,6 @@ def _reshape(node: Node) -> Shape | None:
     ):
         raise InvalidModelError(f"{format_shape(old)} cannot be reshaped to {target}")
     return tuple((open_dim() if missing is None else missing) if dim is None or dim == -1 else dim for dim in target)
-
-
-def _quotient(whole: Shape, part: list[Dim]) -> Dim | None:
-    """The one dimension that `part` lacks to have as many elements as `whole`."""
-    symbols = Counter(dim for dim in whole if isinstance(dim, str))
-    symbols.subtract(dim for dim in part if isinstance(dim, str))
-    left, divisor = list(symbols.elements()), fixed_product(part)
-    if min(symbols.values(), default=0) < 0 or not divisor or fixed_product(whole) % divisor:
-        return None
-    factor = fixed_product(whole) // divisor
-    return factor if not left else left[0] if len(left) == factor == 1 else None
 
 
 def _transpose(node: Node) -> Shape:
@@ -93,7 +81,7 @@ def _transpose(node: Node) -> Shape:
 
 def _flatten(node: Node) -> Shape:
     shape, axis = node.inputs[0].shape, node.attrs["axis"]
-    rows, columns = (_quotient(part, []) for part in (shape[:axis], shape[axis:]))
+    rows, columns = (product(part) for part in (shape[:axis], shape[axis:]))
     return (open_dim() if rows is None else rows, open_dim() if columns is None else columns)
 
 
@@ -111,7 +99,7 @@ def _expand(node: Node) -> Shape | None:
     if sizes is None:
         return None
     rank = max(len(old), len(sizes))
-    pairs = zip([1] * (rank - len(old)) + list(old), [1] * (rank - len(sizes)) + sizes, strict=True)  # type: ignore[operator]
+    pairs = zip([1] * (rank - len(old)) + list(old), [1] * (rank - len(sizes)) + sizes, strict=True)
     return _filled(
         [
             b if a == 1 else a if isinstance(a, int) or b in (1, a) else b if isinstance(b, int) else None
@@ -124,9 +112,7 @@ def _tile(node: Node) -> Shape | None:
     old, repeats = node.inputs[0].shape, _sizes(node.inputs[1])
     if repeats is None or len(repeats) != len(old):
         return None
-    return _filled(
-        [None if times is None else _quotient((dim, times), []) for dim, times in zip(old, repeats, strict=True)]
-    )
+    return _filled([None if times is None else product((dim, times)) for dim, times in zip(old, repeats, strict=True)])
 
 
 def _slice(node: Node) -> Shape | None:
@@ -173,7 +159,7 @@ def _range(node: Node) -> Shape | None:
 
 
 def _window(node: Node) -> Shape | None:
-    """A window that keeps the size keeps an open dimension's name too, and pooling that rounds up drops an empty window."""
+    """An open dimension keeps its name if it keeps its size, and pooling that rounds up drops an empty window."""
     attrs, old, new = node.attrs, node.inputs[0].shape, node.output.dims
     if new is None or "pads" not in attrs or "kernel_shape" not in attrs:
         return None

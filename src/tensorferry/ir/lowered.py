@@ -134,7 +134,7 @@ for _op in ("Add", "Div", "Mul", "Sub"):
 
 @operator("Resize2D", channels_last=True)
 def resize_2d(b: Builder, x: Value, size: Value, *, mode: str, coordinate_transformation_mode: str) -> Value:
-    """Resize to `size`, [height, width], as TensorFlow does: nearest or linear; asymmetric, half_pixel or align_corners."""
+    """Resize to `size`, [height, width], in one of TensorFlow's modes."""
     rounding = "floor" if coordinate_transformation_mode == "asymmetric" else "round_prefer_ceil"
     sizes = b.Concat(b.sizes((x.shape[0], x.shape[3]), x), b.cast(size, "int64"), axis=0)
     how = {"mode": mode, "coordinate_transformation_mode": coordinate_transformation_mode, "nearest_mode": rounding}

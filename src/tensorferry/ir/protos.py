@@ -60,8 +60,8 @@ def attribute_proto(name: str, value: Any, schema: onnx.defs.OpSchema | None) ->
         return value
     if isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
-    spec = schema.attributes.get(name) if schema else None
-    kind: Any = int(spec.type.value) if spec else None
+    spec: Any = schema.attributes.get(name) if schema else None
+    kind: Any = int(spec.type) if spec else None
     if kind == AttributeProto.FLOAT:
         value = float(value)
     elif kind == AttributeProto.INT:

@@ -24,7 +24,7 @@ _AS_RESHAPE = 0.01
 _LIKELY_TO_MERGE = 0.5
 _UPSTREAM = 1e-5
 """Between equal costs, a Transpose goes toward the outputs, where it may meet another."""
-_MOST_ROUNDS = 50
+_MOST_ROUNDS = 20
 
 
 def move_transposes(graph: Graph, is_legal: NodeTest = lambda node: True) -> bool:
@@ -113,15 +113,20 @@ class _Region:
     def _exit_cost(self, value: Value, perm: Perm) -> float:
         assert value.producer is not None
         held = result_perm(value.producer, perm)
-        readers = self._readers_outside(value)
-        shape, back = permuted(value.shape, held), inverse(held)
-        wanted = {node.attrs["perm"] for node in readers if node.op == "Transpose"}
-        cost = sum(_cost(shape, permuted(back, other), False, False) for other in wanted)
-        others = [node for node in readers if node.op != "Transpose"]
-        if others or value.is_output:
-            reshaped = not value.is_output and all(node.op == "Reshape" for node in others)
-            following = (after.op for node in others for after in node.output.uses)
-            cost += _cost(shape, back, reshaped, reshaped and all(op in ("Dense", "Transpose") for op in following))
+        shape, back, unchanged = permuted(value.shape, held), inverse(held), tuple(range(value.rank))
+        # Who finally reads each layout of the value; None is the caller.
+        readers: dict[Perm, list[Node | None]] = {unchanged: [None]} if value.is_output else {}
+        for node in self._readers_outside(value):
+            if node.op == "Transpose":
+                readers.setdefault(node.attrs["perm"], []).extend([*node.output.uses, *[None] * node.output.is_output])
+            else:
+                readers.setdefault(unchanged, []).append(node)
+        cost = 0.0
+        for wanted, nodes in readers.items():
+            reshaped = all(node and node.op == "Reshape" for node in nodes)
+            following = (after.op for node in nodes if node for after in node.output.uses)
+            merges = reshaped and not {"Dense", "Transpose"}.isdisjoint(following)
+            cost += _cost(shape, permuted(back, wanted), reshaped, merges)
         return cost
 
     def rebuild(self, graph: Graph, perm: Perm, is_legal: NodeTest, anchors: set[Node]) -> bool:

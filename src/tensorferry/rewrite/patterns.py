@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorferry.ir import Node, Value
+from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.families import COMMUTATIVE
 
 ANY = "*"
@@ -193,6 +193,12 @@ class _Variables:
 def optional(pattern: Pattern) -> Pattern:
     """An input that may be left out. What it would capture is then None."""
     return pattern | _Absent()
+
+
+def find(graph: Graph, pattern: Pattern) -> list[dict[str, Any]]:
+    """What a pattern captures wherever it matches, in execution order. The matched node itself is `root`."""
+    first = (next(pattern.matches(node.output, Match({"root": node}, ())), None) for node in graph.nodes)
+    return [match.captures for match in first if match]
 
 
 op = _Operators()

@@ -15,6 +15,7 @@ from tensorferry.rewrite.layout import move_transposes
 from tensorferry.rewrite.rules import (
     activations,
     arithmetic,
+    dilation,
     identities,
     linear,
     normalization,
@@ -27,8 +28,10 @@ from tensorferry.rewrite.rules import (
 # The layout pass needs to see a Transpose as one, so this rule waits until that is done.
 _LAST = [shapes.transpose_as_reshape]
 CLEAN_UP = [item for item in rules_in(identities, shapes) if item not in _LAST]
-RECOGNITION = rules_in(activations, normalization, shuffles)
+RECOGNITION = rules_in(activations, dilation, normalization, shuffles)
 FOLDING = rules_in(linear, arithmetic, padding)
+
+_MOST_ROUNDS = 20
 
 USER_RULES: list[Rule] = []
 
@@ -39,7 +42,8 @@ def add_rule(item: Rule) -> Rule:
     return item
 
 
-def check_rule_names(names: Collection[str]) -> None:
+def known_rules(names: Collection[str]) -> Collection[str]:
+    """`names`, if each is a rule's."""
     if names:
         importlib.import_module("tensorferry.rewrite.lowering").decompositions()
     for name in sorted(set(names) - RULE_NAMES):
@@ -47,6 +51,7 @@ def check_rule_names(names: Collection[str]) -> None:
         raise UsageError(
             f"there is no rule '{name}'", hint=f"did you mean {close[0]}?" if close else "-v lists those that fire"
         )
+    return names
 
 
 def simplify(graph: Graph, extra: Sequence[Rule] = ()) -> None:
@@ -61,5 +66,7 @@ def settle(graph: Graph, rules: Sequence[Rule], is_legal: NodeTest | None = None
     legal = is_legal or (lambda node: True)
     for active in (rules, [*rules, *_LAST])[: 1 + finish]:
         changed = apply_rules(graph, active, is_legal=legal, stay_legal=bool(is_legal)) or active is rules
-        while changed and merge_duplicates(graph) | move_transposes(graph, legal):
+        for _ in range(_MOST_ROUNDS * changed):
+            if not merge_duplicates(graph) | move_transposes(graph, legal):
+                break
             apply_rules(graph, active, is_legal=legal, stay_legal=bool(is_legal))

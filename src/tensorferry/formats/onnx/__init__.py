@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,8 @@ from tensorferry.formats.options import FormatOptions
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.source import Source
-    from tensorferry.ir import Graph
+    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.ir import Graph, Node
 
 
 class Onnx(Format):
@@ -49,6 +50,16 @@ class Onnx(Format):
         from tensorferry.formats.onnx.runner import OnnxRuntime
 
         return OnnxRuntime(path, graph)
+
+    def reader_table(self) -> ReaderTable:
+        from tensorferry.formats.onnx.operators import reads
+
+        return reads
+
+    def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
+        from tensorferry.formats.onnx.writer import plugged
+
+        plugged(op)(function)
 
 
 FORMATS = [Onnx()]

@@ -73,7 +73,7 @@ class IntegerViews:
         return y
 
     def finish(self, graph: Graph) -> None:
-        """Integer inputs and outputs that stand for real numbers become quantized values, and float ones stay floats."""
+        """Integer inputs and outputs that stand for real numbers become quantized values; floats stay floats."""
         outputs = [self._as_output(value) for value in graph.outputs]
         graph.set_outputs(outputs)
         graph.prune()

@@ -54,7 +54,9 @@ class OnnxSource(Source):
 
     def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Value]:
         node, op = layer.raw, layer.op
-        attrs = {name: array_of(v) if isinstance(v, onnx.SparseTensorProto) else v for name, v in layer.attrs.items()}
+        attrs: dict[str, Any] = {
+            name: array_of(v) if isinstance(v, onnx.SparseTensorProto) else v for name, v in layer.attrs.items()
+        }
         if op == "If" and inputs[0].is_constant:
             branch = attrs["then_branch" if inputs[0].scalar else "else_branch"]
             return self._inline(b, branch, dict(zip(layer.inputs, inputs, strict=True)))

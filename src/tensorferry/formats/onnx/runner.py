@@ -20,7 +20,12 @@ class OnnxRuntime(Runtime):
     def __init__(self, path: Path, graph: Graph) -> None:
         self.name = session_name()
         self._path, self._graph = path, graph
-        self._session = open_session(path)
+        try:
+            self._session = open_session(path)
+        except Exception as error:
+            if "is not a registered function/op" in str(error):
+                raise MissingRuntimeError("ONNX Runtime lacks its custom operators") from None
+            raise
         self._inputs = [value.name for value in graph.inputs]
         if {info.name for info in self._session.get_inputs()} != set(self._inputs):
             raise MissingRuntimeError("the model is cut at other inputs than its own")

@@ -1,4 +1,4 @@
-"""Writes ONNX at the lowest opset that holds the graph, with QuantizeLinear and DequantizeLinear where it is quantized."""
+"""Writes ONNX at the lowest opset that holds the graph, with Q/DQ nodes where it is quantized."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import onnx
 from tensorferry.errors import UnsupportedError, UsageError, require
 from tensorferry.formats.onnx import quantization, storage
 from tensorferry.formats.onnx.opsets import Form, form_at
-from tensorferry.formats.tables import WriterTable
+from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.ir import Array, Builder, Graph, Node, Value, arguments, protos
 from tensorferry.ir.graph import REFUSAL
 from tensorferry.ir.halves import as_half
@@ -18,6 +18,10 @@ from tensorferry.rewrite import apply_rules, op, rule, var
 from tensorferry.rewrite.lowering import lower
 
 _LOWEST_ASKED, _LOWEST_CHOSEN = 11, 13
+
+
+plugged = WriterTable[Emit]("ONNX")
+"""Plugins' entries, which write operators of other domains."""
 
 
 class _Table(WriterTable[Form]):
@@ -29,6 +33,10 @@ class _Table(WriterTable[Form]):
         for value in (*node.inputs, *node.outputs):
             if value.quant and self.opset < quantization.lowest_opset(value.quant):
                 raise UnsupportedError(f"{value.quant} needs opset {quantization.lowest_opset(value.quant)}")
+        if node.op in plugged.entries:
+            emit = plugged.translate(node)
+            require("::" in emit.op, f"a plugin must write an operator of its own domain, like my.domain::{emit.op}")
+            return list(emit.inputs), dict(emit.attrs)
         if node.is_opaque:
             require(node.op.partition("::")[0] in self._domains, node.attrs.get(REFUSAL) or "ONNX has no such operator")
             require(self.opset >= node.attrs.get(protos.LATER_OPSET, 0), f"it cannot be lowered to opset {self.opset}")
@@ -49,9 +57,16 @@ def reduction_as_global_pool(b: Builder, root: Node, x: Value) -> Value | None:
     return b.GlobalAveragePool(x) if root.op == "ReduceMean" else b.GlobalMaxPool(x)
 
 
+@rule(op.Dense(var.x.where(lambda x: x.quant and x.rank > 2), var.w, var.bias))
+def quantized_dense_as_gemm(b: Builder, root: Node, x: Value, w: Value, bias: Value) -> Value:
+    """Dense(x) -> Reshape(Dense(Reshape(x))). ONNX Runtime does this to MatMul and Add itself, and breaks the graph."""
+    y = b.stored_as(b.rebuild(root, [b.reshape(x, (-1, w.size(1))), w, bias])[0], root.output.quant)
+    return b.reshape(y, root.output.shape, x)
+
+
 def lower_for_onnx(graph: Graph, asked: int | None) -> None:
     table = _Table(graph, _highest_opset(graph, asked))
-    lower(graph, table.is_legal)
+    lower(graph, table.is_legal, [quantized_dense_as_gemm])
     apply_rules(graph, [reduction_as_global_pool])
     table.require_legal(graph)
     if unranked := [
@@ -75,7 +90,10 @@ def write_onnx(lowered: Graph, path: Path, asked: int | None) -> int:
     opset, graph = _choose_opset(lowered, asked), lowered.copy()
     table = _Table(graph, opset)
     for node in graph.nodes:
-        node.arguments, node.attrs = table.translate(node)
+        name = plugged.translate(node).op if node.op in plugged.entries else node.op
+        (node.arguments, node.attrs), node.op = table.translate(node), name
+        if node.is_opaque:
+            graph.opsets.setdefault(name.partition("::")[0], 1)
     graph.prune()
     quantization.spell_quantization(graph)
     if graph.half_weights:

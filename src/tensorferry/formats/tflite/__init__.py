@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,8 @@ from tensorferry.formats.options import FormatOptions
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.source import Source
-    from tensorferry.ir import Graph
+    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.ir import Graph, Node
 
 IDENTIFIER = b"TFL3"
 
@@ -45,6 +46,16 @@ class TFLite(Format):
         from tensorferry.formats.tflite.runner import LiteRuntime
 
         return LiteRuntime(path, graph)
+
+    def reader_table(self) -> ReaderTable:
+        from tensorferry.formats.tflite.reads import reads
+
+        return reads
+
+    def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
+        from tensorferry.formats.tflite.writes import Operator, writes
+
+        writes(op)(lambda node: Operator.emitted(function(node)))
 
     def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.formats.tflite.reads import reads

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorferry.formats.tflite.builtins import builtin, kind_of
+from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.formats.tflite.writes import Operator, writes
 from tensorferry.ir import Node, Quantization, Value
 from tensorferry.ir.arguments import keeps_quantization, output_channel_axis
@@ -42,7 +43,7 @@ def runs_quantized(node: Node) -> bool:
     operator = writes.translate(node)
     reals = [value for value in (*operator.values, *operator.outputs) if value and value.dtype.kind == "f"]
     moving = [value for value in reals if not value.is_constant]
-    if operator.verbatim or not any(value.quant for value in moving):
+    if operator.verbatim or operator.name.startswith(CUSTOM) or not any(value.quant for value in moving):
         return True  # Quantized constants of a float operator are dequantized as the model runs.
     quant, result = moving[0].quant, operator.outputs[0].quant
     if quant is None or kind_of(moving[0]) not in builtin(operator.name).versions:

@@ -62,7 +62,7 @@ def _wrap_indices(graph: Graph) -> None:
     for node in graph.nodes:
         if node.op in ("Gather", "GatherND") and not _is_never_negative(indices := node.inputs[1]):
             b, x = Builder(node.name), node.inputs[0]
-            first = node.attrs.get("axis", node.attrs.get("batch_dims"))
+            first = node.attrs["axis" if node.op == "Gather" else "batch_dims"]
             axes = first if node.op == "Gather" else list(range(first, first + indices.size(-1)))
             node.set_argument(1, b.Mod(indices, b.cast(b.Gather(b.Shape(x), axes), indices.dtype)))
     graph.wraps_indices = False

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
 from tensorferry.formats.files import map_file
 from tensorferry.formats.source import Layer, Source, Variable
 from tensorferry.formats.tflite import IDENTIFIER, schema
 from tensorferry.formats.tflite.reads import reads
-from tensorferry.formats.tflite.schema import DOMAIN, fb
+from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.graph import REFUSAL
 from tensorferry.ir.naming import Namer
 
 ALIAS = "ALIAS"
+_LARGEST_OPTIONS = 4096
 
 
 @dataclass(eq=False)
@@ -59,7 +62,7 @@ def boundary_of(graph: Graph) -> list[tuple[Any, ...]]:
 def operator_name(code: Any) -> str:
     number = max(code.builtinCode, code.deprecatedBuiltinCode)
     if number == fb.BuiltinOperator.CUSTOM:
-        return f"CUSTOM:{(code.customCode or b'').decode(errors='replace')}"
+        return CUSTOM + (code.customCode or b"").decode(errors="replace")
     return schema.names_of("BuiltinOperator").get(number, f"builtin {number}")
 
 
@@ -163,7 +166,7 @@ class TFLiteSource(Source):
         raw = Verbatim(
             code, operator, intermediates, len(variables), [tensors[i].type for i in _indices(operator.outputs)]
         )
-        attrs = schema.options_as_attrs(operator.builtinOptions)
+        attrs = _custom_attrs(operator) if op.startswith(CUSTOM) else schema.options_as_attrs(operator.builtinOptions)
         self.layers.append(Layer(op, outputs[0], inputs, [*outputs, *(latest[name] for name in variables)], attrs, raw))
 
     def _variable_name(self, options: Any) -> str:
@@ -201,7 +204,7 @@ class TFLiteSource(Source):
         except UnsupportedError as error:
             outputs = [value.detached() for value in declared]
             for value in outputs:
-                value.dims = None if value.dims == () and layer.op.startswith("CUSTOM") else value.dims
+                value.dims = None if value.dims == () and layer.op.startswith(CUSTOM) else value.dims
             return b.opaque(DOMAIN + layer.op, inputs, {"verbatim": layer.raw, REFUSAL: error.message}, outputs)
         if layer.op in ("DEQUANTIZE", "FAKE_QUANT"):
             return results  # Their numbers are floats that stay on a grid.
@@ -223,6 +226,15 @@ class TFLiteSource(Source):
         values = [self.tensors[name] for name in layer.inputs if name]
         is_float = any(value.stored_dtype == "float32" and not value.is_constant for value in values)
         return is_float and any(value.quant and value.is_constant for value in values)
+
+
+def _custom_attrs(operator: Any) -> dict[str, Any]:
+    """Most custom operators keep a FlexBuffer map; the bytes of any other are its attribute `options`."""
+    data = b"" if operator.customOptions is None else operator.customOptions.tobytes()
+    with contextlib.suppress(Exception):
+        if len(data) <= _LARGEST_OPTIONS and (root := flexbuffers.GetRoot(data)).IsMap:
+            return dict(root.Value)
+    return {"options": data} if data else {}
 
 
 def _buffer(data: memoryview, buffer: Any) -> memoryview | None:

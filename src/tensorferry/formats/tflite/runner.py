@@ -17,7 +17,7 @@ from tensorferry.ir import Array, Graph
 
 
 class LiteRuntime(Runtime):
-    """`run` uses the interpreter's defaults, XNNPACK included; `trace` uses its own kernels, which keep every tensor."""
+    """`run` uses the defaults, XNNPACK included; `trace` uses LiteRT's own kernels, which keep every tensor."""
 
     def __init__(self, path: Path, graph: Graph) -> None:
         self.name = f"LiteRT {ai_edge_litert.__version__}"
@@ -79,7 +79,12 @@ class _Session:
             with native_logs_hidden():
                 for detail, shape in zip(self.inputs, shapes, strict=True):
                     self._lite.resize_tensor_input(detail["index"], shape)
-                self._lite.allocate_tensors()
+                try:
+                    self._lite.allocate_tensors()
+                except RuntimeError as error:
+                    if "unresolved custom op" in str(error) or "Select TensorFlow op" in str(error):
+                        raise MissingRuntimeError("LiteRT lacks the model's custom operators") from None
+                    raise
             self._shapes = shapes
         for detail, array in zip(self.inputs, inputs, strict=True):
             self._lite.set_tensor(detail["index"], np.require(array, requirements="C"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import re
 from typing import Any
@@ -18,6 +19,8 @@ from tensorferry.ir.types import BATCH, inverse, open_dim
 
 fb: Any = schema_py_generated
 DOMAIN = "tflite::"
+CUSTOM = "CUSTOM:"
+"""What the name of a custom operator starts with."""
 
 CLAMPS: dict[str, Clamp] = {"NONE": NO_CLAMP, "RELU": (0, math.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
 """The activations that can be fused into an operator."""
@@ -115,8 +118,8 @@ def _decode(tensor: Any, data: memoryview, dtype: DType, shape: list[int], bits:
     if dtype.kind == "O":
         ends = np.frombuffer(data, np.int32, count + 1, 4).tolist()
         flat = np.array(
-            [bytes(data[a:z]).decode(errors="surrogateescape") for a, z in zip(ends, ends[1:], strict=False)], object
-        )  # noqa: RUF007
+            [bytes(data[a:z]).decode(errors="surrogateescape") for a, z in itertools.pairwise(ends)], object
+        )
     elif bits:
         fields = np.frombuffer(data, np.uint8)[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         flat = (fields.view(dtype) >> (8 - bits)).reshape(-1)[:count]

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from tensorferry.formats.tflite import schema
 from tensorferry.formats.tflite.builtins import builtin, kind_of
 from tensorferry.formats.tflite.integers import is_hybrid
 from tensorferry.formats.tflite.packing import Container
-from tensorferry.formats.tflite.schema import fb
+from tensorferry.formats.tflite.schema import CUSTOM, fb
 from tensorferry.formats.tflite.writes import Operator, writes
 from tensorferry.ir import Graph, Node, Shape, State, Value
 from tensorferry.ir.halves import as_half
@@ -141,6 +142,9 @@ class SubgraphWriter:
             self._add(after)
 
     def _builtin(self, operator: Operator) -> Any:
+        if operator.name.startswith(CUSTOM):
+            code = self._container.code(fb.BuiltinOperator.CUSTOM, 1, operator.name.removeprefix(CUSTOM).encode())
+            return fb.OperatorT(opcodeIndex=code, customOptions=list(flexbuffers.Dumps(operator.options)))
         facts, data = builtin(operator.name), operator.values[operator.data] if operator.inputs else None
         version = max(operator.version, facts.versions.get(kind_of(data), 1) if data else 1)
         written = fb.OperatorT(opcodeIndex=self._container.code(facts.code, version))

@@ -66,7 +66,7 @@ def _lowest(x: Value) -> Value:
 
 
 def _unpadded(b: Builder, node: Node, x: Value) -> Value:
-    cleared = {name: 0 for name in ("ceil_mode", "count_include_pad") if name in node.attrs}
+    cleared: dict[str, int] = {name: 0 for name in ("ceil_mode", "count_include_pad") if name in node.attrs}
     return b.add(node.op, [x], {**node.attrs, **cleared, "pads": (0,) * len(node.attrs["pads"])})[0]
 
 

@@ -116,7 +116,12 @@ def _one_direction(b: Builder, node: Node, direction: int, activations: list[Act
         if not node.attrs.get("linear_before_reset"):
             bias, recurrent_bias = b.Add(bias, recurrent_bias), None
     cell = _Cell(
-        b, node, recurrent, recurrent_bias, peepholes and b.split(peepholes, [recurrent.size(1)] * 3, 0), activations
+        b,
+        node,
+        recurrent,
+        recurrent_bias,
+        b.split(peepholes, [recurrent.size(1)] * 3, 0) if peepholes else None,
+        activations,
     )
     state = [own(5), own(6)][: 1 + (node.op == "LSTM")]
     state = [None if value and value.is_constant and not value.array.any() else value for value in state]

@@ -19,9 +19,9 @@ def drop_identity(b: Builder, x: Value) -> Value | None:
 
 
 @rule(op.Dropout(var.x, optional(var.ratio), optional(const.training)))
-def drop_dropout(b: Builder, x: Value, training: Value | None) -> Value | None:
-    """Dropout(x) -> x, at inference"""
-    return None if training and training.scalar else x
+def drop_dropout(b: Builder, x: Value, training: Value | None) -> list[Value] | None:
+    """Dropout(x) -> x, at inference, with a mask that keeps everything"""
+    return None if training and training.scalar else [x, b.ConstantOfShape(b.Shape(x), value=np.ones(1, bool))]
 
 
 @rule(op.Cast(var.x))

@@ -8,6 +8,7 @@ from tensorferry.ir import Array, Builder, Node, Value
 from tensorferry.ir.arguments import NO_CLAMP
 from tensorferry.rewrite import const, op, optional, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, Affine, affine_of, along_axis
+from tensorferry.rewrite.factoring import constant_reshape
 
 _LINEAR = ("Conv", "ConvTranspose", "Dense")
 
@@ -133,6 +134,7 @@ _LARGEST_FOLDED_SHIFT = 16
 
 @rule(op.Reshape(op.Dense(op.Reshape(var.x, ...), weight.w, ...).named("dense"), ...))
 def widen_dense(b: Builder, root: Node, dense: Node, x: Value, w: Value) -> Value | None:
-    """Reshape(Dense(Reshape(x))) -> Dense(x), where the Reshapes only join and split the leading axes"""
-    fits = x.rank >= 2 and x.shape[-1] == w.size(1) and root.output.shape == (*x.shape[:-1], w.size(0))
-    return b.rebuild(dense, [x, *dense.arguments[1:]])[0] if fits else None
+    """Reshape(Dense(Reshape(x))) -> Dense(Reshape(x)), where the last Reshape only splits the leading axes"""
+    shape = root.output.shape
+    rows = len(shape) >= 2 and shape[-1] == w.size(0) and constant_reshape(b, x, (*shape[:-1], w.size(1)))
+    return b.rebuild(dense, [rows, *dense.arguments[1:]])[0] if rows else None

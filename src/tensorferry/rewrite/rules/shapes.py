@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorferry.ir import Builder, Node, Value, arguments
 from tensorferry.ir.families import RESHAPES, UNARY
-from tensorferry.ir.types import moves_data, permuted, reshape_target
+from tensorferry.ir.types import moves_data, permuted, product, reshape_target
 from tensorferry.rewrite import const, op, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, affine_of
 from tensorferry.rewrite.factoring import as_one_transpose, constant_reshape
@@ -49,7 +49,7 @@ _ELEMENTWISE = UNARY - {"Requantize"} | AFFINE - {"BatchNormalization"}
 @rule(op.Reshape(op[_ELEMENTWISE](op.Reshape(var.x, ...), ...).named("between"), ...))
 def merge_reshapes_across_elementwise(b: Builder, root: Node, between: Node, x: Value) -> Value | None:
     """Reshape(f(Reshape(x))) -> Reshape(f(x))"""
-    others = [value for value in between.arguments[1:]]
+    others = between.arguments[1:]
     if between.op in UNARY:
         return constant_reshape(b, b.rebuild(between, [x, *others])[0], root.output.shape)
     inner = between.inputs[0].shape if affine_of(between) and not between.inputs[0].is_constant else None
@@ -68,23 +68,14 @@ def fold_transpose_into_dense(
     """Dense(Flatten(Transpose(x)), w) -> Dense(Flatten(x), w with its columns reordered)"""
     perm, shape = transpose.attrs["perm"], transpose.output.shape
     kept = next((place for place, axis in enumerate(perm) if axis != place), 0)
-    while kept and _product(shape[kept:]) != w.size(1):
+    while kept and product(shape[kept:]) != w.size(1):
         kept -= 1
-    if _product(shape[kept:]) != w.size(1):
+    if product(shape[kept:]) != w.size(1):
         return None
     order = [0, *(perm.index(axis) - kept + 1 for axis in range(kept, x.rank))]
     reordered = b.reshape(b.transpose(b.reshape(w, (w.size(0), *shape[kept:])), order), w.shape)
     flat = constant_reshape(b, x, flatten.output.shape)
     return b.rebuild(root, [flat, reordered, root.argument(2)])[0] if flat and reordered.is_constant else None
-
-
-def _product(shape: tuple[int | str, ...]) -> int | None:
-    total = 1
-    for dim in shape:
-        if isinstance(dim, str):
-            return None
-        total *= dim
-    return total
 
 
 @rule(op.Concat(...))

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorferry.errors import UnsupportedError, require
-from tensorferry.formats.tables import WriterTable
+from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.formats.tflite.builtins import builtin
-from tensorferry.formats.tflite.schema import CLAMPS, DOMAIN
+from tensorferry.formats.tflite.schema import CLAMPS, CUSTOM, DOMAIN
 from tensorferry.ir import Node, Value
 from tensorferry.ir.arguments import Clamp
 from tensorferry.ir.types import INT32
@@ -36,6 +36,10 @@ class Operator:
     then: Sequence[Operator] = ()
     verbatim: Any = None
 
+    @classmethod
+    def emitted(cls, emit: Emit) -> Operator:
+        return cls(emit.op, emit.inputs, dict(emit.attrs))
+
     @property
     def values(self) -> list[Value | None]:
         return [item.outputs[0] if isinstance(item, Operator) else item for item in self.inputs]
@@ -58,6 +62,8 @@ class _Table(WriterTable[Operator]):
 
 
 def _check(operator: Operator) -> None:
+    if operator.name.startswith(CUSTOM):
+        return
     facts, values = builtin(operator.name), operator.values
     data = values[operator.data]
     assert data is not None

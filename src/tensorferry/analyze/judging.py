@@ -1,0 +1,124 @@
+"""Whether one side computes what another does: at the outputs where that settles it, and else layer by layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorferry.analyze.agreement import LayerCheck, Mismatch, check_layers, relative_error
+from tensorferry.analyze.sides import Side
+from tensorferry.execute.floating import ExecutionError
+from tensorferry.execute.samples import Sample
+from tensorferry.ir import Array, Graph, Value
+from tensorferry.ir.families import MOVEMENT
+
+Outputs = list[list[Array]]
+"""For each sample, each output."""
+
+_CLOSE = 1e-4
+"""Outputs that agree this well, relative to their largest number, need no look at the layers."""
+CLOSE_ENOUGH = 2e-3
+"""What rounding may add up to over a whole float model, where the layers cannot be seen."""
+INTEGER_DRIFT = 0.3
+"""The same for right integer kernels, which differ by up to 72 of 255 steps at the output of a small CNN."""
+_BIT_FOR_BIT = 1e-6
+_SMALLEST_PROBABILITY = 1e-30
+
+
+@dataclass
+class Verdict:
+    mismatch: Mismatch | None = None
+    method: str = "end to end"
+    error: float = 0.0
+    layers: int | None = None
+    steps: int | None = None
+    note: str | None = None
+
+
+def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
+    wanted, found, graph = expected.outputs(samples), got.outputs(samples), expected.graph
+    error, worst = max((relative_error(a, z), name) for name, a, z in _pairs(graph, wanted, found))
+    is_integer = rounds(graph) or rounds(got.graph)
+    note = "the outputs were the same for different inputs" if graph.inputs and _is_constant(wanted) else None
+    if error <= _CLOSE and not (is_integer or note or _is_saturated(graph, wanted)):
+        return Verdict(error=error)
+    bound = (INTEGER_DRIFT if is_integer else CLOSE_ENOUGH) + got.runtime.tolerance + expected.runtime.tolerance
+    # An index that is picked among quantized scores may well flip.
+    is_far = error > bound and not (is_integer and error == np.inf and _have_one_shape(wanted, found))
+    at_outputs = (
+        Mismatch(f"the output '{worst}'", f"it is off by {error:.3g} of its largest number") if is_far else None
+    )
+    try:
+        verdict, is_conclusive = _by_layers(expected, got, samples, found, checks_source=error > _CLOSE)
+    except ExecutionError:
+        return Verdict(at_outputs, error=error, note=note)
+    verdict.mismatch = verdict.mismatch or (None if is_conclusive else at_outputs)
+    verdict.steps, verdict.note = verdict.steps if is_integer else None, note
+    if is_far and not is_integer:
+        verdict.note = f"every layer agrees, but the model magnifies rounding: '{worst}' is off by {error:.2g}"
+    return verdict
+
+
+def _by_layers(
+    expected: Side, got: Side, samples: Sequence[Sample], found: Outputs, checks_source: bool
+) -> tuple[Verdict, bool]:
+    """The verdict is conclusive if the layers that were seen are those of both runtimes themselves."""
+    traces, twin, method = got.traces(samples), got.runtime.exact_twin(), "layer by layer"
+    is_conclusive, inexact = traces is not None, None
+    if traces is None:
+        stand_in = Side(got.graph, twin) if twin else Side.simulated(got.graph)
+        traces = stand_in.traces(samples) or []
+        if twin:
+            method, is_conclusive = "bit for bit, and layer by layer", True
+            pairs = _pairs(got.graph, stand_in.outputs(samples), found)
+            inexact = next((name for name, a, z in pairs if relative_error(a, z) > _BIT_FOR_BIT), None)
+    as_read = LayerCheck()
+    if checks_source and expected.is_independent:
+        theirs = expected.traces(samples)
+        as_read = check_layers(expected.graph, samples, theirs, expected.runtime.tolerance) if theirs else as_read
+        is_conclusive &= bool(theirs)
+    check = check_layers(expected.graph, samples, traces, got.runtime.tolerance)
+    mismatch = as_read.mismatch or check.mismatch
+    if inexact and not mismatch:
+        mismatch = Mismatch(f"the output '{inexact}'", "it is not what the integer executor gives")
+    return Verdict(mismatch, method, check.error, check.layers, check.steps), is_conclusive
+
+
+def rounds(graph: Graph) -> bool:
+    """Whether anything is rounded to integers as the model runs."""
+    return graph.is_hybrid or any(value.quant and not value.is_constant for value in graph.values)
+
+
+def _is_probability(output: Value) -> bool:
+    while output.producer and output.producer.op in MOVEMENT:
+        output = output.producer.inputs[0]
+    return bool(output.produced_by("Softmax", "Sigmoid")) and output.stored_dtype == "float32"
+
+
+def _pairs(graph: Graph, expected: Outputs, got: Outputs) -> Iterator[tuple[str, Array, Array]]:
+    """Each output; and after a softmax the logarithms too, since a confident one hides its logits."""
+    for place, value in enumerate(graph.outputs):
+        has_logits = bool(value.produced_by("Softmax")) and _is_probability(value) and not rounds(graph)
+        for wanted, found in ((a[place], z[place]) for a, z in zip(expected, got, strict=True)):
+            yield value.label, wanted, found
+            if has_logits:
+                first, second = (np.log(np.maximum(p, _SMALLEST_PROBABILITY)) - 1 for p in (wanted, found))
+                yield value.label, first, second
+
+
+def _have_one_shape(expected: Outputs, got: Outputs) -> bool:
+    pairs = [pair for a, z in zip(expected, got, strict=True) for pair in zip(a, z, strict=True)]
+    return all(np.shape(a) == np.shape(z) and np.isfinite(z).all() for a, z in pairs)
+
+
+def _is_constant(outputs: Outputs) -> bool:
+    comparable = [other for other in outputs[1:] if list(map(np.shape, other)) == list(map(np.shape, outputs[0]))]
+    return bool(comparable) and all(all(map(np.array_equal, outputs[0], other)) for other in comparable)
+
+
+def _is_saturated(graph: Graph, outputs: Outputs) -> bool:
+    """Whether some probabilities are exactly 0 or 1 for every sample, and so say nothing of their logits."""
+    places = [place for place, value in enumerate(graph.outputs) if _is_probability(value)]
+    return any(all(np.isin(results[place], (0, 1)).any() for results in outputs) for place in places)

@@ -1,0 +1,1 @@
+"""SpaceToBatch and BatchToSpace around a convolution, as its dilation."""
