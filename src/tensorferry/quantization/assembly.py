@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tensorferry.ir import Builder, Node, Quantization, Value
+from tensorferry.ir import Array, Builder, Node, Quantization, Value
 from tensorferry.ir.arguments import output_channel_axis
 from tensorferry.ir.families import WEIGHTED
 from tensorferry.quantization import weights
 from tensorferry.quantization.placement import Placement, operands
 from tensorferry.quantization.schemes import Grid, Range, Scheme
 
-Ranges = Mapping[tuple[str, int], Range]
-"""By the name of a tensor and the bits that it is rounded to."""
+Ranges = Callable[[Value, Grid], Range]
 
 
 class Assembly:
@@ -24,12 +24,16 @@ class Assembly:
         self.placement, self._ranges, self.given = placement, ranges, given
         self.graph, self.twins = placement.graph.clone()
         self._converted: dict[tuple[Value, Quantization | None], Value] = {}
+        self._least_scales: dict[Value, float] = {}
         for node in placement.graph.nodes:
             if scheme := placement.schemes.get(node):
                 self._quantize(node, scheme)
             elif node.op not in ("Shape", "Size"):
                 for value in node.inputs:
                     self._feed(node, value, None)
+        for node, scheme in placement.schemes.items():
+            if node.op in WEIGHTED:
+                self._round_parameters(node, scheme)
         self._close()
 
     def twin(self, node: Node) -> Node:
@@ -38,13 +42,13 @@ class Assembly:
         return found
 
     def _own(self, value: Value, grid: Grid) -> Quantization:
-        measured = self.placement.measured(value)
-        for name in (measured.name, value.name):
-            if name in self.given and self.given[name].dtype == grid.dtype:
-                return self.given[name]
+        chain = self.placement.onward(value)
+        for other in chain:
+            if other.name in self.given and other not in self.placement.fused:
+                return grid.adopted(self.given[other.name])
         if value.is_constant:
             return grid.spanning(value.array.min(initial=0), value.array.max(initial=0))
-        return grid.spanning(*self._ranges[measured.name, grid.bits])
+        return grid.spanning(*self._ranges(chain[-1], grid), least_scale=self._least_scales.get(chain[-1], 0))
 
     def _feed(self, node: Node, value: Value, quant: Quantization | None) -> None:
         twin = self.twins[value]
@@ -56,32 +60,44 @@ class Assembly:
     def _quantize(self, node: Node, scheme: Scheme) -> None:
         grid, twin = scheme.activations, self.twin(node)
         assert grid
-        result = None
-        if node.op in scheme.fixed_ranges:
-            result = grid.fixed(scheme.fixed_ranges[node.op])
-        elif not self.placement.inherits(node):
-            result = self._own(node.output, grid)
+        joined = self._own(node.output, grid) if self.placement.joins(node) else None
         for value in operands(node):
             quant = self.twins[value].quant
-            if self.placement.joins(node):
-                self._feed(node, value, result)
-            elif value not in self.placement.fused and not (quant and quant.dtype == grid.dtype):
-                self._feed(node, value, self._own(value, grid))
+            if joined or not (value in self.placement.fused or (quant and quant.dtype == grid.dtype)):
+                self._feed(node, value, joined or self._own(value, grid))
+        if node.op in WEIGHTED and (x := twin.inputs[0].quant):
+            least = float(x.scale) * float(self._weight_quantization(node, scheme, 0.0).scale.max())
+            self._least_scales[self.placement.onward(node.output)[-1]] = least / scheme.largest_multiplier
+        if node.op in scheme.fixed_ranges:
+            result: Quantization | None = grid.fixed(scheme.fixed_ranges[node.op])
+        elif self.placement.inherits(node):
+            result = twin.inputs[0].quant
+        else:
+            result = None if node.output in self.placement.fused else self._own(node.output, grid)
         for output in twin.outputs:
-            if output.dtype == "float32" and node.output not in self.placement.fused:
-                output.quant = result or twin.inputs[0].quant
-        if node.op in WEIGHTED:
-            x, w, bias = twin.inputs[0].quant, node.inputs[1], weights.real_bias(node)
-            assert x and result and scheme.weights
-            least = weights.least_weight_scale(scheme, x, result, bias)
-            quant = self.given.get(w.name) or weights.weight_quantization(
-                scheme.weights, w.array, output_channel_axis(node), least
-            )
-            if (w, quant) not in self._converted:
-                self._converted[w, quant] = weights.quantized_constant(_within(w, quant, scheme.weights), quant, w)
-            twin.set_argument(1, self._converted[w, quant])
-            if node.argument(2):
-                weights.set_bias(twin, scheme, bias)
+            output.quant = result if output.dtype == "float32" else None
+
+    def _weight_quantization(self, node: Node, scheme: Scheme, least_scale: Array | float) -> Quantization:
+        w, axis, grid = node.inputs[1], output_channel_axis(node), scheme.weights
+        assert grid
+        if not (given := self.given.get(w.name)):
+            return weights.weight_quantization(grid, w.array, axis, least_scale)
+        quant = (dataclasses.replace(grid, bits=4) if given.bits == 4 and grid.is_per_channel else grid).adopted(
+            given, axis
+        )
+        scale = np.maximum(quant.scale, least_scale if quant.axis is not None else np.max(least_scale))
+        return Quantization(scale, quant.zero_point, quant.dtype, axis, quant.bits)
+
+    def _round_parameters(self, node: Node, scheme: Scheme) -> None:
+        twin, w, bias = self.twin(node), node.inputs[1], weights.real_bias(node)
+        quant = self._weight_quantization(node, scheme, weights.least_weight_scale(scheme, twin, bias))
+        if (w, quant) not in self._converted:
+            assert scheme.weights
+            value = self._converted[w, quant] = weights.quantized_constant(w.array, quant, w)
+            value.data = np.maximum(value.stored, scheme.weights.limits_of(quant)[0])
+        twin.set_argument(1, self._converted[w, quant])
+        if node.argument(2):
+            weights.set_bias(twin, scheme, bias)
 
     def _close(self) -> None:
         """Outputs are float again. State is kept as the integers that it is computed as."""
@@ -100,8 +116,3 @@ class Assembly:
                 outer = self.graph.swap_sink(value, Builder(value.label).requantize(value, None))
                 outer.name, outer.origin, value.name, value.origin = value.name, value.origin, "", None
         self.graph.prune()
-
-
-def _within(w: Value, quant: Quantization, grid: Grid) -> np.ndarray:
-    """Scales that were chosen elsewhere may reach the integer that a symmetric grid leaves out."""
-    return np.maximum(w.array, quant.broadcast(w.rank)[0] * grid.limits[0]) if grid.is_symmetric else w.array

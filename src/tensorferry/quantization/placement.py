@@ -10,14 +10,18 @@ from tensorferry.ir.families import BROADCASTING
 from tensorferry.quantization.preparation import has_kernel
 from tensorferry.quantization.schemes import Scheme
 
-Exceptions = Mapping[Node, Scheme | None]
-"""The operators that do not follow the model's scheme. None stands for float."""
+Exceptions = Mapping[str, Scheme | None]
+"""The operators that do not follow the model's scheme, by the name of their result. None stands for float."""
 
 
 def operands(node: Node) -> list[Value]:
     """The inputs that an integer kernel takes as activations, whether they are computed or constant."""
     has_several = node.op in BROADCASTING or node.op in ("Concat", "MatMul")
     return [value for value in node.inputs[: None if has_several else 1] if value.dtype == "float32"]
+
+
+def layer_name(node: Node) -> str:
+    return node.name or node.output.label
 
 
 def fused_clamp(scheme: Scheme, node: Node) -> Node | None:
@@ -55,7 +59,7 @@ class Placement:
                 self.schemes[node] = readers[0]
 
     def _place(self, node: Node, exceptions: Exceptions) -> None:
-        own = exceptions.get(node, self.scheme)
+        own = exceptions.get(node.output.name, self.scheme)
         before = node.inputs[0].producer
         if before and fused_clamp(self.scheme, before) is node:
             own = self.schemes.get(before)
@@ -77,17 +81,32 @@ class Placement:
         """Whether the operands have the scale of the result."""
         return node.op in self.schemes[node].joining and not keeps_quantization(node)
 
-    def measured(self, value: Value) -> Value:
-        """The tensor whose range `value` takes: the last that it only passes into through operators that select.
+    def onward(self, value: Value) -> list[Value]:
+        """`value`, and the tensors that it only passes into, through operators that select.
 
-        Whatever lies outside that range is dropped or clamped on the way, so no integer is spent on it.
+        Whatever lies outside the range of the last is dropped or clamped on the way, so no integer is spent on it.
         """
+        chain = [value]
         while value.producer and (node := value.sole_consumer) and node in self.schemes and len(node.outputs) == 1:
             selects = keeps_quantization(node) or self.joins(node) or clamp_bounds(node)
             if not selects or value not in operands(node):
                 break
-            value = node.output
-        return value
+            chain.append(value := node.output)
+        return chain
+
+    def owner(self, value: Value) -> Value:
+        """The tensor at which the rounding that `value` has is chosen."""
+        while (node := value.producer) and node in self.schemes and self.inherits(node):
+            value = node.inputs[0]
+        return value.consumers[0].output if value in self.fused else value
+
+    def layers(self) -> dict[str, list[Node]]:
+        """The integer operators of each of the source's layers that round. A fused clamp counts to the layer before."""
+        found: dict[str, list[Node]] = {}
+        for node in self.schemes:
+            if not keeps_quantization(node) and node.inputs[0] not in self.fused:
+                found.setdefault(layer_name(node), []).append(node)
+        return found
 
     def rounded(self) -> list[Value]:
         """The tensors whose range must be known."""
@@ -97,7 +116,7 @@ class Placement:
             found += [] if self.joins(node) else entering
             if not self.inherits(node) and node.op not in scheme.fixed_ranges:
                 found.append(node.output)
-        return list(dict.fromkeys(map(self.measured, found)))
+        return list(dict.fromkeys(self.onward(value)[-1] for value in found))
 
     def scheme_of(self, value: Value) -> Scheme | None:
         return self.schemes.get(value.producer) if value.producer else None

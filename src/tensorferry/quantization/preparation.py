@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.arguments import clamp_bounds, keeps_quantization, pad_fill
 from tensorferry.ir.families import WEIGHTED
@@ -41,19 +43,25 @@ def whole_pool_as_mean(b: Builder, root: Node, x: Value) -> Value | None:
     return b.ReduceMean(x, list(range(2, x.rank))) if is_whole and not any(root.attrs.get("pads", ())) else None
 
 
-def prepare(source: Graph, scheme: Scheme) -> Graph:
-    """A copy in which every value has a name."""
-
-    def is_legal(node: Node) -> bool:
-        if node.op not in scheme.spelled or node.output.dtype != "float32" or has_kernel(scheme, node):
-            return True
-        return node.op in ("Div", "Pow") and not node.inputs[1].is_constant
-
+def with_float_weights(source: Graph) -> Graph:
+    """A copy that has the real numbers of whatever weights were stored as integers."""
     graph = source.copy()
     graph.is_hybrid = graph.half_weights = False
     for value in graph.values:
         if value.is_constant and value.quant:
             value.data, value.quant = value.array, None
+    return graph
+
+
+def prepare(source: Graph, scheme: Scheme, whole: Collection[str] = ()) -> Graph:
+    """A copy in which every value has a name. The layers in `whole` are not spelled out."""
+
+    def is_legal(node: Node) -> bool:
+        if node.op not in scheme.spelled or node.output.dtype != "float32" or node.name in whole:
+            return True
+        return has_kernel(scheme, node) or (node.op in ("Div", "Pow") and not node.inputs[1].is_constant)
+
+    graph = with_float_weights(source)
     apply_rules(graph, [whole_pool_as_mean])
     lower(graph, is_legal)
     assign_names(graph)

@@ -1,51 +1,97 @@
-"""Quantizes a simplified graph."""
+"""Quantizes a simplified graph by any scheme."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import math
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-import numpy as np
-
-from tensorferry.errors import UnsupportedError
-from tensorferry.execute.floating import FloatExecutor
-from tensorferry.execute.samples import Sample
+from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.ir import Graph
-from tensorferry.quantization.assembly import Assembly
+from tensorferry.ir.families import WEIGHTED
+from tensorferry.ir.naming import assign_names
+from tensorferry.quantization import weights_only
+from tensorferry.quantization.calibration import Calibration, calibrate
+from tensorferry.quantization.integer import IntegerQuantizer
+from tensorferry.quantization.loss import Judge, sqnr
 from tensorferry.quantization.options import QuantizeOptions
-from tensorferry.quantization.placement import Placement
-from tensorferry.quantization.preparation import prepare
-from tensorferry.quantization.schemes import scheme_named
+from tensorferry.quantization.overrides import nodes_named
+from tensorferry.quantization.preparation import with_float_weights
+from tensorferry.quantization.recipes import RECIPES
+from tensorferry.quantization.result import Quantized as Quantized
+from tensorferry.quantization.result import layers_of
+from tensorferry.quantization.schemes import Scheme, scheme_named
 
-
-@dataclass
-class Quantized:
-    graph: Graph
-    """With float inputs and outputs, where the source had them."""
-    samples: list[Sample] = field(default_factory=list)
-    """A few calibration samples, for the check."""
-    facts: dict[str, Any] = field(default_factory=dict)
-    """The summary's `quantization` key."""
-    rows: dict[str, str] = field(default_factory=dict)
-    """The same for people."""
+_FOR_INTEGER_SCHEMES = ("recipe", "min_sqnr", "sensitivity", "ranges", "encodings", "save_encodings")
+_NEEDING_SAMPLES = ("recipe", "min_sqnr", "sensitivity", "mean", "std", "bgr", "resize", "cluster")
 
 
 def quantize_graph(graph: Graph, scheme: str, options: QuantizeOptions, target: str | None = None) -> Quantized:
     """`graph` is left as it is. `target` names the format that the result is for, if that is known."""
     chosen = scheme_named(scheme)
-    if not chosen.activations or scheme == "fixed-point" or "calibration" not in options:
-        raise UnsupportedError(f"--quantize {scheme} needs --calibration")
-    placement = Placement(prepare(graph, chosen), chosen, {})
-    data = np.load(options["calibration"]) if isinstance(options["calibration"], str | Path) else options["calibration"]
-    arrays = [data if isinstance(data, np.ndarray) else data.get(v.label, data.get("x")) for v in graph.inputs]
-    samples = [
-        [x.astype(v.dtype).reshape(1, *x.shape[1 - v.rank :]) for x, v in zip(row, graph.inputs, strict=True)]
-        for row in zip(*arrays, strict=True)
-    ]
-    executor, ranges = FloatExecutor(placement.graph, placement.rounded()), {}
-    for sample in samples:
-        for value, array in zip(executor.fetch, executor.evaluate(sample), strict=True):
-            low, high = ranges.get(key := (value.name, chosen.activations.bits), (0, 0))
-            ranges[key] = min(low, array.min()), max(high, array.max())
-    return Quantized(Assembly(placement, ranges).graph, samples[:3], {"scheme": scheme}, {"quantized": scheme})
+    if any(value.quant and not value.is_constant for value in graph.values):
+        return _already_quantized(graph, chosen)
+    _check_options(chosen, options)
+    if not chosen.activations:
+        return _round_weights(graph, chosen, options)
+    if chosen.activations.is_per_channel:
+        from tensorferry.quantization.fixed_point.quantizer import quantize_fixed_point
+
+        return quantize_fixed_point(graph, chosen, options)
+    io_type = cast(Mapping[str, Any], options).get("io_type", "float32")
+    quantizer = IntegerQuantizer(graph, chosen, options, io_type != "float32" or target == "mace")
+    result = quantizer.quantize(options.get("ranges", {}))
+    if "save_encodings" in options and result.save_encodings:
+        result.save_encodings(Path(options["save_encodings"]))
+    return result
+
+
+def _check_options(scheme: Scheme, options: Mapping[str, Any]) -> None:
+    def flag(keys: tuple[str, ...]) -> str | None:
+        return next((f"--{key.replace('_', '-')}" for key in keys if options.get(key, False) is not False), None)
+
+    if (not scheme.activations or scheme.activations.is_per_channel) and (stray := flag(_FOR_INTEGER_SCHEMES)):
+        raise UsageError(f"{stray} does not apply to {scheme.name}")
+    if options.get("recipe", "best") not in RECIPES:
+        raise UsageError(f"there is no recipe '{options['recipe']}'", hint=f"there are {', '.join(RECIPES)}")
+    if not math.isfinite(options.get("min_sqnr", 0)):
+        raise UsageError("--min-sqnr must be a number of decibels")
+    if "calibration" in options:
+        return
+    if scheme.activations and "encodings" not in options and "ranges" not in options:
+        hint = "give 100 or more real inputs with --calibration; dynamic and float16 need none"
+        raise UsageError(f"--quantize {scheme.name} needs samples to measure ranges on", hint=hint)
+    if stray := flag(_NEEDING_SAMPLES):
+        raise UsageError(f"{stray} needs --calibration")
+
+
+def _already_quantized(graph: Graph, scheme: Scheme) -> Quantized:
+    """Its ranges may stand for activations that it no longer has, so they cannot be measured anew."""
+    layers = [node for node in graph.nodes if node.op in WEIGHTED]
+    kinds = {(q.dtype.name, q.bits) if q else None for n in layers for q in (n.inputs[0].quant, n.inputs[1].quant)}
+    wanted = {(grid.dtype, grid.bits) for grid in (scheme.activations, scheme.weights) if grid}
+    if not scheme.activations or scheme.activations.is_per_channel or (kinds and kinds != wanted):
+        hint = "leave out --quantize to keep its scales, or start from the float model"
+        raise UnsupportedError(f"the model is quantized already, and not as {scheme.name}", hint=hint)
+    result = Quantized(graph.copy(), layers=layers_of(graph))
+    result.graph.notes.append(f"the model is {scheme.name} already, so it keeps its scales and nothing was calibrated")
+    return result
+
+
+def _round_weights(source: Graph, scheme: Scheme, options: QuantizeOptions) -> Quantized:
+    reference = with_float_weights(source)
+    assign_names(reference)
+    graph = reference.copy()
+    kept = set(nodes_named(graph.nodes, options.get("keep_float", ())))
+    changes = (
+        weights_only.to_integers(graph, scheme.weights, kept) if scheme.weights else weights_only.to_halves(graph, kept)
+    )
+    calibration = calibrate(reference, options) if "calibration" in options else Calibration()
+    loss = Judge(reference, calibration.judged).loss(graph) if calibration.count else None
+    result = Quantized(graph, layers=layers_of(graph))
+    method = (
+        f"{len(changes)} constants rounded, at {sqnr(changes):.1f} dB" if changes else "no weights are large enough"
+    )
+    result.report(scheme.name, method, calibration, loss, ", or try --keep-float")
+    return result

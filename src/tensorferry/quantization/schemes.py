@@ -13,23 +13,27 @@ from tensorferry.errors import UsageError
 from tensorferry.ir import Array, Quantization
 
 Range = tuple[float, float]
-_SMALLEST_SCALE = 1e-15
+_SMALLEST_SCALE = 1e-18
 """The product of two scales must still be a normal float32."""
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A kind of integers. Symmetric ones leave the least integer unused, so that both sides match."""
+    """A kind of integers."""
 
     dtype: str
     bits: int
     is_symmetric: bool
     is_per_channel: bool = False
+    is_narrow: bool = False
+    """Whether the least integer stays unused, as the kernels expect of weights. It always does if symmetric."""
 
     @property
     def limits(self) -> tuple[int, int]:
-        half = 2 ** (self.bits - 1)
-        return (0, 2 * half - 1) if self.dtype.startswith("u") else (self.is_symmetric - half, half - 1)
+        return self.limits_of(Quantization(1, 0, self.dtype, bits=self.bits))
+
+    def limits_of(self, quant: Quantization) -> tuple[int, int]:
+        return quant.limits[0] + (self.is_symmetric or self.is_narrow), quant.limits[1]
 
     def steps(self, low: npt.ArrayLike, high: npt.ArrayLike) -> Array:
         """The scales that span these ranges, and zero."""
@@ -45,6 +49,15 @@ class Grid:
         scale = np.where(scale > 0, np.maximum(scale, _SMALLEST_SCALE), self.steps(0, 1))
         zero_point = np.clip(np.rint(self.limits[0] - np.minimum(low, 0) / scale), *self.limits)
         return Quantization(scale, 0 if self.is_symmetric else zero_point, self.dtype, axis, self.bits)
+
+    def adopted(self, quant: Quantization, axis: int | None = None) -> Quantization:
+        """The same scales and range, as far as these integers can have them."""
+        if quant.axis is None or self.is_per_channel:
+            zero_point = quant.zero_point - quant.limits[0] + self.limits[0] - (self.is_symmetric or self.is_narrow)
+            if quant.bits == self.bits and not (self.is_symmetric and zero_point.any()):
+                return Quantization(quant.scale, zero_point, self.dtype, axis, self.bits)
+        low, high = ((limit - quant.zero_point) * quant.scale for limit in quant.limits)
+        return self.spanning(low, high, axis) if self.is_per_channel else self.spanning(low.min(), high.max())
 
     def fixed(self, bounds: Range) -> Quantization:
         """As kernels with a fixed range have it: the upper bound lies one step beyond the greatest integer."""
@@ -90,6 +103,8 @@ class Scheme:
     joining: frozenset[str] = _names("Concat Max Min Pad Where")
     """The operators whose operands must have the scale of the result."""
     fixed_ranges: Mapping[str, Range] = field(default_factory=lambda: _FIXED, hash=False)
+    largest_multiplier: float = 255.0
+    """Of a weighted layer: the scale of its input times that of its weights, over that of its result."""
     wider: str | None = None
     """The scheme of a layer that is raised to 16 bits."""
 
@@ -108,7 +123,13 @@ SCHEMES = {
     scheme.name: scheme
     for scheme in (
         _INT8,
-        Scheme("uint8", _UINT8, _UINT8, kernels=_KERNELS - {"MatMul"} | _names("LogSoftmax ReduceSum")),
+        Scheme(
+            "uint8",
+            dataclasses.replace(_UINT8, is_narrow=True),
+            _UINT8,
+            kernels=_KERNELS - {"MatMul"} | _names("LogSoftmax ReduceSum"),
+            largest_multiplier=0.99,
+        ),
         Scheme("int16x8", _INT8.weights, _INT16, bias="int64", kernels=_WIDE_KERNELS),
         Scheme("int16", _INT16, _INT16, kernels=_WIDE_KERNELS),
         dataclasses.replace(_INT8, name="int4", weights=Grid("int8", 4, is_symmetric=True, is_per_channel=True)),

@@ -1,0 +1,57 @@
+"""The operators that integers would ruin, as calibration shows them. They stay in float."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from tensorferry.ir import Node, Value
+from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.quantization.placement import Placement, operands
+from tensorferry.quantization.statistics import Extremes
+
+_DEEPEST_LOGIT = -1000.0
+_FEWEST_STEPS = 16
+"""That a part of a Concat must be left with."""
+
+
+def _extremes(value: Value, seen: Mapping[str, Extremes]) -> Extremes:
+    known = Extremes.of(value.array, None) if value.is_constant and value.elements else seen.get(value.name)
+    return known or Extremes(np.zeros(1), np.zeros(1))
+
+
+def unbounded(placement: Placement, seen: Mapping[str, Extremes]) -> list[Node]:
+    """Those that meet infinity, or what an attention mask has in its place."""
+
+    def is_unusable(value: Value) -> bool:
+        extremes = _extremes(value, seen)
+        low, high = extremes.range()
+        is_masked = low < min(_DEEPEST_LOGIT, -_FEWEST_STEPS * high) and value.produced_by("Add", "Sub", "Where")
+        return not extremes.is_bounded or bool(is_masked and _feeds_softmax(value))
+
+    return [node for node in placement.schemes if any(map(is_unusable, (*operands(node), node.output)))]
+
+
+def _feeds_softmax(value: Value) -> bool:
+    while (node := value.sole_consumer) and keeps_quantization(node):
+        value = node.output
+    return bool(node and node.op == "Softmax")
+
+
+def uneven_concats(placement: Placement, seen: Mapping[str, Extremes]) -> Iterator[Node]:
+    """Those whose one scale leaves a part hardly any steps, like probabilities beside coordinates."""
+    for node, scheme in placement.schemes.items():
+        if node.op == "Concat" and scheme.activations:
+            steps = [scheme.activations.steps(*_extremes(v, seen).range()) for v in node.inputs if not v.is_constant]
+            whole = scheme.activations.steps(*_extremes(node.output, seen).range())
+            if any(0 < step * 2**scheme.activations.bits < _FEWEST_STEPS * whole for step in steps):
+                yield node
+
+
+def leads_to_output(node: Node) -> bool:
+    """Whether its result is only moved, or joined with others, before it leaves the model."""
+    value = node.output
+    while (after := value.sole_consumer) and (keeps_quantization(after) or after.op == "Concat"):
+        value = after.output
+    return value.is_output and not value.uses

@@ -1,0 +1,133 @@
+"""The schemes with integer activations, from calibration to the report."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+
+from tensorferry.errors import UsageError
+from tensorferry.ir import Graph, Origin
+from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir.families import RECURRENT
+from tensorferry.quantization import encodings, hazards, mixing
+from tensorferry.quantization.assembly import Assembly
+from tensorferry.quantization.calibration import Calibration, calibrate
+from tensorferry.quantization.channels import Channels
+from tensorferry.quantization.options import QuantizeOptions
+from tensorferry.quantization.overrides import Overrides, nodes_named, scales_by_name, some
+from tensorferry.quantization.placement import Placement, layer_name, operands, signal_nodes
+from tensorferry.quantization.preparation import has_kernel, prepare
+from tensorferry.quantization.recipes import Recipe, Tuner
+from tensorferry.quantization.result import Quantized, layers_of
+from tensorferry.quantization.schemes import Range, Scheme
+
+_MOST_SENSITIVE_SHOWN = 8
+
+
+class IntegerQuantizer:
+    """Calibrates once. `needs_integer_outputs` rules out leaving the end of the model in float."""
+
+    def __init__(self, graph: Graph, scheme: Scheme, options: QuantizeOptions, needs_integer_outputs: bool) -> None:
+        self._options, self._needs_integer_outputs = options, needs_integer_outputs
+        self._recurrent = {node.name for node in graph.nodes if node.op in RECURRENT}
+        kept = nodes_named(graph.nodes, options.get("keep_float", ()))
+        self._placement = placement = Placement(prepare(graph, scheme, {node.name for node in kept}), scheme, {})
+        self._encodings = encodings.read_encodings(Path(options["encodings"])) if "encodings" in options else {}
+        self._overrides(options.get("ranges", {}))  # Wrong names are told before the long work.
+        self._calibration = Calibration()
+        if "calibration" in options:
+            tracks = Channels(placement).tracks
+            watched = [value for node in placement.schemes for value in (*operands(node), *node.outputs)]
+            axes = {
+                value: tracks[value].axis if value in tracks else None
+                for value in watched
+                if value.dtype == "float32" and not value.is_constant and value not in placement.fused
+            }
+            is_clipping = scheme.activations and scheme.activations.bits <= 8 and options.get("recipe") != "minmax"
+            counted = [value for value in placement.rounded() if is_clipping and value.producer and not value.is_output]
+            self._calibration = calibrate(placement.graph, options, axes, counted)
+
+    def _overrides(self, ranges: Mapping[str, Range]) -> Overrides:
+        overrides = Overrides(self._placement)
+        if self._encodings:
+            overrides.adopt(self._encodings)
+        overrides.set_ranges(ranges)
+        overrides.keep_float(nodes_named(self._placement.graph.nodes, self._options.get("keep_float", ())))
+        return overrides
+
+    def quantize(self, ranges: Mapping[str, Range]) -> Quantized:
+        options, calibration, overrides = self._options, self._calibration, self._overrides(ranges)
+        self._avoid_hazards(overrides)
+        tuner = Tuner(self._placement, calibration, overrides.given, overrides.exceptions)
+        if options.get("recipe", "best") == "best":
+            # Encodings describe the source's tensors, so those must stay what they are.
+            recipe, assembly = tuner.best(options.get("equalize", True) and "save_encodings" not in options)
+        else:
+            assembly = tuner.build(recipe := Recipe(options["recipe"]))
+        sensitivity = functools.cache(lambda: mixing.sensitivity(tuner, recipe))
+        loss, raised = tuner.judge.loss(assembly.graph) if calibration.count else None, {}
+        if loss and loss.sqnr < options.get("min_sqnr", loss.sqnr) and sensitivity():
+            assembly, raised = mixing.raise_until(tuner, recipe, list(sensitivity()), options["min_sqnr"])
+            loss = tuner.judge.loss(assembly.graph)
+
+        result = Quantized(assembly.graph, layers=layers_of(assembly.graph, self._recurrent))
+        result.sensitivity = sensitivity if calibration.count else None
+        result.with_ranges = lambda more: self.quantize({**ranges, **more})
+        result.save_encodings = functools.partial(_save_encodings, assembly, recipe)
+        _rename_equalized(assembly, tuner.variant(recipe.equalizing)[1])
+        result.graph.notes += [*overrides.notes, *self._float_notes(tuner, assembly, recipe)]
+        method = ", ".join(["given scales"] * bool(overrides.given) + [str(recipe)] * bool(calibration.count))
+        advice = ", or try --sensitivity, --keep-float and --min-sqnr"
+        result.report(self._placement.scheme.name, method, calibration, loss, advice)
+        if raised:
+            result.facts["raised"] = raised
+            result.rows["raised"] = f"{some(raised)} to {next(iter(raised.values()))}"
+        if options.get("sensitivity"):
+            result.facts["sensitivity"] = sensitivity()
+            worst = list(sensitivity().items())[:_MOST_SENSITIVE_SHOWN]
+            result.rows |= {f"worst {rank}": f"{db:.1f} dB from {name}" for rank, (name, db) in enumerate(worst, 1)}
+        return result
+
+    def _avoid_hazards(self, overrides: Overrides) -> None:
+        placement, seen = self._placement, self._calibration.extremes
+        if unbounded := hazards.unbounded(placement, seen):
+            overrides.keep_float(unbounded)
+            names = dict.fromkeys(map(layer_name, unbounded))
+            overrides.notes.append(f"these layers meet infinity or a mask, and stay in float: {some(names)}")
+        for node in hazards.uneven_concats(placement, seen) if not self._needs_integer_outputs else ():
+            if hazards.leads_to_output(node) and node.output.name not in overrides.given:
+                overrides.keep_float([node, *(value.consumers[0] for value in placement.onward(node.output)[:-1])])
+                overrides.notes.append(f"{node} joins very different ranges, and stays in float")
+
+    def _float_notes(self, tuner: Tuner, assembly: Assembly, recipe: Recipe) -> list[str]:
+        placement, scheme = assembly.placement, self._placement.scheme
+        factors, seen = tuner.variant(recipe.equalizing)[1], self._calibration.extremes
+        scaled = {name: own.times(factors.get(name, 1.0)) for name, own in seen.items()}
+        notes = [
+            f"warning: {node} joins very different ranges, so its smallest part keeps only a few steps; "
+            "--keep-float, --outputs before it, or int16x8 avoids that"
+            for node in hazards.uneven_concats(placement, scaled)
+        ]
+        computing = [node for node in signal_nodes(placement.graph) if not keeps_quantization(node)]
+        lacking = [n for n in computing if n.output.dtype.kind == "f" and n.op != "Cast" and not has_kernel(scheme, n)]
+        if counts := Counter(
+            node.op.rpartition("::")[2] for node in lacking if node.output.name not in tuner.exceptions
+        ):
+            listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+            notes.append(f"{scheme.name} has no integer form of these, so they run in float: {listed}")
+        return notes
+
+
+def _rename_equalized(assembly: Assembly, factors: Mapping[str, object]) -> None:
+    """They are no longer the source's tensors, so nothing may compare them with those."""
+    for value, twin in assembly.twins.items():
+        if value.name in factors:
+            twin.name, twin.origin = f"{value.name}/equalized", Origin(f"{value.name}/equalized")
+
+
+def _save_encodings(assembly: Assembly, recipe: Recipe, path: Path) -> None:
+    if recipe.equalizing:
+        raise UsageError("encodings cannot describe an equalized model", hint="quantize with equalize=False")
+    encodings.write_encodings(path, *scales_by_name(assembly))

@@ -1,0 +1,79 @@
+"""What quantizing gives, and what is said about it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorferry.execute.samples import Sample
+from tensorferry.ir import Graph, Quantization
+from tensorferry.ir.arguments import parameters
+from tensorferry.quantization.calibration import Calibration
+from tensorferry.quantization.loss import Loss
+from tensorferry.quantization.placement import layer_name
+from tensorferry.quantization.schemes import Range
+
+_SAMPLES_TO_CHECK = 3
+
+
+class Layer(NamedTuple):
+    """The quantizers of one of the source's layers."""
+
+    activation: Quantization | None
+    """Of its result, after the ReLU that is fused with it. None if that is float."""
+    parameters: dict[str, Quantization]
+    """By role: "weight", "recurrent weight" or "bias"."""
+
+
+@dataclass
+class Quantized:
+    graph: Graph
+    """With float inputs and outputs, where the source had them."""
+    samples: list[Sample] = field(default_factory=list)
+    """A few calibration samples, for the check."""
+    facts: dict[str, Any] = field(default_factory=dict)
+    """The summary's `quantization` key."""
+    rows: dict[str, str] = field(default_factory=dict)
+    """The same for people."""
+    layers: dict[str, Layer] = field(default_factory=dict)
+    sensitivity: Callable[[], dict[str, float]] | None = None
+    with_ranges: Callable[[Mapping[str, Range]], Quantized] | None = None
+    save_encodings: Callable[[Path], None] | None = None
+
+    def report(self, scheme: str, method: str, calibration: Calibration, loss: Loss | None, advice: str) -> None:
+        """`advice` is what may help if the loss is large, beside better samples."""
+        self.facts |= {"scheme": scheme, "recipe": method, "samples": calibration.count}
+        self.rows["quantized"] = f"{scheme}: {method}"
+        self.graph.notes += calibration.notes
+        self.samples = calibration.fitted[:_SAMPLES_TO_CHECK]
+        if loss is None:
+            return
+        held_out = len(calibration.held_out)
+        self.facts |= {"held_out": held_out, "sqnr_db": loss.sqnr, "top1_agreement": loss.agreement}
+        where = f"{held_out} of {calibration.count} samples, held out" if held_out else "the calibration sample"
+        worst = f" (at '{loss.output}', the worst output)" if len(self.graph.outputs) > 1 else ""
+        self.rows["loss"] = f"{loss}{worst} against float on {where}"
+        if loss.is_poor:
+            self.graph.notes.append(
+                f"warning: the quantized model is far from the float one ({loss}); check that the samples are "
+                f"prepared as in training{advice}"
+            )
+
+
+def layers_of(graph: Graph, recurrent: Collection[str] = ()) -> dict[str, Layer]:
+    """`recurrent` names the unrolled layers: in those, a later Dense on one step has the recurrent weight."""
+    found: dict[str, Layer] = {}
+    for node in graph.nodes:
+        if node.op == "Requantize":
+            continue
+        name, after = layer_name(node), node.output.sole_consumer
+        roles = found[name].parameters if name in found else {}
+        for role, value in parameters(node).items():
+            is_later = role == "weight" and name in recurrent and "weight" in roles and node.output.rank == 2
+            if value.quant:
+                roles.setdefault("recurrent weight" if is_later else role, value.quant)
+        is_fused = after and after.op in ("Clip", "Relu") and not node.output.quant
+        found[name] = Layer(after.output.quant if after and is_fused else node.output.quant, roles)
+    return found
