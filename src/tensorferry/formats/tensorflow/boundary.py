@@ -1,0 +1,114 @@
+"""What a bare graph does not say: where it ends, and the type of a tensor that it is cut at."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tensorferry.errors import TensorferryError
+from tensorferry.formats.source import Layer
+from tensorferry.formats.tensorflow.frames import Body, kind, producers_of
+from tensorferry.formats.tensorflow.functions import is_assignment
+from tensorferry.formats.tensorflow.tensors import array_of, dtype_of, is_tensor_type
+from tensorferry.ir import DType, Shape, Value
+from tensorferry.ir.types import open_dim
+
+_NO_RESULT = re.compile(r"Assert|NoOp|Print.*|Save.*|.*Summary(V2)?|Switch|Exit|.*Enqueue.*|MergeV2Checkpoints")
+_TRAINS = re.compile(r"(Resource)?(Sparse)?Apply.*|.*CrossEntropyWithLogits|CTCLoss(V2)?")
+_ONE_RESULT = re.compile(r"FusedBatchNorm.*|Merge")
+_PREDICTS = ("ArgMax", "Sigmoid", "Softmax")
+_PREDICATES = re.compile(r"(Not)?Equal|(Greater|Less)(Equal)?|Logical.*|Is(Finite|Inf|Nan)|All|Any")
+_DECODERS = ("DecodeBmp", "DecodeImage", "DecodeJpeg", "DecodePng")
+_OWN_TYPES = {
+    **dict.fromkeys(_DECODERS, "uint8"),
+    **dict.fromkeys(("CropAndResize", "Dequantize", "ResizeArea", "ResizeBicubic", "ResizeBilinear"), "float32"),
+    **dict.fromkeys(("Rank", "Shape", "Size"), "int32"),
+    **dict.fromkeys(("ArgMax", "ArgMin", "Where"), "int64"),
+}
+_TYPE_ATTRIBUTES = ("dtype", "DstT", "out_type", "output_type", "output_types", "component_types", "Tout", "Tparams")
+
+
+def find_outputs(layers: Sequence[Layer], inputs: Sequence[str], named: Sequence[str]) -> list[str]:
+    """The ends of the graph, if they are plainly one model's. `named` are the inputs that the user gave."""
+    producers, needs = producers_of(list(layers)), _inputs_needed(layers, list(dict.fromkeys([*named, *inputs])))
+    read = {producers.get(name) for layer in layers for name in (*layer.inputs, *layer.raw.controls)}
+    ends = [layer for layer in layers if layer not in read and needs[layer.outputs[0]] and _is_result(layer, producers)]
+    if named:
+        ends = [layer for layer in ends if needs[layer.outputs[0]] < 1 << len(named)] or ends
+    trains = [layer for layer in layers if _TRAINS.fullmatch(layer.op)]
+    if ends and not trains and len({needs[layer.outputs[0]] for layer in ends}) == 1:
+        return [name for layer in ends for name in layer.outputs[: 1 if _ONE_RESULT.fullmatch(layer.op) else None]]
+    likely = [layer.inputs[0] for layer in trains if not is_assignment(layer.op)]
+    likely += [layer.outputs[0] for layer in layers if trains and layer.op in _PREDICTS]
+    candidates = dict.fromkeys([*likely, *(layer.outputs[0] for layer in ends)])
+    if not candidates:
+        hint = "name the tensors between which the model lies with --inputs and --outputs"
+        raise TensorferryError("no end of the graph depends on an input", hint=hint)
+    raise TensorferryError(
+        f"the graph {'includes training' if trains else 'has ends that need different inputs'}; its outputs may be",
+        problems=[f"{name} ({producers[name].op})" if name in producers else name for name in candidates],
+        hint=f"choose with --outputs, as in --outputs {next(iter(candidates))}",
+    )
+
+
+def _is_result(layer: Layer, producers: Mapping[str, Layer]) -> bool:
+    source = producers.get(layer.inputs[0]) if layer.op == "Identity" and layer.inputs else None
+    is_leftover = source and (kind(source) == "Switch" or isinstance(source.attrs.get("body"), Body))
+    return not (is_leftover or is_assignment(layer.op) or _NO_RESULT.fullmatch(kind(layer)))
+
+
+def _inputs_needed(layers: Sequence[Layer], inputs: Sequence[str]) -> dict[str, int]:
+    """For each tensor, a bit for each input that it depends on."""
+    readers: dict[str, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        for name in layer.inputs:
+            readers[name].append(layer)
+    needs = defaultdict(int, {name: 1 << place for place, name in enumerate(inputs)})
+    given, work = set(inputs), list(inputs)
+    for name in work:
+        for result in (result for layer in readers[name] for result in layer.outputs):
+            if result not in given and needs[name] & ~needs[result]:
+                needs[result] |= needs[name]
+                work.append(result)
+    return needs
+
+
+def stated_types(layers: list[Layer]) -> dict[str, Value]:
+    """What attributes tell of each result. It serves where the layers before it cannot be translated."""
+    producers, found = producers_of(layers), {}
+    for layer in layers:
+        for index, name in enumerate(layer.outputs):
+            if (dtype := _stated_dtype(layer, index)) is not None:
+                found[name] = Value(name, dtype, _stated_shape(layer, index, producers))
+    return found
+
+
+def _stated_dtype(layer: Layer, index: int) -> DType | None:
+    offered = layer.raw.offered
+    number = next((offered[key] for key in _TYPE_ATTRIBUTES if key in offered), None)
+    if number is None and (layer.op in _OWN_TYPES or _PREDICATES.fullmatch(layer.op)):
+        return np.dtype(_OWN_TYPES.get(layer.op, "bool"))
+    if number is None and (not index or layer.op in ("Split", "SplitV", "Unpack")):
+        number = offered.get("T")
+    if isinstance(number, list):
+        number = number[index] if index < len(number) else None
+    return dtype_of(number) if isinstance(number, int) and is_tensor_type(number) else None
+
+
+def _stated_shape(layer: Layer, index: int, producers: Mapping[str, Layer]) -> Shape | None:
+    listed = layer.raw.offered.get("_output_shapes") or layer.attrs.get("output_shapes") or ()
+    stated = listed[index] if index < len(listed) else None
+    if layer.op.startswith("Placeholder") and layer.attrs.get("shape") is not None:
+        stated = layer.attrs["shape"]
+    if isinstance(stated, tuple):
+        return stated
+    if layer.op in _DECODERS and not layer.attrs.get("expand_animations", layer.op == "DecodeImage"):
+        return open_dim(), open_dim(), layer.attrs.get("channels") or open_dim()
+    target = producers.get(layer.inputs[1]) if layer.op == "Reshape" and len(layer.inputs) > 1 else None
+    tensor = target.raw.offered.get("value") if target and target.op == "Const" else None
+    if tensor and [dim.size < 32 for dim in tensor.tensor_shape.dim] == [True] and (sizes := array_of(tensor)).any():
+        return tuple(int(size) if size >= 0 else open_dim() for size in sizes)
+    return None

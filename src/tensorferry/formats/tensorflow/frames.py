@@ -1,0 +1,95 @@
+"""TensorFlow 1's control flow: loops become While layers, and a branch's constants learn which branch that is."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tensorferry.errors import InvalidModelError
+from tensorferry.formats.source import Layer
+from tensorferry.formats.tensorflow.functions import Extras, alias, is_assignment
+
+
+@dataclass
+class Body:
+    """A piece of graph that is translated each time it is called."""
+
+    arguments: list[str]
+    results: list[str]
+    producers: Mapping[str, Layer]
+    assignments: list[Layer] = field(default_factory=list)
+    order: list[Layer] | None = None
+
+
+def kind(layer: Layer) -> str:
+    """The operator, without its form for references to variables."""
+    return layer.op.removeprefix("Ref")
+
+
+def producers_of(layers: list[Layer]) -> dict[str, Layer]:
+    return {name: layer for layer in layers for name in layer.outputs}
+
+
+def structured(layers: list[Layer]) -> list[Layer]:
+    """`layers` without cycles, and with the control inputs that choose a branch among their inputs."""
+    frames: dict[str, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        if kind(layer) == "Enter":
+            frames[layer.attrs["frame_name"]].append(layer)
+    producers = producers_of(layers)
+    if frames:
+        readers: dict[str, list[Layer]] = defaultdict(list)
+        for layer in layers:
+            for name in dict.fromkeys(layer.inputs):
+                readers[name].append(layer)
+        added = [new for name, enters in frames.items() for new in _loop(name, enters, producers, readers)]
+        producers |= producers_of(added)
+        layers = [layer for layer in (*layers, *added) if all(producers[name] is layer for name in layer.outputs)]
+    for layer in layers:
+        guards = [name for name in layer.raw.controls if _is_pivot(name, producers)]
+        layer.inputs, layer.raw.guards = [*layer.inputs, *guards], len(guards)
+    return layers
+
+
+def _is_pivot(name: str, producers: Mapping[str, Layer]) -> bool:
+    layer = producers.get(name)
+    source = producers.get(layer.inputs[0]) if layer and layer.op == "Identity" and layer.inputs else None
+    return bool(source and kind(source) == "Switch")
+
+
+def _loop(
+    frame: str, enters: list[Layer], producers: Mapping[str, Layer], readers: Mapping[str, list[Layer]]
+) -> list[Layer]:
+    """Each variable runs Enter, Merge, Switch, the body, NextIteration and Merge again, and leaves by an Exit."""
+
+    def following(name: str, op: str) -> list[Layer]:
+        return [layer for layer in readers[name] if kind(layer) == op]
+
+    added, initial, arguments, updates, results = [], [], [], [], []
+    condition = None
+    for enter in enters:
+        merges = [] if enter.attrs.get("is_constant") else following(enter.outputs[0], "Merge")
+        current = (merges or [enter])[0].outputs[0]
+        returning = [producers[name] for merge in merges[:1] for name in merge.inputs if name != enter.outputs[0]]
+        result = f"{enter.name} when the loop ends"
+        for switch in following(current, "Switch") if merges else ():
+            if (test := producers[switch.inputs[1]]).op == "LoopCond":
+                condition = test.inputs[0]
+                added.append(alias(switch.name, current, switch.outputs[1]))
+                added += [alias(end.name, result, end.outputs[0]) for end in following(switch.outputs[0], "Exit")]
+        initial.append(enter.inputs[0])
+        arguments.append(current)
+        updates.append(returning[0].inputs[0] if returning else current)
+        results.append(result)
+    if condition is None:
+        raise InvalidModelError(f"the loop '{frame}' has no condition")
+    body = Body(arguments, updates, producers, _assignments(arguments, readers))
+    attrs = {"cond": Body(arguments, [condition], producers), "body": body}
+    return [Layer("While", frame, initial, results, attrs, Extras({}, [])), *added]
+
+
+def _assignments(arguments: list[str], readers: Mapping[str, list[Layer]]) -> list[Layer]:
+    return [
+        layer for name in arguments for layer in readers[name] if is_assignment(layer.op) and layer.inputs[0] == name
+    ]

@@ -1,0 +1,27 @@
+"""TensorFlow's operators in the graph's vocabulary, by family."""
+
+from tensorferry.formats.tensorflow.reads import (
+    arithmetic,
+    control,
+    convolution,
+    images,
+    layers,
+    lists,
+    movement,
+    quantization,
+    recurrent,
+)
+from tensorferry.formats.tensorflow.reads.table import reads
+
+__all__ = [
+    "arithmetic",
+    "control",
+    "convolution",
+    "images",
+    "layers",
+    "lists",
+    "movement",
+    "quantization",
+    "reads",
+    "recurrent",
+]

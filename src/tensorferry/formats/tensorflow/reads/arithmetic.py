@@ -1,0 +1,184 @@
+"""Element-wise operators, reductions, changes of type and random numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorferry.errors import require
+from tensorferry.formats.idioms import arithmetic, indexing, slicing
+from tensorferry.formats.tensorflow.operators import PLAIN, REDUCERS
+from tensorferry.formats.tensorflow.reads.table import DT_INT32, DT_INT64, filled_like, number, reads
+from tensorferry.formats.tensorflow.tensors import dtype_of
+from tensorferry.ir import Builder, Value
+
+
+def _plain(op: str) -> Callable[..., Value]:
+    return lambda b, *operands: b.add(op, operands)[0]
+
+
+def _reduction(op: str) -> Callable[..., Value]:
+    return lambda b, x, axes, *, keep_dims=False: arithmetic.reduce(b, op, x, axes, keep_dims)
+
+
+def _search(op: str) -> Callable[..., Value]:
+    def translate(b: Builder, x: Value, axis: Value, *, output_type: int = DT_INT64) -> Value:
+        numbers = b.cast(x, "int32") if x.dtype == "bool" else x
+        return b.cast(b.add(op, [numbers], {"axis": number(axis), "keepdims": 0})[0], dtype_of(output_type))
+
+    return translate
+
+
+def _unless_zero(op: str, zero: int, inner: Callable[[Builder, Value], Value]) -> Callable[..., Value]:
+    """op(x, inner(y)), but 0 wherever one of the inputs is."""
+    return lambda b, x, y: b.Where(b.Equal((x, y)[zero], 0), 0, b.add(op, [x, inner(b, y)])[0])
+
+
+def _log1p(b: Builder, x: Value) -> Value:
+    """Near 0 by its series, since 1 + x would round most of x away."""
+    return b.Where(b.Less(b.Abs(x), 1e-4), b.Sub(x, b.Mul(b.Mul(x, x), 0.5)), b.Log(b.Add(x, 1)))
+
+
+for _op, _name in PLAIN.items():
+    reads(_name)(_plain(_op))
+for _op, _name in {**REDUCERS, "ReduceAll": "All", "ReduceAny": "Any", "ReduceL2": "EuclideanNorm"}.items():
+    reads(_name)(_reduction(_op))
+for _op in ("Max", "Min", "Prod", "Sum"):
+    reads(f"UnsortedSegment{_op}")(functools.partial(indexing.reduce_segments, reduction=_op))
+reads("Add")(_plain("Add"))
+reads("AddN", "AccumulateNV2", inert=["shape"])(lambda b, *parts: functools.reduce(b.Add, parts))
+reads("ArgMax")(_search("ArgMax"))
+reads("ArgMin")(_search("ArgMin"))
+reads("Atan2")(arithmetic.atan2)
+reads("Bucketize")(lambda b, x, *, boundaries=(): indexing.bucketize(b, x, boundaries))
+reads("Div")(_plain("Div"))
+reads("DivNoNan")(_unless_zero("Div", 1, lambda b, y: y))
+reads("Elu")(_plain("Elu"))
+reads("Equal", inert=["incompatible_shape_error"])(_plain("Equal"))
+reads("Erfc")(lambda b, x: b.Sub(1, b.Erf(x)))
+reads("Expm1")(lambda b, x: b.Mul(b.Tanh(b.Mul(x, 0.5)), b.Add(b.Exp(x), 1)))
+reads("FloorDiv")(arithmetic.floor_div)
+reads("FloorMod")(arithmetic.floor_mod)
+reads("Inv")(_plain("Reciprocal"))
+reads("IsFinite")(lambda b, x: b.Less(b.Abs(x), math.inf))
+reads("IsInf")(_plain("IsInf"))
+reads("L2Loss")(lambda b, x: b.Mul(b.ReduceSumSquare(x, keepdims=0), 0.5))
+reads("LeakyRelu")(lambda b, x, *, alpha=0.2: b.LeakyRelu(x, alpha=alpha))
+reads("Log1p")(_log1p)
+reads("LogSoftmax")(_plain("LogSoftmax"))
+reads("Mod", "TruncateMod")(lambda b, x, y: b.Mod(x, y, fmod=1))
+reads("MulNoNan")(_unless_zero("Mul", 1, lambda b, y: y))
+reads("NotEqual", inert=["incompatible_shape_error"])(lambda b, x, y: b.Not(b.Equal(x, y)))
+reads("Prelu")(_plain("PRelu"))
+reads("Relu6")(lambda b, x: b.clamp(x, (0, 6)))
+reads("Rint")(_plain("Round"))
+reads("Round")(lambda b, x: b.Round(x) if x.dtype.kind not in "iu" else x)
+reads("Rsqrt")(lambda b, x: b.Reciprocal(b.Sqrt(x)))
+reads("SegmentSum")(functools.partial(indexing.reduce_segments, reduction="Sum"))
+reads("Select")(slicing.select)
+reads("Selu")(_plain("Selu"))
+reads("Softmax")(_plain("Softmax"))
+reads("Square")(lambda b, x: b.Mul(x, x))
+reads("SquaredDifference")(arithmetic.squared_difference)
+reads("Xdivy")(_unless_zero("Div", 0, lambda b, y: y))
+reads("Xlog1py")(_unless_zero("Mul", 0, _log1p))
+reads("Xlogy")(_unless_zero("Mul", 0, lambda b, y: b.Log(y)))
+
+
+@reads("TruncateDiv")
+def truncated_division(b: Builder, x: Value, y: Value) -> Value:
+    quotient = b.Div(x, y)
+    return quotient if x.dtype.kind in "iu" else b.Mul(b.Sign(quotient), b.Floor(b.Abs(quotient)))
+
+
+@reads("LogicalAnd")
+def logical_and(b: Builder, x: Value, y: Value) -> Value:
+    """A loop's bound ends it, whatever the rest of its condition is."""
+    return Value.constant(False) if 0 in (x.scalar, y.scalar) and x.dims == y.dims == () else b.And(x, y)
+
+
+@reads("ClipByValue")
+def clip(b: Builder, x: Value, low: Value, high: Value) -> Value:
+    is_ordered = low.is_constant and high.is_constant and low.dims == high.dims == () and low.array <= high.array
+    return b.Clip(x, low, high) if is_ordered else b.Max(b.Min(x, high), low)
+
+
+@reads("Cast")
+def cast(b: Builder, x: Value, *, DstT: int, Truncate: bool = False) -> Value:
+    dtype = dtype_of(DstT)
+    narrows = x.dtype.kind not in "biu" and dtype.kind not in "biu" and dtype.itemsize < x.dtype.itemsize
+    require(not (Truncate and narrows), "truncating a float's digits is not supported")
+    return b.cast(x, dtype)
+
+
+@reads("Cumsum")
+def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    return b.CumSum(x, b.reshape(axis, ()), exclusive=int(exclusive), reverse=int(reverse))
+
+
+@reads("Cumprod")
+def cumulative_product(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """Each round doubles the number of factors that every element has taken in."""
+    along, flipped = number(axis) % x.rank, [number(axis)] * reverse
+
+    def shifted(y: Value, steps: int) -> Value:
+        widths = [(steps * (other == along), 0) for other in range(x.rank)]
+        return b.slice(b.pad(y, widths, 1), {along: slice(x.size(along))})
+
+    y = shifted(slicing.reverse(b, x, flipped), int(exclusive))
+    for level in range((x.size(along) - 1).bit_length()):
+        y = b.Mul(y, shifted(y, 2**level))
+    return slicing.reverse(b, y, flipped)
+
+
+@reads("TopKV2", inert=["sorted"])
+def top_k(b: Builder, x: Value, k: Value, *, index_type: int = DT_INT32) -> list[Value]:
+    values, indices = b.add("TopK", [x, b.cast(b.reshape(k, (1,)), "int64")], {}, 2)
+    return [values, b.cast(indices, dtype_of(index_type))]
+
+
+reads("TopK", inert=["sorted"])(lambda b, x, *, k: top_k(b, x, Value.constant(k)))
+
+
+def _random(op: str) -> Callable[..., Value]:
+    def translate(b: Builder, shape: Value, *, dtype: int) -> Value:
+        return b.add(op, [slicing.fill(b, shape, Value.constant(np.zeros((), dtype_of(dtype))))])[0]
+
+    return translate
+
+
+reads("RandomUniform", inert=("seed", "seed2"))(_random("RandomUniformLike"))
+reads("RandomStandardNormal", inert=("seed", "seed2"))(_random("RandomNormalLike"))
+
+
+def _noise_range(x: Value) -> tuple[float, float] | None:
+    """The interval [low, high) of uniform noise that was scaled and shifted by constants."""
+    scale, shift = 1.0, 0.0
+    for _ in range(4):
+        if x.produced_by("RandomUniformLike"):
+            return (shift, shift + scale) if scale > 0 else None
+        node = x.produced_by("Add", "Mul")
+        amounts = [value.scalar for value in node.inputs if value.scalar is not None] if node else []
+        if not node or len(amounts) != 1:
+            break
+        scale, shift = (scale, shift + scale * amounts[0]) if node.op == "Add" else (scale * amounts[0], shift)
+        x = next(value for value in node.inputs if value.scalar is None)
+    return None
+
+
+@reads("Floor")
+def floor(b: Builder, x: Value) -> Value:
+    """Dropout that keeps everything has the mask Floor(1 + noise), which is not random."""
+    noise = _noise_range(x)
+    return filled_like(b, x, math.floor(noise[0])) if noise and noise[1] <= math.floor(noise[0]) + 1 else b.Floor(x)
+
+
+@reads("GreaterEqual")
+def greater_or_equal(b: Builder, x: Value, y: Value) -> Value:
+    """Later, that mask became noise >= 0."""
+    noise = _noise_range(x)
+    is_certain = noise and y.scalar is not None and y.rank <= x.rank and y.scalar <= noise[0]
+    return filled_like(b, x, True, bool) if is_certain else b.GreaterOrEqual(x, y)
