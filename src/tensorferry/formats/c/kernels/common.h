@@ -1,0 +1,51 @@
+#include <limits.h>
+#include <stdint.h>
+#include <string.h>
+
+#if INT_MAX < 2147483647
+#error "this file needs an int of at least 32 bits"
+#endif
+
+/* A TF_INLINE kernel is compiled for each layer's constants. A TF_APART one is compiled once and serves all. */
+#if defined(__GNUC__)
+#define TF_INLINE static inline __attribute__((always_inline))
+#define TF_APART static __attribute__((noinline))
+#define TF_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#else
+#define TF_INLINE static inline
+#define TF_APART static
+#define TF_ALIGNED(bytes)
+#endif
+
+/* Before a loop whose count is a constant of at most 32. */
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define TF_UNROLL _Pragma("clang loop unroll(full)")
+#elif defined(__GNUC__) && __GNUC__ >= 8
+#define TF_UNROLL _Pragma("GCC unroll 32")
+#else
+#define TF_UNROLL
+#endif
+
+struct count {
+    int count;
+};
+
+/* A tensor as the elements before, along and after an axis. */
+struct axis {
+    int outer, count, inner;
+};
+
+TF_INLINE int lesser(int a, int b) {
+    return a < b ? a : b;
+}
+
+TF_INLINE int32_t bounded(int32_t x, int32_t low, int32_t high) {
+    return x < low ? low : x > high ? high : x;
+}
+
+/* A NaN stays a NaN. */
+TF_INLINE float clamped(float x, float low, float high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}

@@ -1,0 +1,37 @@
+/* Integer arithmetic that rounds where TFLite Micro does. */
+
+/* mantissa * 2^(exponent - 31) */
+struct multiplier {
+    int32_t mantissa;
+    int exponent;
+};
+
+/* How an int8 result is stored. */
+struct result {
+    int32_t y_zero, low, high;
+};
+
+/* a * b / 2^31, ties up. */
+TF_INLINE int32_t high_product(int32_t a, int32_t b) {
+    return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+}
+
+/* a / 2^shift, ties away from zero, for a shift up to 31. */
+TF_INLINE int32_t shift_rounding(int32_t a, int shift) {
+    const int32_t mask = (int32_t)((1u << shift) - 1);
+    return (a >> shift) + ((a & mask) > (mask >> 1) + (a < 0));
+}
+
+TF_INLINE int32_t rescale(int32_t a, int32_t mantissa, int exponent) {
+    if (exponent > 0) return high_product((int32_t)((uint32_t)a << exponent), mantissa);
+    return shift_rounding(high_product(a, mantissa), -exponent);
+}
+
+TF_INLINE int32_t times(int32_t a, const struct multiplier *by) {
+    return rescale(a, by->mantissa, by->exponent);
+}
+
+/* From steps to the integer that stands for them. */
+TF_INLINE int8_t stored(int32_t steps, const struct result *r) {
+    return (int8_t)(bounded(steps, r->low - r->y_zero, r->high - r->y_zero) + r->y_zero);
+}

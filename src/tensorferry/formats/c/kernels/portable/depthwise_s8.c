@@ -1,0 +1,43 @@
+/* Depthwise convolutions in int8. Weights are [height][width][channels]. */
+#include "fixed_point.h"
+#include "window.h"
+
+struct depthwise_s8 {
+    struct window window;
+    int per_channel;
+    int32_t x_zero, weight_zero;
+    struct result storage;
+};
+
+TF_INLINE void depthwise_sums_s8(const struct depthwise_s8 *p, const struct taps *t, const int8_t *x, const int8_t *w,
+                                 int count, int32_t *sums) {
+    const struct window *s = &p->window;
+    const int16_t x_zero = (int16_t)p->x_zero, weight_zero = (int16_t)p->weight_zero;
+    for (int i = 0; i < t->rows; i++)
+        for (int j = 0; j < t->columns; j++) {
+            const int8_t *in = x + tap_offset(s, t, i, j);
+            const int8_t *tap = w + ((t->row + i) * s->kernel_width + t->column + j) * s->in_channels;
+            for (int c = 0; c < count; c++) sums[c] += (int16_t)(in[c] - x_zero) * (int16_t)(tap[c] - weight_zero);
+        }
+}
+
+TF_APART void depthwise_s8(const struct depthwise_s8 *p, const int8_t *x, const int8_t *w, const int32_t *bias,
+                           const int32_t *mantissas, const int8_t *exponents, int8_t *y) {
+    const struct window *s = &p->window;
+    const struct result storage = p->storage;
+    const int channels = s->in_channels, step = p->per_channel;
+    for (int row = 0; row < s->batch * s->out_height; row++)
+        for (int column = 0; column < s->out_width; column++) {
+            const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
+            for (int first = 0; first < channels; first += 8) {
+                const int count = lesser(8, channels - first);
+                int32_t sums[8] = {0};
+                if (count == 8) depthwise_sums_s8(p, &t, x + first, w + first, 8, sums);
+                else depthwise_sums_s8(p, &t, x + first, w + first, count, sums);
+                for (int c = first; c < first + count; c++) {
+                    const int32_t total = (int32_t)((uint32_t)sums[c - first] + (uint32_t)bias[c]);
+                    *y++ = stored(rescale(total, mantissas[c * step], exponents[c * step]), &storage);
+                }
+            }
+        }
+}

@@ -1,0 +1,50 @@
+/* The padding takes no part in a maximum or in an average. */
+#include "window.h"
+
+struct pool_f32 {
+    struct window window;
+    int is_average;
+    float low, high;
+};
+
+struct pool_s8 {
+    struct window window;
+    int is_average;
+    int32_t low, high;
+};
+
+TF_INLINE void pool_f32(const struct pool_f32 *p, const float *x, float *y) {
+    const struct window *s = &p->window;
+    for (int row = 0; row < s->batch * s->out_height; row++)
+        for (int column = 0; column < s->out_width; column++) {
+            const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
+            for (int c = 0; c < s->in_channels; c++) {
+                float total = p->is_average ? 0 : p->low;
+                for (int i = 0; i < t.rows; i++)
+                    for (int j = 0; j < t.columns; j++) {
+                        const float cell = x[tap_offset(s, &t, i, j) + c];
+                        total = p->is_average ? total + cell : cell > total ? cell : total;
+                    }
+                *y++ = clamped(p->is_average ? total / (float)(t.rows * t.columns) : total, p->low, p->high);
+            }
+        }
+}
+
+TF_INLINE void pool_s8(const struct pool_s8 *p, const int8_t *x, int8_t *y) {
+    const struct window *s = &p->window;
+    for (int row = 0; row < s->batch * s->out_height; row++)
+        for (int column = 0; column < s->out_width; column++) {
+            const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
+            const int32_t count = t.rows ? t.rows * t.columns : 1;
+            for (int c = 0; c < s->in_channels; c++) {
+                int32_t total = p->is_average ? 0 : p->low;
+                for (int i = 0; i < t.rows; i++)
+                    for (int j = 0; j < t.columns; j++) {
+                        const int32_t cell = x[tap_offset(s, &t, i, j) + c];
+                        total = p->is_average ? total + cell : cell > total ? cell : total;
+                    }
+                if (p->is_average) total = (total + (total < 0 ? -count : count) / 2) / count;
+                *y++ = (int8_t)bounded(total, p->low, p->high);
+            }
+        }
+}

@@ -1,0 +1,96 @@
+"""Operators spelled in those that C has fast kernels for. None of these changes an integer result."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorferry.ir import Array, Builder, Node, Value, arguments
+from tensorferry.rewrite import op, optional, rule, var, weight
+
+
+def _repeated(value: Value, stored: Array, times: int) -> Value:
+    """A constant that has the output channels of `value`, on its first axis, several times over."""
+    quant = value.quant and value.quant.along(0, np.tile(np.arange(value.size(0)), times))
+    return Value.constant(stored, quant=quant)
+
+
+@rule(op.ConvTranspose2D(var.x, weight.w, optional(weight.bias)))
+def transposed_convolution_by_phases(b: Builder, root: Node, x: Value, w: Value, bias: Value | None) -> Value | None:
+    """ConvTranspose2D(x) -> a Conv2D with channels for each position within a stride, which are then interleaved"""
+    if w.quant and (w.quant.axis not in (None, 0) or np.ptp(w.quant.zero_point)):
+        return None
+    (down, across), (top, left) = root.attrs["strides"], root.attrs["pads"][:2]
+    (batch, height, width, outputs), inputs = root.output.static_shape, x.size(3)
+    tall, wide = -(-w.size(1) // down), -(-w.size(2) // across)
+    widths = [(0, 0), (0, tall * down - w.size(1)), (0, wide * across - w.size(2)), (0, 0)]
+    whole = np.pad(w.stored, widths, constant_values=w.quant.zero_point.flat[0] if w.quant else 0)
+    phases = whole.reshape(outputs, tall, down, wide, across, inputs)[:, ::-1, :, ::-1].transpose(2, 4, 0, 1, 3, 5)
+    filters = _repeated(w, phases.reshape(-1, tall, wide, inputs), down * across)
+    bias = bias and _repeated(bias, np.tile(bias.stored, down * across), down * across)
+    rows, columns = max(-(-(top + height) // down), x.size(1)), max(-(-(left + width) // across), x.size(2))
+    pads = (tall - 1, wide - 1, rows - x.size(1), columns - x.size(2))
+    y = b.stored_as(b.Conv2D(x, filters, bias, pads=pads, clamp=root.attrs["clamp"]), root.output.quant)
+    y = b.transpose(b.reshape(y, (batch * rows, columns, down, across * outputs)), (0, 2, 1, 3))
+    y = b.reshape(y, (batch, rows * down, columns * across, outputs))
+    return b.slice(y, {1: slice(top, top + height), 2: slice(left, left + width)})
+
+
+@rule(op.Conv3D(var.x, weight.w, optional(var.bias)))
+def depth_taps_as_channels(b: Builder, root: Node, x: Value, w: Value, bias: Value | None) -> Value:
+    """Conv3D(x) -> Conv2D(the slices of x that each tap in depth reads, joined along the channels)"""
+    attrs, (batch, depth, *rest) = root.attrs, root.output.static_shape
+    stride, dilation, pads = attrs["strides"][0], attrs["dilations"][0], attrs["pads"]
+    x = b.pad(x, [(0, 0), pads[::3], (0, 0), (0, 0), (0, 0)])
+    starts = range(0, w.size(0) * dilation, dilation)
+    taps = b.Concat(*(b.slice(x, {1: slice(at, at + (depth - 1) * stride + 1, stride)}) for at in starts), axis=4)
+    filters = b.reshape(b.transpose(w, (4, 1, 2, 0, 3)), (w.size(4), w.size(1), w.size(2), taps.size(4)))
+    window = {"strides": attrs["strides"][1:], "dilations": attrs["dilations"][1:], "pads": (*pads[1:3], *pads[4:])}
+    y = b.Conv2D(b.reshape(taps, (batch * depth, *taps.shape[2:])), filters, bias, clamp=attrs["clamp"], **window)
+    return b.reshape(y, (batch, depth, *rest))
+
+
+@rule(op.DepthwiseConv2D(var.x, var.w, optional(var.bias)))
+def repeat_channels(b: Builder, root: Node, x: Value, w: Value, bias: Value | None) -> Value | None:
+    """DepthwiseConv2D with several filters for a channel -> one on repeated channels, or a Conv2D if there is one"""
+    times = w.size(3) // x.size(3)
+    if times == 1:
+        return None
+    if x.size(3) == 1:
+        return b.Conv2D(x, b.transpose(w, (3, 1, 2, 0)), bias, **root.attrs)
+    repeated = b.Expand(b.reshape(x, (x.elements, 1)), [x.elements, times])
+    return b.rebuild(root, [b.reshape(repeated, (*x.shape[:3], w.size(3))), w, bias])[0]
+
+
+@rule(op.Dense(var.x, var.w, optional(var.bias)))
+def computed_dense(b: Builder, root: Node, x: Value, w: Value, bias: Value | None) -> Value:
+    """Dense(x, w, bias) -> MatMul(x, Transpose(w)) + bias, for weights or a bias that are not constant"""
+    y = b.Dense(x, w) if w.is_constant else b.MatMul(x, b.Transpose(w))
+    return b.clamp(b.Add(y, bias) if bias else y, root.attrs["clamp"])
+
+
+@rule(op["ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"](var.x, ...))
+def gather_reduced_axes(b: Builder, root: Node, x: Value) -> Value | None:
+    """A reduction over axes that are apart -> one over the last axis of a transposed tensor"""
+    axes = arguments.reduced_axes(root)
+    if not axes or axes[-1] - axes[0] < len(axes):
+        return None
+    moved = b.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
+    rows = b.reshape(moved, (root.output.elements, math.prod(map(x.size, axes))))
+    return b.reshape(b.rebuild(root, [rows, [1]])[0], root.output.shape)
+
+
+@rule(op.Resize2D(var.x, ..., mode="nearest"))
+def nearest_as_gathers(b: Builder, root: Node, x: Value) -> Value:
+    """Resize2D(x, nearest) -> Gather(Gather(x, columns), rows)"""
+    mode = root.attrs["coordinate_transformation_mode"]
+    for axis in (2, 1):
+        old, new = x.size(axis), root.output.size(axis)
+        places = np.arange(new, dtype=np.float32) + np.float32(0.5 * (mode == "half_pixel"))
+        if mode == "align_corners" and new > 1:
+            places = places * (np.float32(old - 1) / np.float32(new - 1)) + np.float32(0.5)
+        else:
+            places = places * (np.float32(old) / np.float32(new))
+        x = b.Gather(x, np.minimum(places.astype(np.int32), old - 1), axis=axis) if old != new else x
+    return x
