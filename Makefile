@@ -2,8 +2,13 @@ PYTHON ?= python3
 EXTRAS ?= test
 BIN := .venv/bin
 INSTALLED := .venv/installed-$(EXTRAS)
+DIGITS := examples/digits
 
-.PHONY: test lint
+.PHONY: demo test lint
+
+demo: $(INSTALLED)
+	$(BIN)/tensorferry convert $(DIGITS)/digits.keras build/digits.tflite --quantize int8 --calibration $(DIGITS)/calibration.npy
+	$(BIN)/tensorferry evaluate $(DIGITS)/digits.keras build/digits.tflite --data $(DIGITS)/test.npz
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto

@@ -118,3 +118,9 @@ def command(*arguments):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = app.run([str(argument) for argument in arguments])
     return Finished(status, out.getvalue(), err.getvalue())
+
+
+def recorded(folder):
+    """The inputs of a case, and the outputs that its own framework gave."""
+    arrays = np.load(folder / "case.npz")
+    return [[arrays[key] for key in sorted(arrays) if key.startswith(side)] for side in ("in", "out")]

@@ -12,7 +12,7 @@ import numpy as np
 from tensorferry.analyze.agreement import Mismatch
 from tensorferry.analyze.blame import Leg, differs, first_wrong_rewrite
 from tensorferry.analyze.judging import Verdict, judge
-from tensorferry.analyze.sides import Side, to_source
+from tensorferry.analyze.sides import Side, from_source, to_source
 from tensorferry.errors import TensorferryError, VerificationError, first_line
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.runtime import MissingRuntimeError
@@ -23,6 +23,7 @@ from tensorferry.formats.reading import read_graph
 from tensorferry.ir import Graph
 from tensorferry.ir.families import RANDOM
 from tensorferry.ir.naming import assign_names
+from tensorferry.ir.types import compatible
 
 _OUR_FAULT = "this is a fault in tensorferry or in a plugin; --no-verify writes the file anyway"
 
@@ -81,6 +82,9 @@ def verify(
     )
     if not reference or not written:
         return _unchecked(*report.notes)
+    samples = [sample for sample in samples if _takes(target.graph, sample)]
+    if not samples:
+        return _unchecked(*report.notes, "the source runs on no input of the shapes that the result has")
     report.samples = len(samples)
     for leg in legs:
         if leg is not legs[-1]:
@@ -102,6 +106,12 @@ def verify(
             raise _failure(verdict.mismatch, leg, expected, samples, source, target)
         report.record(verdict)
     return Checked(report, samples, written.runtime.facts)
+
+
+def _takes(graph: Graph, sample: Sample) -> bool:
+    """The target may have fixed a batch that the source leaves open."""
+    pairs = zip(graph.inputs, sample, strict=True)
+    return all(compatible(value.dims, np.shape(from_source(value, real))) for value, real in pairs)
 
 
 def _unchecked(*reasons: str) -> Checked:

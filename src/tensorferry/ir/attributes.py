@@ -119,6 +119,9 @@ def _normalize_transposed(attrs: Attributes, sizes: Shape) -> None:
         totals = [extra[i] + spans[i] - strides[i] for i in range(rank)]
     else:
         attrs.update(auto_pad="NOTSET", pads=(0,) * 2 * rank if mode == "VALID" else attrs["pads"])
+        for i, size in enumerate(sizes):
+            if isinstance(size, int) and strides[i] * (size - 1) + extra[i] + spans[i] < sum(attrs["pads"][i::rank]):
+                raise InvalidModelError("its pads crop more than there is")
         return
     attrs["pads"] = windows.split_pads([max(total, 0) for total in totals], upper=mode == "SAME_UPPER")
     attrs["output_padding"] = tuple(more - min(total, 0) for more, total in zip(extra, totals, strict=True))

@@ -68,14 +68,14 @@ def _resizes_last_axes(node: Node) -> bool:
 
 
 def _neighbours(node: Node, value: Value) -> Iterator[tuple[Value, Perm]]:
-    perm = _as_permutation(node)
+    perm = as_permutation(node)
     if perm:
         yield (node.inputs[0], inverse(perm)) if value is node.output else (node.output, perm)
     elif is_flexible(node):
         yield from ((other, (0, 1, 2, 3)) for other in (*data_inputs(node), *node.outputs))
 
 
-def _as_permutation(node: Node) -> Perm | None:
+def as_permutation(node: Node) -> Perm | None:
     """A Reshape that moves a single channel between the two layouts is a Transpose."""
     old = node.inputs[0].dims if node.op in ("Reshape", "Transpose") else None
     if old is None or len(old) != 4:

@@ -11,9 +11,9 @@ from tensorferry.rewrite import apply_rules
 from tensorferry.rewrite.rules import quantized
 
 
-def bias_quantization(x: Quantization, w: Quantization, dtype: str = "int32") -> Quantization:
+def bias_quantization(x: Quantization, w: Quantization, dtype: str | None = None) -> Quantization:
     """A bias is added to the accumulator, so its scale is that of the input times that of the weights."""
-    return Quantization(x.scale.astype(np.float64) * w.scale, 0, dtype, 0)
+    return Quantization(x.scale.astype(np.float64) * w.scale, 0, dtype or ("int64" if x.bits > 8 else "int32"), 0)
 
 
 def _signed(quant: Quantization) -> Quantization:
@@ -81,8 +81,7 @@ def _align_bias(b: Builder, node: Node) -> None:
     x, w, bias = node.inputs[0].quant, node.inputs[1].quant, node.argument(2)
     if not x or not w or not bias or not bias.is_constant or x.axis is not None:
         return
-    is_wide = x.bits > 8 and not (bias.quant and bias.quant.dtype == "int32" and _is_aligned(bias.quant, x, w))
-    wanted = bias_quantization(x, w, "int64" if is_wide else "int32")
+    wanted = bias_quantization(x, w)
     if bias.quant and bias.quant.dtype == wanted.dtype and _is_aligned(bias.quant, x, w):
         return
     with np.errstate(all="ignore"):

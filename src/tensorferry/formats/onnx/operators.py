@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from tensorferry.errors import require
 from tensorferry.formats.onnx.quantization import IntegerViews
 from tensorferry.formats.tables import ReaderTable
@@ -95,6 +97,27 @@ for _op, _approximate in (("Gelu", "none"), ("BiasGelu", "none"), ("FastGelu", "
 @reads(f"{_MICROSOFT}QuickGelu")
 def quick_gelu(b: Builder, x: Value, *, alpha: float = 1.702) -> Value:
     return b.Swish(x, alpha=alpha)
+
+
+@reads("Resize")
+def old_resize(b: Builder, x: Value, *operands: Value | None, source_opset: int, **attrs: Any) -> Value | None:
+    """Before opset 11, the nearest cell is found by rounding down where an axis grows, and up where it shrinks."""
+    scales = operands[1] if source_opset < 11 and attrs.get("mode", "nearest") == "nearest" else None
+    if not scales or not scales.is_constant or scales.stored.min() >= 1:
+        return None
+    smaller = b.Resize(x, None, np.minimum(scales.stored, 1), **{**attrs, "nearest_mode": "ceil"})
+    return b.Resize(smaller, None, np.maximum(scales.stored, 1), **attrs)
+
+
+@reads("GroupNormalization")
+def old_group_norm(
+    b: Builder, x: Value, gain: Value, offset: Value, *, source_opset: int, **attrs: Any
+) -> Value | None:
+    """Before opset 21, it has one gain and one offset for each group."""
+    if source_opset >= 21 or gain.size(0) == x.size(1):
+        return None
+    groups = np.arange(x.size(1)) * gain.size(0) // x.size(1)
+    return b.GroupNormalization(x, b.Gather(gain, groups), b.Gather(offset, groups), **attrs)
 
 
 def _define_recurrent(op: str) -> None:

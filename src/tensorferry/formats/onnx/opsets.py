@@ -32,7 +32,7 @@ def form_at(node: Node, opset: int) -> Form:
     arguments, attrs = list(node.arguments), dict(node.attrs)
     _adapt(node, opset, arguments, attrs)
     if node.op in _ONCE_AN_ATTRIBUTE and schema.max_input == 1 and len(arguments) > 1:
-        if numbers := node.inputs[1].ints():
+        if numbers := arguments[1] and arguments[1].ints():
             attrs[_ONCE_AN_ATTRIBUTE[node.op]] = tuple(numbers)
         arguments.pop()
     ours, theirs = defaults_of(node.op), schema_defaults(node.op, opset)

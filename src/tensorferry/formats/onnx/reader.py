@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx
 
-from tensorferry.errors import UnsupportedError
+from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.formats.onnx.lifting import lift, opset_of
 from tensorferry.formats.onnx.operators import reads
 from tensorferry.formats.onnx.quantization import IntegerViews
@@ -43,6 +43,12 @@ class OnnxSource(Source):
         self.outputs = [info.name for info in original.graph.output]
         for info in (*original.graph.value_info, *original.graph.output, *original.graph.input):
             self.tensors[info.name] = _declared(info)
+        _require_text(
+            original.doc_string,
+            original.domain,
+            original.graph.name,
+            *(entry.domain for entry in original.opset_import),
+        )
         model = lift(stored)
         self._opset = opset_of(model)
         self._domains = {entry.domain or protos.STANDARD_DOMAIN: entry.version for entry in model.opset_import}
@@ -64,7 +70,15 @@ class OnnxSource(Source):
             return self._opaque(b, layer, inputs)
         if op in reads:
             try:
-                results = reads.translate(b, op, inputs, attrs, views=self._views, count=len(layer.outputs))
+                results = reads.translate(
+                    b,
+                    op,
+                    inputs,
+                    attrs,
+                    views=self._views,
+                    count=len(layer.outputs),
+                    source_opset=self.details["opset"],
+                )
             except UnsupportedError:
                 results = [None]
             if results[0] is not None:
@@ -134,6 +148,7 @@ def _is_untyped(value: Value) -> bool:
 def _declared(info: onnx.ValueInfoProto) -> Value:
     """Exporters give one name, or "?", to sizes that differ. Within one tensor a repeated name is not believed."""
     value = protos.value_of_type(info.type, info.name)
+    _require_text(info.name, *value.dims or ())
     if value.dims:
         unsure = [
             isinstance(dim, str) and (value.dims.count(dim) > 1 or dim in ("?", "None", "-1")) for dim in value.dims
@@ -147,7 +162,14 @@ def _constants(graph: onnx.GraphProto) -> dict[str, Value]:
     return dense | {tensor.values.name: Value.constant(array_of(tensor)) for tensor in graph.sparse_initializer}
 
 
+def _require_text(*names: object) -> None:
+    """Protocol buffers hand over a string that is not UTF-8 as bytes."""
+    if bytes in map(type, names):
+        raise InvalidModelError("it is damaged: a name in it is no text")
+
+
 def _layer(node: onnx.NodeProto) -> Layer:
+    _require_text(node.op_type, node.domain, node.name, *node.input, *node.output, *(a.name for a in node.attribute))
     op = node.op_type if node.domain in ("", protos.STANDARD_DOMAIN) else f"{node.domain}::{node.op_type}"
     attrs = {attribute.name: protos.attribute_value(attribute) for attribute in node.attribute}
     captured = dict.fromkeys(name for body in protos.bodies(node) for name in _outer_names(body))

@@ -43,9 +43,9 @@ class TFLite(Format):
         return {"operators": write_tflite(graph, path)}
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
-        from tensorferry.formats.tflite.runner import LiteRuntime
+        from tensorferry.formats.tflite.runner import open_runtime
 
-        return LiteRuntime(path, graph)
+        return open_runtime(path, graph)
 
     def reader_table(self) -> ReaderTable:
         from tensorferry.formats.tflite.reads import reads

@@ -134,13 +134,14 @@ class TFLiteSource(Source):
             else:
                 self._add_layer(op, operator, inputs, outputs, latest, starts)
         for name, start in starts.items():
-            if name in self.tensors and name in latest:
+            # Another signature may assign a variable that this one only reads.
+            if name in self.tensors and (name in latest or len(self.details["signatures"]) > 1):
                 declared = self.tensors[name]
                 declared.dims = (
                     start.dims if start.is_constant else tuple(1 if isinstance(d, str) else d for d in declared.shape)
                 )
                 zeros = declared.to_stored(np.zeros(declared.static_shape, declared.dtype))
-                self.state[name] = Variable(latest[name], start.stored if start.is_constant else zeros)
+                self.state[name] = Variable(latest.get(name, name), start.stored if start.is_constant else zeros)
             elif name in self.tensors and start.is_constant:
                 self.tensors[name] = start
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ai_edge_litert
 import numpy as np
@@ -15,26 +15,55 @@ from tensorferry.execute.quiet import native_logs_hidden
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.ir import Array, Graph
 
+if TYPE_CHECKING:
+    from tensorferry.formats.tflite.reader import Kept
 
-class LiteRuntime(Runtime):
+_NAME = f"LiteRT {ai_edge_litert.__version__}"
+
+
+def open_runtime(path: Path, graph: Graph) -> Runtime:
+    kept = graph.metadata.get("tflite")
+    return _SignatureRuntime(path, graph, kept) if kept and kept.subgraph else _FirstGraphRuntime(path, graph)
+
+
+class _SignatureRuntime(Runtime):
+    """Any graph but the first can be reached only through its signature."""
+
+    name = _NAME
+
+    def __init__(self, path: Path, graph: Graph, kept: Kept) -> None:
+        self._path, self._signature = path, kept.signature.signatureKey.decode()
+        self._inputs, self._outputs = (
+            [kept.keys.get(v.name, v.name) for v in side] for side in (graph.inputs, graph.outputs)
+        )
+        self.reset()
+
+    def reset(self) -> None:
+        self._call = _interpreter(self._path, tracing=False).get_signature_runner(self._signature)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        results = self._call(**dict(zip(self._inputs, inputs, strict=True)))
+        return [results[key] for key in self._outputs]
+
+
+class _FirstGraphRuntime(Runtime):
     """`run` uses the defaults, XNNPACK included; `trace` uses LiteRT's own kernels, which keep every tensor."""
 
+    name = _NAME
+
     def __init__(self, path: Path, graph: Graph) -> None:
-        self.name = f"LiteRT {ai_edge_litert.__version__}"
         self._path, self._graph = path, graph
-        kept = graph.metadata.get("tflite")
-        self._subgraph = kept.subgraph if kept else 0
-        self.reset()
+        self._opened: dict[bool, _Session] = {}
         if [detail["name"] for detail in self._open(False).inputs] != [value.name for value in graph.inputs]:
             raise MissingRuntimeError("the model is cut at other inputs than its own")
 
     def reset(self) -> None:
-        if self._graph.state or not hasattr(self, "_opened"):
-            self._opened: dict[bool, _Session] = {}
+        if self._graph.state:
+            self._opened.clear()
 
     def _open(self, tracing: bool) -> _Session:
         if tracing not in self._opened:
-            self._opened[tracing] = _Session(self._path, self._subgraph, tracing)
+            self._opened[tracing] = _Session(self._path, tracing)
         return self._opened[tracing]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -51,18 +80,17 @@ class LiteRuntime(Runtime):
         return {name: session.read(index) for name, index in session.results.items() if name in wanted}
 
 
+def _interpreter(path: Path, tracing: bool) -> Any:
+    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if tracing else OpResolverType.AUTO
+    with native_logs_hidden(), warnings.catch_warnings(action="ignore"):
+        return Interpreter(
+            str(path), num_threads=1, experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=tracing
+        )
+
+
 class _Session:
-    def __init__(self, path: Path, subgraph: int, tracing: bool) -> None:
-        kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if tracing else OpResolverType.AUTO
-        with native_logs_hidden(), warnings.catch_warnings(action="ignore"):
-            self._lite = Interpreter(
-                str(path),
-                num_threads=1,
-                experimental_op_resolver_type=kernels,
-                experimental_preserve_all_tensors=tracing,
-            )
-        if subgraph:
-            raise MissingRuntimeError("only the first graph of a file can be run")
+    def __init__(self, path: Path, tracing: bool) -> None:
+        self._lite = _interpreter(path, tracing)
         self.inputs, self.outputs = self._lite.get_input_details(), self._lite.get_output_details()
         self._shapes: list[tuple[int, ...]] | None = None
         self.results: dict[str, int] = {}

@@ -37,12 +37,16 @@ def _restore(b: Builder, node: Node, results: Sequence[Value]) -> list[Value]:
 
 @rule(op[BROADCASTING | UNARY - {"Requantize"}](...).where(lambda node: node.output.rank > _EASY_RANK))
 def elementwise_on_fewer_axes(b: Builder, root: Node) -> list[Value] | None:
-    """Join the axes along which the same inputs are broadcast."""
+    """Join the axes along which the same inputs are broadcast; failing that, broadcast them first."""
     shape, data = root.output.shape, root.inputs if root.op in BROADCASTING else root.inputs[:1]
     shapes = [(1,) * (len(shape) - value.rank) + value.shape for value in data]
     runs = _runs(shape, [tuple(own[axis] == 1 for own in shapes) for axis in range(len(shape))])
     if len(runs) == len(shape):
-        return None
+        data = [
+            b.Expand(value, list(root.output.static_shape)) if value.elements > 1 and value.dims != shape else value
+            for value in data
+        ]
+        runs = [list(range(len(shape)))]
     return _restore(
         b, root, b.rebuild(root, [*(_join(b, v, runs, len(shape)) for v in data), *root.arguments[len(data) :]])
     )

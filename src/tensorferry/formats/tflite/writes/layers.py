@@ -34,12 +34,7 @@ def _activation(node: Node) -> dict[str, Any]:
 def _with_bias(node: Node) -> list[Value]:
     """The convolution kernels insist on one."""
     x, w = node.inputs[:2]
-    quant = (
-        x.quant
-        and w.quant
-        and node.output.quant
-        and bias_quantization(x.quant, w.quant, "int64" if x.quant.bits > 8 else "int32")
-    )
+    quant = bias_quantization(x.quant, w.quant) if x.quant and w.quant and node.output.quant else None
     zeros = np.zeros(w.size(output_channel_axis(node)), quant.dtype if quant else np.float32)
     return [x, w, node.argument(2) or Value.constant(zeros, f"{node.name}/bias", quant=quant)]
 

@@ -104,7 +104,10 @@ def pad(node: Node) -> Operator:
         return Operator("PADV2" if fill else "PAD", [x, _paddings(node), *fill], version=version)
     reach = [(max(pair), size) for pair, size in zip(arguments.pad_widths(node) or (), x.shape, strict=False)]
     is_mirror = mode == "reflect" and all(isinstance(size, str) or width < size for width, size in reach)
-    require(is_mirror or (mode == "edge" and reach and max(reach)[0] == 1), f"TFLite has no such {mode} padding")
+    require(
+        is_mirror or (mode == "edge" and reach and all(width <= 1 for width, _ in reach)),
+        f"TFLite has no such {mode} padding",
+    )
     return Operator("MIRROR_PAD", [x, _paddings(node)], {"mode": "REFLECT" if is_mirror else "SYMMETRIC"})
 
 

@@ -1,0 +1,103 @@
+"""The check can fail, and says where."""
+
+import numpy as np
+import pytest
+
+import tensorferry
+from tensorferry.extend import op, rule, var
+from tensorferry.formats.tflite.reads import reads
+from tensorferry.formats.tflite.writes import Operator, writes
+from tensorferry.rewrite import simplify
+
+from support import command, graph_of, normal
+from support.cnn import cnn
+
+
+@rule(op.MaxPool(var.x))
+def wrong_pool(b, root, x):
+    return b.AveragePool(x, kernel_shape=(2, 2), strides=(2, 2))
+
+
+def break_pool_writer(monkeypatch):
+    right = writes.entries["MaxPool2D"]
+    monkeypatch.setitem(
+        writes.entries, "MaxPool2D", lambda node: Operator("AVERAGE_POOL_2D", node.inputs, right(node).options)
+    )
+
+
+def assert_fails(finished, destination, *words):
+    assert finished.status == 3
+    assert [word for word in words if word not in finished.err] == []
+    assert not destination.exists()
+
+
+@pytest.mark.parametrize("name", ["net.onnx", "net.tflite"])
+def test_wrong_rule_is_named_with_its_layer(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(simplify, "USER_RULES", [wrong_pool])
+    source, destination = cnn(tmp_path), tmp_path / name
+    assert_fails(command("convert", source, destination), destination, "first at 'pool'", "the rule wrong_pool")
+    assert command("convert", source, destination, "--skip-rule", "wrong_pool").status == 0
+
+
+def test_wrong_writer_entry_is_named_with_its_layer(tmp_path, monkeypatch):
+    break_pool_writer(monkeypatch)
+    source, destination = cnn(tmp_path), tmp_path / "net.tflite"
+    assert_fails(command("convert", source, destination), destination, "first at 'pool'", "the TFLite writer")
+    assert command("convert", source, destination, "--no-verify", "--json").json["verification"]["status"] == "skipped"
+
+
+def test_wrong_writer_entry_in_a_quantized_model(tmp_path, monkeypatch):
+    break_pool_writer(monkeypatch)
+    np.save(tmp_path / "samples.npy", normal(20, 3, 8, 8))
+    flags = ("--quantize", "int8", "--calibration", tmp_path / "samples.npy")
+    assert_fails(
+        command("convert", cnn(tmp_path), tmp_path / "net.tflite", *flags), tmp_path / "net.tflite", "'pool'", "steps"
+    )
+
+
+def test_wrong_reader_entry(tmp_path, monkeypatch):
+    tensorferry.save(graph_of(lambda b, x: b.Sin(b.Elu(x)), (1, 50)), tmp_path / "net.tflite")
+    monkeypatch.setitem(reads._entries, "ELU", (lambda b, x: b.Elu(x, alpha=0.9), frozenset()))
+    assert_fails(
+        command("convert", tmp_path / "net.tflite", tmp_path / "net.onnx"),
+        tmp_path / "net.onnx",
+        "Elu",
+        "the TFLite reader",
+    )
+
+
+def test_fault_behind_a_saturated_softmax_is_found(tmp_path, monkeypatch):
+    source = cnn(tmp_path, confidence=1e5)
+    assert tensorferry.convert(source, tmp_path / "right.tflite").verification.method == "layer by layer"
+
+    @rule(op.Gemm(var.x, var.w, var.bias))
+    def double_logits(b, x, w, bias):
+        return b.Dense(x, 2 * w.array, bias)
+
+    monkeypatch.setattr(simplify, "USER_RULES", [double_logits])
+    assert_fails(command("convert", source, tmp_path / "net.tflite"), tmp_path / "net.tflite", "'logits'")
+
+
+def test_constant_outputs_are_pointed_out(tmp_path):
+    conversion = tensorferry.save(graph_of(lambda b, x: b.Relu(b.Sub(b.Tanh(x), 2)), (1, 4)), tmp_path / "net.onnx")
+    assert "the outputs were the same for different inputs" in conversion.notes
+
+
+def test_rule_that_never_stops_is_an_error(tmp_path, monkeypatch):
+    @rule(op.Relu(var.x))
+    def forever(b, x):
+        return b.Relu(x)
+
+    monkeypatch.setattr(simplify, "USER_RULES", [forever])
+    with pytest.raises(tensorferry.TensorferryError, match="forever never stops"):
+        tensorferry.convert(cnn(tmp_path), tmp_path / "net.onnx")
+
+
+def test_rule_that_changes_the_shape_is_an_error(tmp_path, monkeypatch):
+    @rule(op.MaxPool(var.x))
+    def drop_pool(b, x):
+        return x
+
+    monkeypatch.setattr(simplify, "USER_RULES", [drop_pool])
+    with pytest.raises(tensorferry.TensorferryError, match="drop_pool would replace"):
+        tensorferry.convert(cnn(tmp_path), tmp_path / "net.onnx")
