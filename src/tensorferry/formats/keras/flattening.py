@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
-from tensorferry.formats.keras.layers.table import FOLD_TIME, UNFOLD_TIME, operator_name
+from tensorferry.formats.keras.layers.table import FOLD_TIME, UNFOLD_TIME, Keras
 from tensorferry.formats.keras.specs import Link, Spec, plain
 from tensorferry.formats.keras.weights import Weights
 from tensorferry.formats.keras.wiring import Wiring, leaves, mapped, wiring_of
@@ -47,9 +47,9 @@ class Use:
 class FlatModel:
     """A tensor is `layer`; `layer:1` for a second output, `layer_1` for a second call, `model/layer` if nested."""
 
-    def __init__(self, model: Spec, weights: Weights, version: int) -> None:
+    def __init__(self, model: Spec, weights: Weights, keras: Keras) -> None:
         self.layers: list[Layer] = []
-        self.namer, self._version = Namer(), version
+        self.namer, self._keras = Namer(), keras
         self._wiring_of, self._among = functools.cache(wiring_of), functools.cache(_shares)
         self._first_weights: dict[tuple[str, str], list[tuple[Spec, Weights]]] = {}
         wiring = self._wiring_of(model)
@@ -101,7 +101,9 @@ class FlatModel:
         elif spec.class_name == "TimeDistributed":
             self._add_for_each_step(use, spec.inner("layer"), name, outputs)
         else:
-            self.layers.append(use.layer(operator_name(spec, self._version), name, outputs))
+            if spec.class_name == "RNN" and len(spec.cells) > 1:
+                use.weights = Weights(item for share in use.weights.among(spec.cells) for item in share.stored)
+            self.layers.append(use.layer(self._keras.operator(spec), name, outputs))
 
     def _add_model(self, use: Use, model: Spec, name: str, outputs: list[str]) -> None:
         wiring, given = self._wiring_of(model), leaves(use.args or use.kwargs.get("inputs"), Tensor)

@@ -6,63 +6,69 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from tensorferry.errors import UnsupportedError, require
+from tensorferry.errors import UnsupportedError
 from tensorferry.formats.keras.containers import SavedKeras
 from tensorferry.formats.keras.flattening import FlatModel, Tensor, Use
 from tensorferry.formats.keras.layers import reads
-from tensorferry.formats.keras.layers.table import Keras
+from tensorferry.formats.keras.layers.table import EXPORT, WAYS_OUT, Keras
+from tensorferry.formats.keras.masks import MASK, add_masks, mask_of
 from tensorferry.formats.keras.specs import Spec
+from tensorferry.formats.keras.state import add_state
+from tensorferry.formats.keras.weights import Stored, role_of
 from tensorferry.formats.keras.wiring import mapped
 from tensorferry.formats.source import Layer, Source
-from tensorferry.ir import Builder, Value
-
-_EXPORT = "export a SavedModel with model.export('folder') and convert that"
+from tensorferry.ir import Builder, Graph, Value
 
 
 class KerasSource(Source):
     def __init__(self, saved: SavedKeras) -> None:
         super().__init__()
-        version = tuple(map(int, re.findall(r"\d{1,9}", saved.version)[:2]))
-        if version < (2,):
+        self._keras = Keras(tuple(map(int, re.findall(r"\d{1,9}", saved.version)[:2])), saved.backend)
+        if self._keras.version < (2,):
             raise UnsupportedError("it was saved by Keras 1", hint="load it in Keras 2 and save it again")
         model = Spec(saved.config)
         if not model.is_model:
             raise UnsupportedError(
-                f"it is a subclassed model, {model.class_name}, whose structure is Python code", hint=_EXPORT
+                f"it is a subclassed model, {model.class_name}, whose structure is Python code", hint=EXPORT
             )
-        self._keras = Keras(version, saved.backend)
-        flat = FlatModel(model, saved.weights, version[0])
+        flat = FlatModel(model, saved.weights, self._keras)
+        self.state = add_state(flat)
+        add_masks(flat, self._keras)
         self.layers, self.inputs, self.outputs = flat.layers, list(flat.inputs), flat.outputs
-        self.tensors, self.files = dict(flat.inputs), saved.files
-        self.details = {"name": model.name, "keras_version": saved.version}
+        self.tensors = flat.inputs | {name: Value(name, shape=item.initial.shape) for name, item in self.state.items()}
+        self.files, self.details = saved.files, {"name": model.name, "keras_version": saved.version}
 
     def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Any]:
         use: Use = layer.raw
-        require(self.knows(layer), _why_unknown(layer))
         values = dict(zip(layer.inputs, inputs, strict=True))
         args, kwargs = mapped([use.args, use.kwargs], Tensor, lambda tensor: values[tensor.name])
-        weights = [Value.constant(_as_float32(item.load()), f"{layer.name}/{item.role}") for item in use.weights.stored]
-        return self._keras.call(b, layer.op, use.spec, args, kwargs, weights)
+        if layer.op == MASK:
+            return [mask_of(b, kwargs["of"], args[0], args[1], self._keras)]
+        if use.spec is None:
+            return reads.translate(b, layer.op, args, {})
+        weights = [_constant(item, layer) for item in use.weights.stored] if self.knows(layer) else []
+        return self._keras.call(b, use.spec, args, weights, **kwargs)
 
     def knows(self, layer: Layer) -> bool:
-        return layer.op in reads
+        return layer.op in reads or layer.op == MASK
 
     def resolve(self, name: str) -> str:
         """A layer of a nested model may be named without the model, if only one has that name."""
         nested = {layer.name: layer for layer in self.layers[::-1] if layer.name.endswith(f"/{name}")}
-        return next(iter(nested.values())).outputs[0] if len(nested) == 1 else super().resolve(name)
+        return super().resolve(next(iter(nested)) if len(nested) == 1 else name)
 
     def explain(self, failed: Sequence[Layer]) -> str | None:
-        if all(map(self.knows, failed)):
-            return None
-        return f"{_EXPORT}; or register a translation in a plugin (see docs/formats/keras.md)"
+        return None if all(map(self.knows, failed)) else WAYS_OUT
+
+    def finish(self, graph: Graph) -> None:
+        """A quantization-aware model returns floats."""
+        for inner in dict.fromkeys(graph.outputs):
+            if inner.quant:
+                outer = graph.swap_sink(inner, Builder(inner.label).requantize(inner, None))
+                outer.name, outer.origin, inner.name = inner.name, inner.origin, ""
 
 
-def _why_unknown(layer: Layer) -> str:
-    if layer.op == "Lambda":
-        return "it is Python code, which is never executed"
-    return "this operator is not supported" if "." in layer.op else "it is a custom layer, or has no translation"
-
-
-def _as_float32(array: Any) -> Any:
-    return array.astype("float32", copy=False) if array.dtype.kind == "f" else array
+def _constant(item: Stored, layer: Layer) -> Value:
+    array = item.load()
+    array = array.astype("float32", copy=False) if array.dtype.kind == "f" else array
+    return Value.constant(array, f"{layer.name}/{role_of(item.path)}")

@@ -13,7 +13,7 @@ from tensorferry.errors import InvalidModelError
 from tensorferry.ir import limits
 
 _OWN_PACKAGES = ("keras", "tf_keras", "keras_core", "tensorflow", "tensorflow_model_optimization")
-_MODELS = ("Model", "Functional", "Sequential")
+_MODELS = ("Model", "Functional", "Sequential", "Pipeline")
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,23 @@ class Spec:
 
     @functools.cached_property
     def layers(self) -> list[Spec]:
-        """Those of a model, or the cells of a stack."""
-        return [Spec(entry, self._depth + 1) for entry in self.config.get("layers") or self.config.get("cells") or ()]
+        """Those of a model."""
+        return [Spec(entry, self._depth + 1) for entry in self.config["layers"]]
+
+    @property
+    def cells(self) -> list[Spec]:
+        """Those of an RNN."""
+        cell = self.inner("cell")
+        if cell.class_name != "StackedRNNCells":
+            return [cell]
+        return [Spec(entry, self._depth + 1) for entry in cell.config["cells"]]
+
+    @property
+    def directions(self) -> list[Spec]:
+        """The two layers of a Bidirectional."""
+        forward = self.inner("layer")
+        turned = {**forward.entry, "config": {**forward.config, "go_backwards": not forward.config.get("go_backwards")}}
+        return [forward, Spec(self.config.get("backward_layer") or turned, self._depth + 1)]
 
     def inner_names(self) -> Iterator[str]:
         wrapped = [self.inner("layer")] if isinstance(self.config.get("layer"), dict) else []

@@ -17,7 +17,7 @@ _ALWAYS_AND_OPTIONAL: dict[tuple[str, ...], tuple[int, dict[str, bool]]] = {
         *("SeparableConv1D", "SeparableConv2D", "ConvLSTM1D", "ConvLSTM2D", "ConvLSTM3D", "CuDNNLSTM", "CuDNNGRU"),
         *("SimpleRNN", "LSTM", "GRU", "SimpleRNNCell", "LSTMCell", "GRUCell"),
     ): (2, {"use_bias": True}),
-    ("Embedding", "PReLU", "RMSNormalization"): (1, {}),
+    ("Embedding", "LayerScale", "PReLU", "RMSNormalization"): (1, {}),
     ("EinsumDense",): (1, {"bias_axes": False}),
     ("GroupNormalization", "LayerNormalization"): (0, _AFFINE),
     ("AdditiveAttention",): (0, {"use_scale": True}),
@@ -48,6 +48,8 @@ def _when_trainable(layer: Spec) -> WeightCount | None:
     def enabled(defaults: dict[str, bool]) -> int:
         return sum(bool(config.get(key, default)) for key, default in defaults.items())
 
+    if layer.is_model:
+        return _sum(layer.layers)
     match layer.class_name:
         case "LayerNormalization" if config.get("rms_scaling"):
             return WeightCount(1)
@@ -61,16 +63,12 @@ def _when_trainable(layer: Spec) -> WeightCount | None:
             return WeightCount((4 + bool(config.get("use_gate"))) * (1 + enabled({"use_bias": True})))
         case "Attention":
             return WeightCount(enabled({"use_scale": False}) + (config.get("score_mode") == "concat"))
-        case "Bidirectional":
-            return _sum(
-                [layer.inner("layer"), layer.inner("backward_layer" if config.get("backward_layer") else "layer")]
-            )
+        case "Bidirectional" if all(map(weight_count, layer.directions)):
+            return _sum(layer.directions)
         case "TimeDistributed":
             return weight_count(layer.inner("layer"))
-        case "RNN":
-            return weight_count(layer.inner("cell"))
-        case kind if kind == "StackedRNNCells" or layer.is_model:
-            return _sum(layer.layers)
+        case "RNN" if all(map(weight_count, layer.cells)):
+            return _sum(layer.cells)
     return None
 
 

@@ -14,19 +14,29 @@ from tensorferry.ir import Array
 
 _RANDOM_STATE = re.compile(r"seed_generator|(^|/)StateVar")
 _IN_CONTAINER = re.compile(
-    r"(?:layer/|cell/|_functional/)*(?:_?layers|_?operations|_layer_checkpoint_dependencies|cells)/([^/]+)/(.+)"
+    r"(?:layer/|cell/|_functional/)*(?:_?layers|_pipeline_layers|_?operations|_layer_checkpoint_dependencies|cells)/([^/]+)/(.+)"
 )
-_SUBLAYER_ORDER = ("vars", "forward", "backward", "query", "key", "value", "gate", "output")
+_SUBLAYER_ORDER = ("vars", "forward", "backward", "query", "key", "gate", "value", "output")
+_ROLE_ORDER = (
+    *("kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias"),
+    *("gamma", "beta", "moving_mean", "moving_variance", "mean", "variance", "count"),
+)
 
 
 class Stored(NamedTuple):
     path: str
     load: Callable[[], Array]
 
-    @property
-    def role(self) -> str:
-        """Such as "kernel", in the files that name their weights."""
-        return self.path.rpartition("/")[2].partition(":")[0]
+
+def role_of(path: str) -> str:
+    """Such as "kernel", in the files that name their weights."""
+    return path.rpartition("/")[2].partition(":")[0]
+
+
+def role_rank(path: str) -> int:
+    """Where a named weight stands among those of its layer."""
+    role = role_of(path)
+    return _ROLE_ORDER.index(role) if role in _ROLE_ORDER else len(_ROLE_ORDER)
 
 
 class Weights:

@@ -60,7 +60,7 @@ def leaves(item: Any, kind: type[_T]) -> list[_T]:
 def wiring_of(model: Spec) -> Wiring:
     if not model.layers:
         raise InvalidModelError(f"the model '{model.name}' has no layers")
-    return _chain(model) if model.class_name == "Sequential" else _network(model)
+    return _chain(model) if model.class_name in ("Sequential", "Pipeline") else _network(model)
 
 
 def _chain(model: Spec) -> Wiring:

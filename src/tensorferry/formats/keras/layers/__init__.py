@@ -2,13 +2,23 @@
 
 from tensorferry.formats.keras.layers import (  # noqa: F401
     activations,
+    attention,
     convolution,
     dense,
+    images,
     merging,
     normalization,
+    op_arithmetic,
+    op_movement,
     pooling,
+    preprocessing,
+    recurrent,
     reshaping,
+    tf_functions,
+    wrappers,
 )
-from tensorferry.formats.keras.layers.table import reads
+from tensorferry.formats.keras.layers.table import BUILT_IN, reads
+
+BUILT_IN.update(reads.ops)
 
 __all__ = ["reads"]

@@ -48,18 +48,18 @@ def prelu(b: Builder, x: Value, *, weights: list[Value]) -> Value:
     return b.PRelu(x, weights[0])
 
 
-def masked_softmax(b: Builder, x: Value, mask: Value | None, axis: int | Sequence[int], keras: Keras) -> Value:
-    """Where everything is masked, Keras 2 gives equal shares and later versions of Keras 3 give zeros."""
+def masked_softmax(b: Builder, x: Value, mask: Value | None, axis: int | Sequence[int], *, or_zeros: bool) -> Value:
+    """Where everything is masked the shares are equal, unless `or_zeros`."""
     if mask is None:
         return functions.softmax(b, x, axis=axis)
     kept = b.cast(mask, x.dtype)
     y = functions.softmax(b, b.Add(x, b.Mul(b.Sub(1, kept), -1e9)), axis=axis)
-    return b.Mul(y, kept) if keras.version >= (3, 7) else y
+    return b.Mul(y, kept) if or_zeros else y
 
 
 @reads("Softmax")
 def softmax(b: Builder, x: Value, *, keras: Keras, axis: int | Sequence[int] = -1, mask: Value | None = None) -> Value:
-    return masked_softmax(b, x, mask, axis, keras)
+    return masked_softmax(b, x, mask, axis, or_zeros=keras.is_3)
 
 
 @reads("Identity", "Layer", "ActivityRegularization", inert=["l1", "l2", "mask"])

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 from tensorferry.errors import InvalidModelError, require
 from tensorferry.formats.idioms import slicing, windows
@@ -13,6 +16,7 @@ from tensorferry.formats.keras.layers.table import (
     as_float,
     each_axis,
     from_channels_first,
+    is_channels_first,
     reads,
     to_channels_first,
 )
@@ -20,7 +24,7 @@ from tensorferry.ir import Builder, Value
 from tensorferry.ir.windows import extents
 
 Ints = int | Sequence[int]
-TOLD_BY_WEIGHTS = (
+_TOLD_BY_WEIGHTS = (
     "filters",
     "kernel_size",
     "use_bias",
@@ -39,7 +43,10 @@ def filters_of(b: Builder, kernel: Value) -> Value:
 
 def depthwise_filters_of(b: Builder, kernel: Value) -> Value:
     """[*window, inputs, multiplier] -> [inputs * multiplier, 1, *window]"""
-    return filters_of(b, b.reshape(kernel, (*kernel.shape[:-2], 1, kernel.size(-2) * kernel.size(-1))))
+    inputs, multiplier = kernel.static_shape[-2:]
+    quant = kernel.quant and kernel.quant.along(kernel.rank - 1, np.tile(np.arange(multiplier), inputs))
+    merged = kernel.stored.reshape(*kernel.static_shape[:-2], 1, inputs * multiplier)
+    return filters_of(b, Value.constant(merged, kernel.name, quant=quant))
 
 
 def _as_correlation(b: Builder, kernel: Value, keras: Keras) -> Value:
@@ -72,7 +79,7 @@ def convolve(
     return from_channels_first(b, y, data_format)
 
 
-@reads("Conv1D", "Conv2D", "Conv3D", inert=TOLD_BY_WEIGHTS)
+@reads("Conv1D", "Conv2D", "Conv3D", inert=_TOLD_BY_WEIGHTS)
 def convolution(
     b: Builder,
     x: Value,
@@ -99,7 +106,7 @@ def convolution(
     return activation(b, y)
 
 
-@reads("DepthwiseConv1D", "DepthwiseConv2D", inert=TOLD_BY_WEIGHTS)
+@reads("DepthwiseConv1D", "DepthwiseConv2D", inert=_TOLD_BY_WEIGHTS)
 def depthwise_convolution(
     b: Builder,
     x: Value,
@@ -125,7 +132,7 @@ def depthwise_convolution(
     return activation(b, y)
 
 
-@reads("SeparableConv1D", "SeparableConv2D", inert=TOLD_BY_WEIGHTS)
+@reads("SeparableConv1D", "SeparableConv2D", inert=_TOLD_BY_WEIGHTS)
 def separable_convolution(
     b: Builder,
     x: Value,
@@ -143,7 +150,7 @@ def separable_convolution(
     return activation(b, convolve(b, y, filters_of(b, pointwise), *bias, data_format=data_format))
 
 
-@reads("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose", inert=TOLD_BY_WEIGHTS)
+@reads("Conv1DTranspose", "Conv2DTranspose", "Conv3DTranspose", inert=_TOLD_BY_WEIGHTS)
 def transposed_convolution(
     b: Builder,
     x: Value,
@@ -168,3 +175,33 @@ def transposed_convolution(
     window = windows.transposed_window([1] * count, wanted, kernel, padding, steps, dilations)
     y = b.ConvTranspose(to_channels_first(b, as_float(b, x), data_format), filters, *weights[1:], **window)
     return activation(b, from_channels_first(b, y, data_format))
+
+
+@reads("LocallyConnected1D", "LocallyConnected2D", inert=["filters", "use_bias"])
+def locally_connected(
+    b: Builder,
+    x: Value,
+    *,
+    weights: list[Value],
+    kernel_size: Sequence[int],
+    activation: Activation = LINEAR,
+    strides: Ints = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    implementation: int = 1,
+) -> Value:
+    """The kernel is [positions, window and inputs, outputs]."""
+    is_usual = implementation == 1 and padding == "valid" and not is_channels_first(data_format)
+    require(is_usual, "only implementation=1 with channels_last is supported")
+    kernel, steps = weights[0], each_axis(strides, x.rank - 2)
+    if math.prod(kernel_size) * x.size(-1) != kernel.size(1):
+        raise InvalidModelError("its kernel does not fit its input")
+    counts = [(x.size(1 + i) - size) // steps[i] + 1 for i, size in enumerate(kernel_size)]
+    shifted = [
+        b.slice(x, {1 + i: slice(at, at + (counts[i] - 1) * steps[i] + 1, steps[i]) for i, at in enumerate(offset)})
+        for offset in np.ndindex(*kernel_size)
+    ]
+    patches = b.reshape(b.Concat(*shifted, axis=-1), (x.shape[0], *kernel.shape[:2]))
+    y = b.transpose(b.MatMul(b.transpose(patches, (1, 0, 2)), kernel), (1, 0, 2))
+    y = b.reshape(y, (x.shape[0], *counts, kernel.size(2)))
+    return activation(b, b.Add(y, weights[1]) if weights[1:] else y)

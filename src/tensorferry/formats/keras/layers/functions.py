@@ -10,7 +10,7 @@ from tensorferry.errors import require
 from tensorferry.formats.tables import ReaderTable
 from tensorferry.ir import Builder, Value
 
-functions = ReaderTable()
+functions = ReaderTable(inert=["dtype"])
 
 _ALIASES = {"softmax_v2": "softmax", "log_softmax_v2": "log_softmax", "swish": "silu", "hard_swish": "hard_silu"}
 
@@ -34,20 +34,15 @@ class Activation:
 LINEAR = Activation()
 
 
-def named_activation(name: str, major_version: int) -> Activation:
-    if name in ("hard_sigmoid", "hardSigmoid"):
-        return Activation("hard_sigmoid", {"slope": 0.2} if major_version < 3 else {})
-    return Activation(_ALIASES.get(name, name))
+def named_activation(name: str, is_keras_3: bool) -> Activation:
+    is_steep = name == "hard_sigmoid" and not is_keras_3
+    return Activation(_ALIASES.get(name, name), {"slope": 0.2} if is_steep else {})
 
 
-def activation_from(config: Any, major_version: int) -> Activation:
-    if isinstance(config, dict):
-        config = config.get("config") if config.get("class_name") == "function" else config.get("class_name")
-    return named_activation(str(config or "linear"), major_version)
-
-
-def _define(name: str, function: Callable[[Builder, Value], Value]) -> None:
-    functions(name)(function)
+def _define(name: str, function: Callable[[Builder, Value], Value] | str) -> None:
+    @functions(name)
+    def activation(b: Builder, x: Value) -> Value:
+        return b.add(function, [x])[0] if isinstance(function, str) else function(b, x)
 
 
 for _name, _op in {
@@ -61,7 +56,7 @@ for _name, _op in {
     "softsign": "Softsign",
     "tanh": "Tanh",
 }.items():
-    _define(_name, lambda b, x, op=_op: b.add(op, [x])[0])  # type: ignore[misc]
+    _define(_name, _op)
 
 _define("linear", lambda b, x: x)
 _define("relu6", lambda b, x: b.clamp(x, (0, 6)))

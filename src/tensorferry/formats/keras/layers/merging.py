@@ -5,8 +5,12 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tensorferry.formats.keras.layers.table import reads
-from tensorferry.ir import Builder, Value
+from tensorferry.formats.keras.layers.normalization import unit_normalization
+from tensorferry.formats.keras.layers.table import each_axis, reads
+from tensorferry.ir import Builder, Dim, Value
+from tensorferry.ir.types import fixed_product
+
+MERGES = ("Add", "Average", "Maximum", "Minimum", "Multiply", "Subtract")
 
 
 def _merge(b: Builder, op: str, inputs: Sequence[Value]) -> Value:
@@ -24,8 +28,16 @@ def _define_merge(name: str, op: str) -> None:
         return _merge(b, op, inputs)
 
 
-for _name, _op in {"Add": "Add", "Subtract": "Sub", "Multiply": "Mul", "Maximum": "Max", "Minimum": "Min"}.items():
+for _name, _op in {"Add": "Add", "Subtract": "Sub", "Maximum": "Max", "Minimum": "Min"}.items():
     _define_merge(_name, _op)
+
+
+@reads("Multiply")
+def multiply(b: Builder, *inputs: Value, mask: Sequence[Value | None] = ()) -> Value:
+    """Keras 3 leaves out a factor that is masked, and gives zero where all are."""
+    kept = [item and b.Unsqueeze(b.cast(item, "bool"), [-1]) for item in mask] or [None] * len(inputs)
+    y = _merge(b, "Mul", [b.Where(own, x, 1) if own else x for x, own in zip(inputs, kept, strict=True)])
+    return b.Where(functools.reduce(b.Or, kept), y, 0) if all(kept) else y
 
 
 @reads("Average")
@@ -36,3 +48,26 @@ def average(b: Builder, *inputs: Value) -> Value:
 @reads("Concatenate")
 def concatenate(b: Builder, *inputs: Value, axis: int = -1) -> Value:
     return b.Concat(*inputs, axis=axis)
+
+
+@reads("Dot")
+def dot(b: Builder, x: Value, y: Value, *, axes: int | Sequence[int], normalize: bool = False) -> Value:
+    """For each sample, the product over one axis of each."""
+    left, right = (axis % z.rank for axis, z in zip(each_axis(axes, 2), (x, y), strict=True))
+    if normalize:
+        x, y = unit_normalization(b, x, axis=left), unit_normalization(b, y, axis=right)
+    x_rest, y_rest = ([axis for axis in range(1, z.rank) if axis != own] for z, own in ((x, left), (y, right)))
+    rows, columns = b.transpose(x, (0, *x_rest, left)), b.transpose(y, (0, right, *y_rest))
+    if x.rank == y.rank == 3:
+        return b.MatMul(rows, columns)
+    x_sizes, y_sizes = [x.shape[axis] for axis in x_rest], [y.shape[axis] for axis in y_rest]
+    rows = b.reshape(rows, (x.shape[0], _product(x_sizes), x.shape[left]))
+    columns = b.reshape(columns, (y.shape[0], y.shape[right], _product(y_sizes)))
+    product = b.MatMul(rows, columns)
+    return b.reshape(product, (product.shape[0], *(x_sizes + y_sizes or [1])), x, y)
+
+
+def _product(sizes: Sequence[Dim]) -> Dim:
+    if len(sizes) == 1:
+        return sizes[0]
+    return fixed_product(sizes) if all(isinstance(size, int) for size in sizes) else -1

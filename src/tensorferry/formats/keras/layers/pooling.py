@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorferry.errors import require
 from tensorferry.formats.idioms import windows
 from tensorferry.formats.keras.layers.table import (
     as_float,
@@ -13,7 +14,7 @@ from tensorferry.formats.keras.layers.table import (
     spatial_axes,
     to_channels_first,
 )
-from tensorferry.ir import Builder, Value
+from tensorferry.ir import Builder, Value, limits
 
 
 def _in_each_rank(name: str) -> list[str]:
@@ -57,3 +58,24 @@ def global_average_pooling(
         return b.ReduceMean(x, axes, keepdims=int(keepdims))
     kept = b.Unsqueeze(as_float(b, mask), [3 - axes[0]])
     return b.Div(*(b.ReduceSum(part, axes, keepdims=int(keepdims)) for part in (b.Mul(x, kept), kept)))
+
+
+def _define_adaptive(name: str, pool: str, reduction: str) -> None:
+    @reads(*_in_each_rank(name))
+    def adaptive(
+        b: Builder, x: Value, *, output_size: int | Sequence[int], data_format: str | None = None
+    ) -> list[Value]:
+        axes = spatial_axes(x, data_format)
+        counts = dict(zip(axes, each_axis(output_size, len(axes)), strict=True))
+        if not any(x.size(axis) % count for axis, count in counts.items()):
+            window = [x.size(axis) // count for axis, count in counts.items()]
+            return reads.translate(b, f"{pool}2D", [x], {"pool_size": window, "data_format": data_format})
+        for axis, count in counts.items():
+            require(count <= limits.MOST_UNROLLED_STEPS, "it has too many windows")
+            spans = [slice(i * x.size(axis) // count, -(-(i + 1) * x.size(axis) // count)) for i in range(count)]
+            x = b.Concat(*(b.add(reduction, [b.slice(x, {axis: span}), [axis]])[0] for span in spans), axis=axis)
+        return [x]
+
+
+_define_adaptive("AdaptiveMaxPooling", "MaxPooling", "ReduceMax")
+_define_adaptive("AdaptiveAveragePooling", "AveragePooling", "ReduceMean")

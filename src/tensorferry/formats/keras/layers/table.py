@@ -7,33 +7,41 @@ training uses. An entry that names them also gets:
 - `weights`: a list of constants, in the order of `layer.get_weights()`;
 - `keras`: the `Keras` that saved the model.
 
-The settings `activation` and `recurrent_activation` arrive as an `Activation`, to be called as `activation(b, x)`.
+`activation` and `recurrent_activation` arrive as an `Activation`, to be called as `activation(b, x)`. A masked input
+adds the setting `mask`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensorferry.errors import InvalidModelError, require
-from tensorferry.formats.keras.layers.functions import activation_from
+from tensorferry.errors import InvalidModelError, UnsupportedError, require
+from tensorferry.formats.keras.layers.functions import Activation, named_activation
 from tensorferry.formats.keras.specs import Spec, plain
 from tensorferry.formats.keras.weight_counts import weight_count
 from tensorferry.formats.tables import ReaderTable
 from tensorferry.ir import Builder, Value
 
-FOLD_TIME, UNFOLD_TIME = "TimeDistributed (in)", "TimeDistributed (out)"
-
 reads = ReaderTable(
     inert=("name", "trainable", "dtype", "autocast", "batch_input_shape", "input_dtype", "seed", "training")
 )
+BUILT_IN: set[str] = set()
+"""The entries that no plugin added."""
+
+FOLD_TIME, UNFOLD_TIME = "TimeDistributed (in)", "TimeDistributed (out)"
+EXPORT = "export a SavedModel with model.export('folder') and convert that"
+WAYS_OUT = f"{EXPORT}; or register a translation in a plugin (see docs/formats/keras.md)"
+TFJS = "tfjs"
+"""The backend of every model that TF.js loads."""
 
 _ONLY_FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 
 
-def operator_name(spec: Spec, version: int) -> str:
-    return spec.class_name
+def is_operation(op: str) -> bool:
+    """Whether it is a function that was applied to tensors, such as ops.Add or tf.math.add, and no layer."""
+    return op.startswith(("ops.", "tf."))
 
 
 @dataclass(frozen=True)
@@ -41,26 +49,66 @@ class Keras:
     version: tuple[int, ...]
     backend: str | None = None
 
+    @property
+    def is_3(self) -> bool:
+        return self.version >= (3,)
+
+    def operator(self, spec: Spec) -> str:
+        """The name of a layer's entry."""
+        kind = spec.class_name
+        if spec.is_custom:
+            return f"Custom>{kind}" if kind in BUILT_IN else kind
+        if kind in ("TFOpLambda", "SlicingOpLambda"):
+            return f"tf.{spec.config['function']}"
+        module = spec.entry.get("module")
+        is_function = ".ops" in module if module else self.is_3 and "trainable" not in spec.config
+        return f"ops.{kind}" if is_function else kind
+
     def settings(self, spec: Spec) -> dict[str, Any]:
         settings = {key: plain(item) for key, item in spec.config.items() if not key.endswith(_ONLY_FOR_TRAINING)}
         for key in settings.keys() & ("activation", "recurrent_activation"):
-            settings[key] = activation_from(settings[key], self.version[0])
-        return settings
+            settings[key] = self._activation(settings[key])
+        return {} if spec.class_name.endswith("OpLambda") else settings
+
+    def _activation(self, config: Any) -> Activation:
+        if not isinstance(config, dict):
+            return named_activation(str(config or "linear"), self.is_3)
+        match config["class_name"]:
+            case "function":
+                return named_activation(str(config["config"]), self.is_3)
+            case "QuantizeAwareActivation":
+                return self._activation(config["config"]["activation"])
+            case "NoOpActivation":
+                return Activation()
+        layer = Spec(config)
+        return Activation(layer.class_name, replacement=lambda b, x: self.call(b, layer, [x])[0])
 
     def call(
-        self,
-        b: Builder,
-        op: str,
-        spec: Spec | None,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        weights: Sequence[Value],
+        self, b: Builder, spec: Spec, args: Sequence[Any], weights: Sequence[Value] = (), /, **kwargs: Any
     ) -> list[Any]:
-        if spec and (count := weight_count(spec)) and count.total != len(weights):
-            raise InvalidModelError(f"it has {count.total} weights, but the file holds {len(weights)}")
-        settings = (self.settings(spec) if spec else {}) | {k: v for k, v in kwargs.items() if v is not None}
-        inputs = [*args[0], *args[1:]] if args and isinstance(args[0], list) else args
-        return reads.translate(b, op, inputs, settings, weights=list(weights), keras=self)
+        """The results of a layer. `kwargs` that are not None take the place of its config's settings."""
+        op = self.operator(spec)
+        if op not in reads:
+            raise UnsupportedError(_why_unknown(op), hint=WAYS_OUT)
+        require("_from_" not in str(spec.config.get("dtype")), "it was quantized by model.quantize(); save it in float")
+        if (count := weight_count(spec)) and count.total != len(weights):
+            raise InvalidModelError(
+                f"Keras's {op} has {count.total} weights, but the file holds {len(weights)}",
+                hint=f"if it is a custom layer of that name, {EXPORT}",
+            )
+        if not is_operation(op):
+            spread = [*args[0], *args[1:]] if args and isinstance(args[0], list) else args
+            args = [as_float(b, x) if isinstance(x, Value) and x.dtype.kind == "f" else x for x in spread]
+        settings = self.settings(spec) | {key: item for key, item in kwargs.items() if item is not None}
+        return reads.translate(b, op, args, settings, weights=list(weights), keras=self)
+
+
+def _why_unknown(op: str) -> str:
+    if op == "Lambda":
+        return "a Lambda is Python code, which is never executed"
+    if is_operation(op):
+        return "this function has no translation"
+    return f"{op.removeprefix('Custom>')} is a custom layer, or one of Keras's that has no translation"
 
 
 def refuse_training(training: object) -> None:
@@ -73,8 +121,14 @@ def as_float(b: Builder, x: Value) -> Value:
 
 def each_axis(setting: int | Sequence[int], count: int) -> list[int]:
     """A setting that may be one number for all the axes."""
-    items = [setting] * count if isinstance(setting, int) else list(setting)
+    items = [setting] if isinstance(setting, int) else list(setting)
     return items * count if len(items) == 1 else items
+
+
+def sorted_axes(x: Value, axis: int | Sequence[int] | None) -> list[int]:
+    """None stands for all."""
+    every = range(x.rank)
+    return sorted({every[item] for item in (every if axis is None else each_axis(axis, 1))})
 
 
 def is_channels_first(data_format: str | None) -> bool:
