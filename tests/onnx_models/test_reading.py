@@ -116,7 +116,8 @@ def test_constant_if_is_inlined(tmp_path):
         size = Size (x)
         three = Constant <value = int64 {3}> ()
         fits = Equal (size, three)
-        y = If (fits) <then_branch = t () => (float[3] a) { a = Squeeze (x) }, else_branch = e () => (float[1, 3] b) { b = Neg (x) }>
+        y = If (fits) <then_branch = t () => (float[3] a) { a = Squeeze (x) },
+                       else_branch = e () => (float[1, 3] b) { b = Neg (x) }>
     }"""
     tensorferry.convert(onnx_model(tmp_path / "if.onnx", header(13) + text), tmp_path / "net.tflite")
     assert tflite_ops(tmp_path / "net.tflite") == ["RESHAPE"]

@@ -192,8 +192,10 @@ def _written(target: File, options: FormatOptions, report: Verification, must_lo
 
 def _read_back(target: File) -> Graph:
     """The written file as a graph whose origins lead on to the source."""
+    inputs, outputs = ([value.name for value in side] for side in (target.graph.inputs, target.graph.outputs))
+    by_name = FormatOptions(inputs=dict.fromkeys(inputs), outputs=outputs)
     try:
-        _, graph = read_graph(target.form, target.path, {})
+        _, graph = read_graph(target.form, target.path, {} if target.form.keeps_order else by_name)
     except TensorferryError as error:
         message = f"the written file cannot be read back: {error.message}"
         raise VerificationError(message, problems=error.problems, hint=_OUR_FAULT) from None

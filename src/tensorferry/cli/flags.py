@@ -69,6 +69,12 @@ writing = together(
     click.option(
         "--ffmpeg-legacy", is_flag=True, default=None, help="FFmpeg: the layout of release 4.2, without a header."
     ),
+    click.option(
+        "--nnef-borders",
+        is_flag=True,
+        default=None,
+        help="NNEF: mirror and edge padding as a convolution's border, which tract cannot run.",
+    ),
 )
 
 

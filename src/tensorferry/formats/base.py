@@ -49,6 +49,8 @@ class Format:
     cpus: tuple[str, ...] = ()
     """The choices of `--cpu`."""
     needs_fixed_shapes = False
+    keeps_order = True
+    """Whether a file states its inputs and outputs in an order."""
     prunes_channels = False
     """Whether `--prune-channels` is on by default."""
     runtime_package: str | None = None

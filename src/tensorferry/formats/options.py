@@ -27,6 +27,7 @@ class WriteOptions(TypedDict, total=False):
     max_ram: int
     max_flash: int
     ffmpeg_legacy: bool
+    nnef_borders: bool
     prune_channels: bool
 
 

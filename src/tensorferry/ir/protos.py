@@ -147,6 +147,7 @@ def model_proto(
     imports += [helper.make_opsetid(d, version) for d, version in sorted(graph.opsets.items()) if d != STANDARD_DOMAIN]
     ir_version = helper.find_min_ir_version_for(imports, ignore_unknown=True)
     model = onnx.ModelProto(ir_version=ir_version, opset_import=imports, producer_name="tensorferry")
+    model.functions.extend(f for f in graph.metadata.get("onnx", {}).get("functions", ()) if f.domain in graph.opsets)
     body = model.graph
     body.name = "main"
     for node in graph.nodes:

@@ -61,22 +61,28 @@ def channel_shuffle(b: Builder, x: Value, *, axis: int, groups: int) -> Value:
     return b.reshape(b.transpose(split, (*range(axis), axis + 1, axis, *range(axis + 2, split.rank))), x.shape, x)
 
 
+def _scaled(b: Builder, x: Value, block: Sequence[int], op: str) -> list[Value]:
+    """The size of each blocked axis, as a vector, multiplied or divided by its block."""
+    return [b.add(op, [b.sizes([x.shape[1 + i]], x), step])[0] for i, step in enumerate(block)]
+
+
 @operator("SpaceToBatch")
 def space_to_batch(b: Builder, x: Value, *, block: Sequence[int], pads: Sequence[int]) -> Value:
     """TensorFlow's SpaceToBatchND, on the axes after the first. `pads` is in the order of ONNX's Pad."""
     count, rest = len(block), x.shape[1 + len(block) :]
     padded = b.pad(x, [(0, 0), *(pads[i::count] for i in range(count)), *[(0, 0)] * len(rest)])
-    sizes = [padded.size(1 + i) // step for i, step in enumerate(block)]
-    split = b.reshape(padded, (x.shape[0], *(dim for pair in zip(sizes, block, strict=True) for dim in pair), *rest))
+    sizes, last = _scaled(b, padded, block, "Div"), b.sizes(rest, x)
+    pairs = [part for size, step in zip(sizes, block, strict=True) for part in (size, Value.constant([step]))]
+    split = b.Reshape(padded, b.Concat([0], *pairs, last, axis=0))
     perm = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, split.rank))
-    return b.reshape(b.transpose(split, perm), (-1, *sizes, *rest))
+    return b.Reshape(b.transpose(split, perm), b.Concat([-1], *sizes, last, axis=0))
 
 
 @operator("BatchToSpace")
 def batch_to_space(b: Builder, x: Value, *, block: Sequence[int], crops: Sequence[int]) -> Value:
     """TensorFlow's BatchToSpaceND, which undoes SpaceToBatch."""
-    count, rest = len(block), x.shape[1 + len(block) :]
+    count, rest = len(block), b.sizes(x.shape[1 + len(block) :], x)
     split = b.reshape(x, (*block, -1, *x.shape[1:]))
     perm = (count, *(axis for i in range(count) for axis in (count + 1 + i, i)), *range(2 * count + 1, split.rank))
-    whole = b.reshape(b.transpose(split, perm), (-1, *(x.size(1 + i) * step for i, step in enumerate(block)), *rest))
+    whole = b.Reshape(b.transpose(split, perm), b.Concat([-1], *_scaled(b, x, block, "Mul"), rest, axis=0))
     return b.slice(whole, {1 + i: slice(crops[i] or None, -crops[count + i] or None) for i in range(count)})

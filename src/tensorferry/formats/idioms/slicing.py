@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.constants import known_elements
+from tensorferry.ir.types import open_dim
 
 _END = 2**63 - 1
 
@@ -155,10 +155,20 @@ def scatter_into_zeros(b: Builder, indices: Value, updates: Value, shape: Value)
 
 
 def space_to_batch(b: Builder, x: Value, block: Value, paddings: Value) -> Value:
-    if math.prod(block.ints()) < 1:
+    """Paddings that are computed from open sizes become a Pad of their own."""
+    if min(block.ints()) < 1:
         raise InvalidModelError("its blocks are empty")
-    return b.SpaceToBatch(x, block=block.ints(), pads=paddings.stored.reshape(-1, 2).T.reshape(-1).tolist())
+    if paddings.is_constant:
+        return b.SpaceToBatch(x, block=block.ints(), pads=paddings.stored.reshape(-1, 2).T.reshape(-1).tolist())
+    axes = range(1, 1 + block.elements)
+    padded = b.Pad(x, b.reshape(b.Transpose(b.cast(paddings, "int64")), (-1,)), None, list(axes))
+    padded.dims = (x.shape[0], *(open_dim() for _ in axes), *x.shape[axes.stop :])
+    return b.SpaceToBatch(padded, block=block.ints(), pads=[0] * 2 * block.elements)
 
 
 def batch_to_space(b: Builder, x: Value, block: Value, crops: Value) -> Value:
-    return b.BatchToSpace(x, block=block.ints(), crops=crops.stored.reshape(-1, 2).T.reshape(-1).tolist())
+    if crops.is_constant:
+        return b.BatchToSpace(x, block=block.ints(), crops=crops.stored.reshape(-1, 2).T.reshape(-1).tolist())
+    whole, axes = b.BatchToSpace(x, block=block.ints(), crops=[0] * 2 * block.elements), range(1, 1 + block.elements)
+    starts, cut = (b.Gather(b.cast(crops, "int64"), side, axis=1) for side in (0, 1))
+    return b.Slice(whole, starts, b.Sub(b.Shape(whole, start=1, end=axes.stop), cut), list(axes))

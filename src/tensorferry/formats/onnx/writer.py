@@ -127,7 +127,6 @@ def _store_halves(graph: Graph) -> None:
 def _restore_metadata(model: onnx.ModelProto, graph: Graph) -> None:
     kept = graph.metadata.get("onnx", {})
     onnx.helper.set_model_props(model, kept.get("properties", {}))
-    model.functions.extend(kept.get("functions", ()))
     for owner, fields in ((model, kept.get("fields", {})), (model.graph, kept.get("graph", {}))):
         for name, value in fields.items():
             if value:

@@ -8,12 +8,11 @@ from tensorferry.formats.tflite.integers import runs_quantized
 from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.tflite.writes.movement import MOST_JOINED
 from tensorferry.ir import Builder, Graph, Node, Value
-from tensorferry.ir.families import MOVEMENT, WEIGHTED
+from tensorferry.ir.families import WEIGHTED
 from tensorferry.rewrite import op, rule
+from tensorferry.rewrite.indices import wrap_indices
 from tensorferry.rewrite.integers import align_operands, to_signed
 from tensorferry.rewrite.lowering import fall_back_to_float, lower, lower_to_channels_last
-
-_COUNTING = ("ArgMax", "ArgMin", "NonZero", "Shape", "TopK")
 
 
 @rule(op.Concat(...))
@@ -31,8 +30,7 @@ def concat_in_batches(b: Builder, root: Node) -> Value | None:
 
 def lower_for_tflite(graph: Graph) -> None:
     graph.half_weights |= any(value.is_constant and value.dtype == "float16" for value in graph.values)
-    if graph.wraps_indices:
-        _wrap_indices(graph)
+    wrap_indices(graph)
     lower_to_channels_last(graph, writes.is_legal, [concat_in_batches])
     writes.require_legal(graph)
     if not graph.is_quantized:
@@ -55,23 +53,3 @@ def _needs_signed_kernel(node: Node) -> bool:
     return "uint8" in (x.dtype, w.dtype) and (
         x.dtype != w.dtype or w.axis is not None or node.attrs.get("group", 1) > 1
     )
-
-
-def _wrap_indices(graph: Graph) -> None:
-    """TFLite's gathers stop at a negative index, where ONNX's count from the end."""
-    for node in graph.nodes:
-        if node.op in ("Gather", "GatherND") and not _is_never_negative(indices := node.inputs[1]):
-            b, x = Builder(node.name), node.inputs[0]
-            first = node.attrs["axis" if node.op == "Gather" else "batch_dims"]
-            axes = first if node.op == "Gather" else list(range(first, first + indices.size(-1)))
-            node.set_argument(1, b.Mod(indices, b.cast(b.Gather(b.Shape(x), axes), indices.dtype)))
-    graph.wraps_indices = False
-
-
-def _is_never_negative(indices: Value) -> bool:
-    while indices.producer and (indices.producer.op in MOVEMENT or indices.producer.op == "Cast"):
-        indices = indices.producer.inputs[0]
-    if indices.is_constant:
-        return bool((indices.stored >= 0).all())
-    is_counted = indices.producer and indices.producer.op in _COUNTING and indices is indices.producer.outputs[-1]
-    return bool(is_counted) or indices.dtype.kind in "bu"

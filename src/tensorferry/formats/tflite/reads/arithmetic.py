@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import arithmetic, slicing
+from tensorferry.formats.idioms import arithmetic, indexing, slicing
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.ir import Builder, Value
@@ -107,26 +107,7 @@ def top_k(b: Builder, x: Value, k: Value, *, declared: list[Value]) -> list[Valu
     return [values, b.cast(indices, declared[1].dtype)]
 
 
-@reads("BUCKETIZE")
-def bucketize(b: Builder, x: Value, *, boundaries: list[float]) -> Value:
-    passed = b.GreaterOrEqual(b.Unsqueeze(b.cast(x, "float32"), [-1]), boundaries)
-    return b.ReduceSum(b.cast(passed, "int32"), [-1], keepdims=0)
-
-
-def _segments(reduction: str) -> Callable[..., Value]:
-    def translate(b: Builder, x: Value, segments: Value, count: Value | None = None) -> Value:
-        total = b.reshape(count, ()) if count else b.Add(b.ReduceMax(segments, keepdims=0), 1)
-        limits = (np.finfo if x.dtype.kind == "f" else np.iinfo)(x.dtype)
-        neutral = np.asarray({"Sum": 0, "Prod": 1, "Max": limits.min, "Min": limits.max}[reduction], x.dtype)
-        belongs = b.Equal(segments, b.reshape(b.Range(0, total, 1), (-1, *[1] * segments.rank)))
-        belongs = b.Unsqueeze(belongs, list(range(belongs.rank, x.rank + 1))) if x.rank > segments.rank else belongs
-        return b.add(
-            f"Reduce{reduction}", [b.Where(belongs, x, neutral), list(range(1, segments.rank + 1))], {"keepdims": 0}
-        )[0]
-
-    return translate
-
-
-reads("SEGMENT_SUM")(_segments("Sum"))
+reads("BUCKETIZE")(lambda b, x, *, boundaries: indexing.bucketize(b, x, boundaries))
+reads("SEGMENT_SUM")(functools.partial(indexing.reduce_segments, reduction="Sum"))
 for _op in ("Max", "Min", "Prod", "Sum"):
-    reads(f"UNSORTED_SEGMENT_{_op.upper()}")(_segments(_op))
+    reads(f"UNSORTED_SEGMENT_{_op.upper()}")(functools.partial(indexing.reduce_segments, reduction=_op))

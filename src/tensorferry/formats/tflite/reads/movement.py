@@ -5,12 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import slicing
+from tensorferry.formats.idioms import indexing, slicing
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.ir import Builder, Value
-from tensorferry.ir.types import inverse
 
 reads("BATCH_TO_SPACE_ND")(slicing.batch_to_space)
+reads("BROADCAST_ARGS")(indexing.broadcast_shapes)
+reads("MATRIX_DIAG")(indexing.matrix_diagonal)
+reads("MATRIX_SET_DIAG")(indexing.set_matrix_diagonal)
+reads("REVERSE_SEQUENCE")(
+    lambda b, x, lengths, *, seq_dim, batch_dim: indexing.reverse_sequence(b, x, lengths, seq_dim, batch_dim)
+)
+reads("SPARSE_TO_DENSE", inert=["validate_indices"])(indexing.sparse_to_dense)
 reads("BROADCAST_TO")(lambda b, x, shape: b.Expand(x, b.cast(shape, "int64")))
 reads("EMBEDDING_LOOKUP")(lambda b, indices, table: b.Gather(table, indices))
 reads("EXPAND_DIMS")(lambda b, x, axis: b.Unsqueeze(x, axis.ints()))
@@ -58,36 +64,6 @@ def strided_slice(
     b: Builder, x: Value, begin: Value, end: Value, strides: Value, *, offset: bool = False, **masks: int
 ) -> Value:
     return slicing.strided_slice(b, x, begin, b.Add(begin, end) if offset else end, strides, **masks)
-
-
-@reads("BROADCAST_ARGS")
-def broadcast_arguments(b: Builder, first: Value, second: Value) -> Value:
-    rank = max(first.size(0), second.size(0))
-    first, second = (b.Concat([1] * (rank - s.size(0)), s, axis=0) for s in (first, second))
-    return b.Where(b.Equal(first, 1), second, first)
-
-
-@reads("REVERSE_SEQUENCE")
-def reverse_sequence(b: Builder, x: Value, lengths: Value, *, seq_dim: int, batch_dim: int) -> Value:
-    perm = (seq_dim, batch_dim, *(axis for axis in range(x.rank) if axis not in (seq_dim, batch_dim)))
-    return b.transpose(b.ReverseSequence(b.transpose(x, perm), b.cast(lengths, "int64")), inverse(perm))
-
-
-@reads("MATRIX_DIAG")
-def matrix_diagonal(b: Builder, diagonal: Value) -> Value:
-    return b.Where(np.eye(diagonal.size(-1), dtype=bool), b.Unsqueeze(diagonal, [-1]), 0)
-
-
-@reads("MATRIX_SET_DIAG")
-def set_matrix_diagonal(b: Builder, x: Value, diagonal: Value) -> Value:
-    rows, columns = x.size(-2), x.size(-1)
-    return b.Where(np.eye(rows, columns, dtype=bool), b.Unsqueeze(diagonal, [-1 if rows <= columns else -2]), x)
-
-
-@reads("SPARSE_TO_DENSE", inert=["validate_indices"])
-def sparse_to_dense(b: Builder, indices: Value, shape: Value, values: Value, default: Value) -> Value:
-    rows = b.cast(indices if indices.rank == 2 else b.reshape(indices, (-1, 1)), "int64")
-    return b.ScatterND(slicing.fill(b, shape, default), rows, b.Expand(values, b.Shape(rows, end=1)))
 
 
 @reads("DYNAMIC_UPDATE_SLICE")
