@@ -9,8 +9,13 @@ from collections.abc import Sequence
 
 import click
 
+from tensorferry.cli.compare import compare
 from tensorferry.cli.convert import convert
+from tensorferry.cli.evaluate import evaluate
 from tensorferry.cli.formats import formats
+from tensorferry.cli.inspect import inspect
+from tensorferry.cli.run import run as run_command
+from tensorferry.cli.split import split
 from tensorferry.errors import TensorferryError, UsageError, first_line
 from tensorferry.text import printable
 
@@ -23,10 +28,7 @@ def app() -> None:
     """Take a neural network to the runtime it must run on, and prove that it is right."""
 
 
-for _command in (
-    convert,
-    formats,
-):
+for _command in (convert, inspect, run_command, compare, evaluate, split, formats):
     app.add_command(_command)
 
 

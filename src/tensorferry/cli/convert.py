@@ -9,6 +9,7 @@ import click
 
 from tensorferry.cli import flags
 from tensorferry.cli.quantize_flags import quantizing
+from tensorferry.cli.report_flag import check_report, report_flag, write_report
 
 
 @click.command()
@@ -36,13 +37,16 @@ from tensorferry.cli.quantize_flags import quantizing
     "--verify/--no-verify", default=True, help="Run the result and compare it with the source. On by default."
 )
 @click.option("--verify-with", type=click.Choice(["tensorflow"]), help="Run a TensorFlow or Keras model in TensorFlow.")
+@report_flag
 @click.option("-v", "--verbose", is_flag=True, help="List the rules that fired.")
 @flags.general
-def convert(source: Path, destination: Path, as_json: bool, verbose: bool, **options: Any) -> None:
+def convert(source: Path, destination: Path, report: Path | None, as_json: bool, verbose: bool, **options: Any) -> None:
     """Convert SOURCE to DESTINATION, and check the result in its runtime."""
     from tensorferry import pipeline
 
+    check_report(report, source, destination)
     conversion = pipeline.convert(source, destination, **options)
     flags.show(conversion, as_json)
+    write_report(conversion, report)
     for name, count in conversion.rules.items() if verbose else ():
         click.echo(f"{count:6} {name}", err=as_json)

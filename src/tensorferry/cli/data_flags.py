@@ -27,3 +27,6 @@ preparing = together(
     click.option("--cluster", metavar="ADDRESS", help="Process the data on a Dask scheduler, or on `local` workers."),
 )
 """One flag for each key of `DataOptions`."""
+runtime = click.option(
+    "--runtime", "verify_with", type=click.Choice(["tensorflow"]), help="Run a TensorFlow or Keras model in TensorFlow."
+)

@@ -1,0 +1,31 @@
+"""`--report`, which convert, inspect and compare share."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tensorferry.cli.flags import PATH
+from tensorferry.errors import UsageError
+
+report_flag = click.option("--report", type=PATH, metavar="FILE.html", help="Write a page with the graph and charts.")
+
+
+def check_report(path: Path | None, *models: Path) -> None:
+    """Refuse a wrong name before the work, not after it."""
+    if path:
+        from tensorferry.commands.reporting import check_name
+
+        check_name(path)
+        if any(path.resolve() == model.resolve() for model in models):
+            raise UsageError(f"{path} cannot be both the report and a model")
+
+
+def write_report(result: Any, path: Path | None) -> None:
+    if path:
+        from tensorferry.commands.reporting import report
+
+        report(result, path)
+        click.echo(f"the report is {path}", err=True)
