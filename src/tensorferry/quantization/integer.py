@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from tensorferry.quantization.overrides import Overrides, nodes_named, scales_by
 from tensorferry.quantization.placement import Placement, layer_name, operands, signal_nodes
 from tensorferry.quantization.preparation import has_kernel, prepare
 from tensorferry.quantization.recipes import Recipe, Tuner
-from tensorferry.quantization.result import Quantized, layers_of
+from tensorferry.quantization.result import Quantized, float_note, layers_of
 from tensorferry.quantization.schemes import Range, Scheme
 
 _MOST_SENSITIVE_SHOWN = 8
@@ -31,7 +30,7 @@ class IntegerQuantizer:
 
     def __init__(self, graph: Graph, scheme: Scheme, options: QuantizeOptions, needs_integer_outputs: bool) -> None:
         self._options, self._needs_integer_outputs = options, needs_integer_outputs
-        self._recurrent = {node.name for node in graph.nodes if node.op in RECURRENT}
+        self._recurrent = {node.name for node in graph.nodes if node.op in RECURRENT or node.op.endswith("LSTM")}
         kept = nodes_named(graph.nodes, options.get("keep_float", ()))
         self._placement = placement = Placement(prepare(graph, scheme, {node.name for node in kept}), scheme, {})
         self._encodings = encodings.read_encodings(Path(options["encodings"])) if "encodings" in options else {}
@@ -112,12 +111,7 @@ class IntegerQuantizer:
         ]
         computing = [node for node in signal_nodes(placement.graph) if not keeps_quantization(node)]
         lacking = [n for n in computing if n.output.dtype.kind == "f" and n.op != "Cast" and not has_kernel(scheme, n)]
-        if counts := Counter(
-            node.op.rpartition("::")[2] for node in lacking if node.output.name not in tuner.exceptions
-        ):
-            listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
-            notes.append(f"{scheme.name} has no integer form of these, so they run in float: {listed}")
-        return notes
+        return notes + float_note(scheme, [node for node in lacking if node.output.name not in tuner.exceptions])
 
 
 def _rename_equalized(assembly: Assembly, factors: Mapping[str, object]) -> None:

@@ -29,7 +29,7 @@ _NEEDING_SAMPLES = ("recipe", "min_sqnr", "sensitivity", "mean", "std", "bgr", "
 
 def quantize_graph(graph: Graph, scheme: str, options: QuantizeOptions, target: str | None = None) -> Quantized:
     """`graph` is left as it is. `target` names the format that the result is for, if that is known."""
-    chosen = scheme_named(scheme)
+    chosen = scheme_named(scheme, target)
     if any(value.quant and not value.is_constant for value in graph.values):
         return _already_quantized(graph, chosen)
     _check_options(chosen, options)

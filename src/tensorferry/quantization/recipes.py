@@ -29,6 +29,8 @@ _HEADROOM = 2.0
 _MOST_LOGITS = 50_000
 _WORTH_A_CHANGE = 0.3
 """Decibels. A smaller gain on a few samples is chance."""
+_A_TIE = 0.05
+"""Confident samples show only the rounding of the output itself, whatever the recipe."""
 
 
 @dataclass(frozen=True)
@@ -154,8 +156,8 @@ class Tuner:
                 other = self.build(candidate := dataclasses.replace(recipe, equalizing=kind))
                 if (other_score := self._score(other)) > score + _WORTH_A_CHANGE:
                     recipe, assembly, score = candidate, other, other_score
-        is_better = self.judge.loss(assembly.graph).sqnr >= self.judge.loss(plain.graph).sqnr
-        return (recipe, assembly) if is_better else (Recipe(), plain)
+        is_worse = self.judge.loss(assembly.graph).sqnr < self.judge.loss(plain.graph).sqnr - _A_TIE
+        return (Recipe(), plain) if is_worse else (recipe, assembly)
 
     @functools.cached_property
     def _heads(self) -> dict[str, list[Array]]:

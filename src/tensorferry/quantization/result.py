@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorferry.execute.samples import Sample
-from tensorferry.ir import Graph, Quantization
+from tensorferry.ir import Graph, Node, Quantization
 from tensorferry.ir.arguments import parameters
 from tensorferry.quantization.calibration import Calibration
 from tensorferry.quantization.loss import Loss
 from tensorferry.quantization.placement import layer_name
-from tensorferry.quantization.schemes import Range
+from tensorferry.quantization.schemes import Range, Scheme
 
 _SAMPLES_TO_CHECK = 3
 
@@ -60,6 +61,12 @@ class Quantized:
                 f"warning: the quantized model is far from the float one ({loss}); check that the samples are "
                 f"prepared as in training{advice}"
             )
+
+
+def float_note(scheme: Scheme, nodes: Collection[Node]) -> list[str]:
+    counts = Counter(node.op.rpartition("::")[2] for node in nodes)
+    listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+    return [f"{scheme.name} leaves these in float: {listed}"] if nodes else []
 
 
 def layers_of(graph: Graph, recurrent: Collection[str] = ()) -> dict[str, Layer]:

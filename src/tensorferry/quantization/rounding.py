@@ -19,9 +19,7 @@ from tensorferry.quantization.stepping import Stepper, with_state
 _DAMPING = 0.01
 _WIDEST_BLOCK = 1152
 """Longer filters are rounded in parts, which bounds time and memory."""
-_ROWS_TO_REFIT = 20
-"""For each weight of a filter. On fewer, least squares fits the samples and not the layer."""
-_SHRINKS = np.linspace(1, 0.45, 12)
+_SHRINKS = np.linspace(1, 0.5, 8)
 
 
 @dataclass
@@ -51,10 +49,14 @@ class Inputs:
 
     def refitted(self, w: Array) -> Array:
         """The weights that best give the float results from the rounded inputs."""
-        if self.count < _ROWS_TO_REFIT * w.shape[2] or len(self.blocks) > 1:
-            return w
-        missing = (self.exact - self.rounded) @ w.mT
-        return np.asarray(w + np.linalg.solve(self.moments[0], self._centred.mT @ missing / self.count).mT, np.float32)
+        rest, parts = (self.exact - self.rounded) @ w.mT, []
+        for block, moments in zip(self.blocks, self.moments, strict=True):
+            rows = self._centred[..., block]
+            # The fewer rows, the more the weights stay what they are.
+            ridge = np.einsum("gii->g", moments)[:, None, None] / self.count * np.eye(rows.shape[2])
+            parts.append(np.linalg.solve(moments + ridge, rows.mT @ rest / self.count).astype(np.float32))
+            rest = rest - rows @ parts[-1]
+        return np.asarray(w + np.concatenate(parts, 1).mT)
 
     def cost(self, errors: Array) -> Array:
         """The variance that these errors of the weights add to each filter's result."""
@@ -101,8 +103,7 @@ def fit_weights(assembly: Assembly, samples: Sequence[Sample]) -> None:
     layers = [node for node in placement.graph.nodes if node in placement.schemes and is_fittable(node)]
     for node in progress(layers, "rounding"):
         twin = assembly.twin(node)
-        rows = patches(node, exact.advance(node.inputs[0])), patches(node, rounded.advance(twin.inputs[0]))
-        if rows[0].size and rows[0].shape == rows[1].shape and np.isfinite(rows[0]).all():
+        if rows := patches(node, exact.advance(node.inputs[0]), rounded.advance(twin.inputs[0])):
             _fit_layer(node, twin, placement.schemes[node], Inputs(*rows), node.inputs[1].name in assembly.given)
 
 
@@ -128,6 +129,8 @@ def _best_scales(grid: Grid, w: Array, inputs: Inputs, least: Array) -> Quantiza
     """With few bits it pays to clip a filter's largest weights."""
     widest = weights.weight_quantization(grid, w.reshape(-1, w.shape[2]), 0, least).scale
     scales = np.maximum(np.outer(_SHRINKS, widest), least).astype(np.float32).reshape(-1, *w.shape[:2], 1)
-    costs = [inputs.cost(w - np.clip(np.rint(w / scale), *grid.limits) * scale) for scale in scales]
+    tried = np.concatenate(list(w / scales), 1)
+    errors = (tried - inputs.integers(tried, grid.limits)) * np.concatenate(list(scales), 1)
+    costs = np.split(inputs.cost(errors), len(scales), 1)
     best = np.take_along_axis(scales[..., 0], np.argmin(costs, 0)[None], 0)
     return Quantization(best, 0, grid.dtype, 0, grid.bits)

@@ -78,7 +78,7 @@ _KERNELS = _names(
 )
 _SPELLED = _names(
     """AveragePool BatchNormalization Clip ConvTranspose Div Einsum Gemm GlobalAveragePool GRU HardSigmoid HardSwish
-    LSTM Mean Neg Pow PRelu RNN Sum Swish"""
+    LSTM Mean Neg Pow PRelu RNN SequenceLSTM Sum Swish"""
 )
 _PROBABILITY, _UNIT = (0.0, 1.0), (-1.0, 1.0)
 _FIXED = {"Sigmoid": _PROBABILITY, "Softmax": _PROBABILITY, "Tanh": _UNIT, "LogSoftmax": (-15.9375, 0.0625)}
@@ -140,7 +140,27 @@ SCHEMES = {
 }
 
 
-def scheme_named(name: str) -> Scheme:
+_MACE_KERNELS = _names("Add AveragePool Clip Concat Conv Dense Pad ReduceMean Relu Softmax Sub")
+
+
+def _for_mace(scheme: Scheme) -> Scheme:
+    """One scale for a layer's weights, means at the scale of their input, and probabilities that reach 1."""
+    assert scheme.weights and scheme.activations
+    return dataclasses.replace(
+        scheme,
+        weights=dataclasses.replace(scheme.weights, is_per_channel=False),
+        kernels=_MACE_KERNELS,
+        spelled=_names("AveragePool Gemm GlobalAveragePool Sum"),
+        keeping_scale=_names("AveragePool ReduceMean"),
+        fixed_ranges={"Softmax": (0, 256 / 255 if scheme.activations.bits == 8 else 1)},
+        wider=None,
+    )
+
+
+_DIALECTS = {("mace", name): _for_mace(SCHEMES[name]) for name in ("int8", "uint8", "int16")}
+
+
+def scheme_named(name: str, target: str | None = None) -> Scheme:
     if name not in SCHEMES:
         raise UsageError(f"there is no quantization scheme '{name}'", hint=f"there are {', '.join(SCHEMES)}")
-    return SCHEMES[name]
+    return _DIALECTS.get((target or "", name), SCHEMES[name])

@@ -1,0 +1,39 @@
+"""Fixed-point, from calibration to the report."""
+
+from __future__ import annotations
+
+from tensorferry.errors import UnsupportedError
+from tensorferry.ir import Graph
+from tensorferry.ir.families import MOVEMENT
+from tensorferry.quantization.calibration import calibrate
+from tensorferry.quantization.fixed_point.functions import DOMAIN
+from tensorferry.quantization.fixed_point.layers import fuse
+from tensorferry.quantization.fixed_point.network import Network, measured
+from tensorferry.quantization.loss import Judge
+from tensorferry.quantization.options import QuantizeOptions
+from tensorferry.quantization.overrides import nodes_named, some
+from tensorferry.quantization.placement import signal_nodes
+from tensorferry.quantization.preparation import prepare
+from tensorferry.quantization.result import Quantized, float_note
+from tensorferry.quantization.schemes import Scheme
+
+
+def quantize_fixed_point(source: Graph, scheme: Scheme, options: QuantizeOptions) -> Quantized:
+    graph = prepare(source, scheme)
+    layers = fuse(graph, {node.name for node in nodes_named(graph.nodes, options.get("keep_float", ()))})
+    results = [measured(layers, value) for value in layers]
+    inputs = [value for layer in layers.values() for value in layer.inputs if value not in layers]
+    calibration = calibrate(graph, options, {v: 1 if v.rank > 2 else None for v in (*inputs, *results)}, results)
+    if unbounded := [name for name, seen in calibration.extremes.items() if not seen.is_bounded]:
+        raise UnsupportedError(f"fixed-point cannot hold the infinite numbers in {some(unbounded)}")
+    judge = Judge(graph, calibration.judged)
+    networks = {"minmax ranges": Network(graph, layers, calibration, is_tuned=False)}
+    if calibration.held_out:
+        networks["mse ranges, fitted weights"] = Network(graph, layers, calibration, is_tuned=True)
+    losses = {method: judge.loss(network.graph) for method, network in networks.items()}
+    method = max(losses, key=lambda method: losses[method].sqnr)
+    result = Quantized(networks[method].graph, layers=networks[method].layers)
+    result.report(scheme.name, method, calibration, losses[method], "")
+    others = [node for node in signal_nodes(result.graph) if not node.op.startswith(DOMAIN) and node.op not in MOVEMENT]
+    result.graph.notes += float_note(scheme, others)
+    return result
