@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +14,8 @@ from tensorferry.formats.tensorflow import recognition
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.source import Source
-    from tensorferry.formats.tables import ReaderTable
-    from tensorferry.ir import Graph
+    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.ir import Graph, Node
 
 PRODUCER = "tensorferry"
 
@@ -56,6 +56,11 @@ class _TensorFlow(Format):
         from tensorferry.formats.tensorflow.reads import reads
 
         return reads
+
+    def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
+        from tensorferry.formats.tensorflow.writes.table import add_writer
+
+        add_writer(op, function)
 
     def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.formats.tensorflow.reads import reads

@@ -125,10 +125,10 @@ def convolve_transposed(
         if any(more >= stride for more, stride in zip(extra, window.strides, strict=True)):
             raise InvalidModelError("its output size does not fit its input")
         return window.leave(b, b.ConvTranspose(x, filters, pads=pads, output_padding=extra, **geometry))
-    slack = np.array(window.strides, np.int64) - 1
-    whole = b.ConvTranspose(x, filters, output_padding=slack.tolist(), **geometry)
+    # One more cell of zeros gives all that the wanted size may reach, and the rest is cut off at run time.
+    whole = b.ConvTranspose(b.pad(x, [(0, 0), (0, 0), *[(0, 1)] * rank]), filters, **geometry)
     wanted = b.cast(b.slice(sizes, {0: slice(first, first + rank)}), "int64")
-    excess = b.Max(b.Sub(b.Sub(b.Shape(whole, start=2), slack), wanted), 0)
+    excess = b.Max(b.Sub(b.Sub(b.Shape(whole, start=2), list(window.strides)), wanted), 0)
     starts = b.Div(excess, 2) if window.is_same else Value.constant(np.array(window.pads[:rank], np.int64))
     return window.leave(b, b.Slice(whole, starts, b.Add(starts, wanted), list(range(2, rank + 2))))
 

@@ -1,0 +1,207 @@
+"""Operators that make shapes and move data."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorferry.errors import require
+from tensorferry.formats.tensorflow.writes.table import (
+    NUMBERS,
+    Op,
+    Operand,
+    as_int32,
+    gathered,
+    ints,
+    joined,
+    require_kernel,
+    reshaped,
+    shape_of,
+    transposed,
+    writes,
+)
+from tensorferry.ir import Node, Value, arguments
+from tensorferry.ir.types import INT64
+
+
+@writes("Identity", "Requantize")
+def identity(node: Node) -> Op:
+    """The writer adds the rounding of a quantized result."""
+    return Op("Identity", node.inputs)
+
+
+@writes("Reshape")
+def reshape(node: Node) -> Op:
+    x, shape = node.inputs
+    require(node.attrs["allowzero"] or (shape.is_constant and 0 not in shape.ints()), "a size of 0 must mean 0")
+    return Op("Reshape", [x, as_int32(shape)])
+
+
+@writes("Squeeze")
+def squeeze(node: Node) -> Op:
+    require(len(node.inputs) == 2 and node.inputs[1].elements, "its axes must be given")
+    return Op("Squeeze", node.inputs[:1], {"squeeze_dims": node.inputs[1].ints()})
+
+
+@writes("Unsqueeze")
+def unsqueeze(node: Node) -> Op:
+    first, *others = sorted(axis % node.output.rank for axis in node.inputs[1].ints()) or [None]
+    y = Op("Identity", node.inputs[:1]) if first is None else Op("ExpandDims", [node.inputs[0], ints(first)])
+    for axis in others:
+        y = Op("ExpandDims", [y, ints(axis)])
+    return y
+
+
+@writes("Transpose")
+def transpose(node: Node) -> Op:
+    return transposed(node.inputs[0], node.attrs["perm"])
+
+
+@writes("Concat")
+def concat(node: Node) -> Op:
+    return joined(node.inputs, node.attrs["axis"])
+
+
+@writes("Split")
+def split(node: Node) -> list[Op]:
+    axis, given = node.attrs["axis"], node.argument(1)
+    sizes = given or np.array([value.size(axis) for value in node.outputs], INT64)
+    parts = Op("SplitV", [node.inputs[0], sizes, ints(axis)], {"num_split": len(node.outputs)})
+    return [parts, *map(parts.result, range(1, len(node.outputs)))]
+
+
+def _spread(given: Value, axes: list[int], rank: int, others: int) -> Operand:
+    """Numbers that are computed at run time for some axes, as a vector over all of them."""
+    order = [axes.index(axis) if axis in axes else len(axes) for axis in range(rank)]
+    return gathered(joined([given, np.array([others], given.dtype)], 0), ints(order))
+
+
+@writes("Slice")
+def strided_slice(node: Node) -> Op:
+    require_kernel(node, None)
+    x, parts = node.inputs[0], arguments.slices(node)
+    if parts is None:
+        starts, ends, axes, steps = node.inputs[1], node.inputs[2], node.argument(3), node.argument(4)
+        listed = [axis % x.rank for axis in axes.ints()] if axes else list(range(starts.size(0)))
+        strides = np.ones(x.rank, starts.dtype)
+        strides[listed] = steps.ints() if steps else 1
+        require(strides.min() > 0, "with computed bounds its steps must be positive")
+        bounds = [_spread(starts, listed, x.rank, 0), _spread(ends, listed, x.rank, 2**31 - 1), strides]
+        return Op("StridedSlice", [x, *bounds], {"Index": starts.dtype})
+    attrs = {
+        "Index": ints(0).dtype,
+        "begin_mask": sum(1 << axis for axis, part in enumerate(parts) if part.start is None),
+        "end_mask": sum(1 << axis for axis, part in enumerate(parts) if part.stop is None),
+    }
+    columns = np.reshape([(part.start or 0, part.stop or 0, part.step or 1) for part in parts], (-1, 3)).T
+    return Op("StridedSlice", [x, *map(ints, columns)], attrs)
+
+
+def _paddings(node: Node) -> Operand:
+    if widths := arguments.pad_widths(node):
+        require(min(map(min, widths)) >= 0, "its pads must not be negative")
+        return ints(widths)
+    rank, axes = node.output.rank, node.argument(3)
+    rows = transposed(reshaped(as_int32(node.inputs[1]), (2, -1)), (1, 0))
+    if not axes:
+        return rows
+    listed = [axis % rank for axis in axes.ints()]
+    order = [listed.index(axis) if axis in listed else len(listed) for axis in range(rank)]
+    return gathered(joined([rows, ints([[0, 0]])], 0), ints(order))
+
+
+@writes("Pad")
+def pad(node: Node) -> Op:
+    x, mode = node.inputs[0], node.attrs["mode"]
+    require_kernel(node, None, 6 if mode == "constant" else 5)
+    if mode == "constant":
+        fill = [] if arguments.pad_fill(node) == 0 else [reshaped(node.inputs[2], ())]
+        return Op("PadV2" if fill else "Pad", [x, _paddings(node), *fill])
+    reach = [(max(pair), size) for pair, size in zip(arguments.pad_widths(node) or (), x.shape, strict=False)]
+    is_mirror = mode == "reflect" and all(isinstance(size, str) or width < size for width, size in reach)
+    require(is_mirror or (mode == "edge" and reach and max(reach)[0] == 1), f"TensorFlow has no such {mode} padding")
+    return Op("MirrorPad", [x, _paddings(node)], {"mode": "REFLECT" if is_mirror else "SYMMETRIC"})
+
+
+@writes("SymmetricPad")
+def symmetric_pad(node: Node) -> Op:
+    require_kernel(node, None, 5)
+    return Op("MirrorPad", [node.inputs[0], ints(np.reshape(node.attrs["pads"], (2, -1)).T)], {"mode": "SYMMETRIC"})
+
+
+@writes("SpaceToBatch", "BatchToSpace")
+def batch_move(node: Node) -> Op:
+    require_kernel(node, NUMBERS)
+    require(len(node.attrs["block"]) <= 4, "it takes blocks of at most 4 axes")
+    borders = np.reshape(node.attrs.get("pads") or node.attrs["crops"], (2, -1)).T
+    return Op(f"{node.op}ND", [node.inputs[0], ints(node.attrs["block"]), ints(borders)])
+
+
+@writes("Gather")
+def gather(node: Node) -> Op:
+    x, indices = node.inputs
+    is_negative = indices.is_constant and (indices.stored < 0).any()
+    return gathered(
+        x, ints(indices.stored % x.size(node.attrs["axis"])) if is_negative else indices, node.attrs["axis"]
+    )
+
+
+@writes("GatherND")
+def gather_nd(node: Node) -> Op:
+    require(not node.attrs["batch_dims"], "it has no batch axes")
+    x, indices = node.inputs
+    require(not indices.is_constant or (indices.stored >= 0).all(), "its indices must not be negative")
+    require(indices.size(-1) <= 7, "it indexes at most 7 axes")
+    return Op("GatherNd", node.inputs, {"Tparams": x.dtype, "Tindices": INT64}, data=None)
+
+
+@writes("ScatterND")
+def scatter_nd(node: Node) -> Op:
+    """Indices that count from the end are brought to the front first."""
+    require_kernel(node, NUMBERS)
+    (x, indices, updates), kind = node.inputs, node.attrs["reduction"]
+    require(kind != "mul" and indices.rank > 1, "TensorFlow has no such scatter")
+    sizes = gathered(shape_of(x), ints(range(indices.size(-1))))
+    is_plain = indices.is_constant and (indices.stored >= 0).all()
+    operands: list[Operand] = [x, indices if is_plain else Op("FloorMod", [indices, sizes]), updates]
+    return Op(f"TensorScatter{'Update' if kind == 'none' else kind.title()}", operands, {"Tindices": INT64})
+
+
+@writes("Shape")
+def shape(node: Node) -> Op:
+    require(node.attrs["start"] == 0 and "end" not in node.attrs, "it gives the whole shape")
+    return shape_of(node.inputs[0])
+
+
+@writes("Tile")
+def tile(node: Node) -> Op:
+    require_kernel(node, None, 7)
+    return Op("Tile", [node.inputs[0], as_int32(node.inputs[1])])
+
+
+@writes("Expand")
+def expand(node: Node) -> Op:
+    require_kernel(node, None, 5)
+    (x, wanted), y = node.inputs, node.output
+    both = Op("BroadcastArgs", [shape_of(x), wanted])
+    return Op("BroadcastTo", [x, ints(y.shape)]) if y.is_static else Op("BroadcastTo", [x, both], {"Tidx": INT64})
+
+
+@writes("ConstantOfShape")
+def fill(node: Node) -> Op:
+    return Op("Fill", [as_int32(node.inputs[0]), node.attrs.get("value", np.zeros(1, np.float32)).reshape(())], data=1)
+
+
+@writes("Range")
+def numbers(node: Node) -> Op:
+    """TensorFlow fails on a range that ONNX leaves empty, so the limit is kept from passing the start."""
+    require_kernel(node, NUMBERS[1:])
+    start, limit, step = node.inputs
+    bounded = Op("Maximum" if step.scalar > 0 else "Minimum", [limit, start]) if step.scalar else limit
+    return Op("Range", [start, bounded, step], {"Tidx": start.dtype}, data=None)
+
+
+@writes("NonZero")
+def non_zero(node: Node) -> Op:
+    require_kernel(node, (*NUMBERS, "bool"))
+    require(node.inputs[0].rank, "it takes no scalar")
+    return transposed(Op("Where", node.inputs, dtype=INT64), (1, 0))
