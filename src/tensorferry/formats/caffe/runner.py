@@ -1,0 +1,134 @@
+"""A Caffe model in OpenCV."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorferry.execute.quiet import native_logs_hidden
+from tensorferry.execute.runtime import MissingRuntimeError, Runtime
+from tensorferry.formats.caffe import prototxt
+from tensorferry.formats.caffe.network import block_of, is_training
+from tensorferry.formats.caffe.prototxt import Fields, listed
+from tensorferry.formats.files import map_file
+from tensorferry.formats.source import Layer
+from tensorferry.ir import Array, Graph
+
+if TYPE_CHECKING:
+    from tensorferry.formats.caffe.reader import Network
+
+_BLOB, _END = " (blob)", " (output)"
+"""OpenCV keeps the names of some blobs among those of the layers, where they must not clash."""
+
+_LAYERS: dict[str, dict[str, Any]] = {
+    **{
+        op: {}
+        for op in (
+            *("AbsVal", "Axpy", "BNLL", "Crop", "Dropout", "ELU", "Eltwise", "Exp", "Flatten", "Mish", "Normalize"),
+            *("PReLU", "Permute", "Power", "PriorBox", "ReLU", "Reshape", "Scale", "ShuffleChannel", "Sigmoid"),
+            *("Softmax", "Split", "TanH", "Threshold"),
+        )
+    },
+    "BatchNorm": {"use_global_stats": True},
+    "Concat": {"concat_dim": 1},
+    "Convolution": {"axis": 1},
+    "ConvolutionDepthwise": {"axis": 1},
+    "Deconvolution": {"axis": 1, "dilation": 1},
+    "InnerProduct": {"transpose": False},
+    "Interp": {"pad_beg": 0, "pad_end": 0, "shrink_factor": None},
+    "LRN": {"k": 1},
+    "Log": {"base": -1, "scale": 1, "shift": 0},
+    "MVN": {},
+    "Pooling": {"round_mode": None},
+    "ReLU6": {"negative_slope": 0},
+    "Slice": {"slice_dim": 1},
+    "Swish": {"beta": 1},
+}
+"""The layers that OpenCV has, each with the parameters that it ignores and the value that it takes them to have."""
+
+
+class OpenCVRuntime(Runtime):
+    def __init__(self, text: Path | str, weights: Path | None, graph: Graph, fed: str = "", read: str = "") -> None:
+        """The names of the graph's inputs get the suffix `fed`, and those of its outputs `read`."""
+        try:
+            import cv2
+        except ImportError:
+            raise MissingRuntimeError("OpenCV is not installed (pip install 'tensorferry[caffe]')") from None
+        if not hasattr(cv2.dnn, "readNetFromCaffe"):
+            raise MissingRuntimeError(f"OpenCV {cv2.__version__} reads no Caffe (pip install 'tensorferry[caffe]')")
+        self.name, self._graph, self._cv2 = f"OpenCV {cv2.__version__}", graph, cv2
+        self._inputs = [value.name + fed for value in graph.inputs]
+        self._outputs = [value.name + read for value in graph.outputs]
+        self._buffers = [map_file(text) if isinstance(text, Path) else text.encode()]
+        self._buffers += [map_file(weights)] if weights else []
+        self._shapes: list[tuple[int, ...]] | None = None
+
+    @classmethod
+    def of_source(cls, network: Network, graph: Graph) -> OpenCVRuntime:
+        """OpenCV knows no phases and no cuts, so it is given a prototxt of just the layers that were read."""
+        inputs, outputs = ([value.name for value in side] for side in (graph.inputs, graph.outputs))
+        needed, layers = set(outputs).difference(inputs), []
+        for layer in reversed(network.layers):
+            if not needed.isdisjoint(layer.outputs):
+                needed.update(name for name in layer.inputs if name not in inputs)
+                layers.append(_as_opencv_takes_it(layer, inputs))
+        ends = [{"name": name + _END, "type": "Split", "bottom": name + _BLOB, "top": name + _END} for name in outputs]
+        net = {"input": tuple(name + _BLOB for name in inputs), "layer": (*reversed(layers), *ends)}
+        return cls(prototxt.render(net), network.weights, graph, _BLOB, _END)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        self._cv2.dnn_registerLayer("Threshold", _Threshold)
+        try:
+            with native_logs_hidden():
+                results = self._forward(inputs)
+        finally:
+            self._cv2.dnn_unregisterLayer("Threshold")
+        # OpenCV has no tensors of fewer than two axes, and adds or drops axes of size 1.
+        pairs = zip(results, self._graph.outputs, strict=True)
+        return [np.array(y).reshape(value.static_shape if value.is_static else y.shape) for y, value in pairs]
+
+    def _forward(self, inputs: Sequence[Array]) -> Sequence[Array]:
+        if (shapes := [np.shape(array) for array in inputs]) != self._shapes:
+            self._net = self._cv2.dnn.readNetFromCaffe(*(np.frombuffer(data, np.uint8) for data in self._buffers))
+            self._net.enableWinograd(False)
+            self._shapes = shapes
+        for name, array in zip(self._inputs, inputs, strict=True):
+            self._net.setInput(np.ascontiguousarray(array), name)
+        return list(self._net.forward(self._outputs))
+
+
+def _as_opencv_takes_it(layer: Layer, inputs: Sequence[str]) -> Fields:
+    if layer.op not in _LAYERS:
+        raise MissingRuntimeError(f"OpenCV has no {layer.op} layer")
+    ignored = [name for name, assumed in _LAYERS[layer.op].items() if layer.attrs.get(name, assumed) != assumed]
+    if ignored or is_training(layer.raw) or _is_computed_otherwise(layer):
+        raise MissingRuntimeError(f"OpenCV does not compute {layer} as Caffe does")
+    block = {name: value for name, value in layer.raw.get(block_of(layer.op), {}).items() if "filler" not in name}
+    bottoms = tuple(name + _BLOB for name in layer.inputs)
+    tops = tuple(name + _BLOB * (1 + (name in inputs)) for name in layer.outputs)
+    frame = {"name": layer.name, "type": layer.op, "bottom": bottoms, "top": tops}
+    return {**frame, block_of(layer.op): block or None}
+
+
+def _is_computed_otherwise(layer: Layer) -> bool:
+    if layer.op == "PriorBox":
+        return any(size % 1 for name in ("min_size", "max_size") for size in listed(layer.attrs.get(name)))
+    if layer.op == "Pooling" and layer.attrs.get("pool", "MAX") not in ("MAX", "AVE"):
+        return True
+    return len(layer.outputs) > 1 and layer.op not in ("Slice", "Split")
+
+
+class _Threshold:
+    """The one layer that we write and OpenCV lacks."""
+
+    def __init__(self, parameters: dict[str, Any], blobs: Sequence[Array]) -> None:
+        self._threshold = np.float32(parameters.get("threshold", 0))
+
+    def getMemoryShapes(self, shapes: list[list[int]]) -> list[list[int]]:
+        return shapes
+
+    def forward(self, inputs: Sequence[Array]) -> list[Array]:
+        return [(inputs[0] > self._threshold).astype(np.float32)]
