@@ -9,7 +9,10 @@ from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.options import FormatOptions
 
 if TYPE_CHECKING:
+    from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.source import Source
+    from tensorferry.formats.tables import ReaderTable
+    from tensorferry.ir import Graph
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 ZIP_SIGNATURE = b"PK\x03\x04"
@@ -18,6 +21,8 @@ CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
 
 class Keras(Format):
     name, title = "keras", "Keras"
+    options = ("verify_with",)
+    runtime_package = "keras"
 
     def recognises(self, probe: Probe) -> bool:
         if probe.path.is_dir():
@@ -33,10 +38,22 @@ class Keras(Format):
 
         return KerasSource(open_model(path))
 
-    def operators(self) -> tuple[list[str], list[str]]:
+    def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
+        from tensorferry.execute.runtime import MissingRuntimeError
+
+        if options.get("verify_with") != "tensorflow":
+            raise MissingRuntimeError("Keras is used only with --verify-with tensorflow")
+        from tensorferry.formats.keras.runner import KerasRuntime
+
+        return KerasRuntime(path, graph)
+
+    def reader_table(self) -> ReaderTable:
         from tensorferry.formats.keras.layers import reads
 
-        return reads.ops, []
+        return reads
+
+    def operators(self) -> tuple[list[str], list[str]]:
+        return [op for op in self.reader_table().ops if "(" not in op] + ["TimeDistributed"], []
 
 
 FORMATS = [Keras()]

@@ -3,47 +3,26 @@
 from __future__ import annotations
 
 import io
-import json
 import re
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, first_line
 from tensorferry.formats.base import Probe
 from tensorferry.formats.files import file_inside, map_file
 from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS, ZIP_SIGNATURE
 from tensorferry.formats.keras.hdf5 import Hdf5File
-from tensorferry.formats.keras.weights import ByAttribute, ByGroup, Weights
+from tensorferry.formats.keras.saved import SavedKeras, parse_json
+from tensorferry.formats.keras.weights import ByAttribute, ByGroup
 from tensorferry.ir import limits
-from tensorferry.text import decode
 
 _SHARD_INDEX = "model.weights.json"
 _VARIABLE = re.compile(r"(.+/)?vars/\d+")
 _ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION = 2**26, 100
 """Trained weights hardly compress, so a large member that does is a bomb."""
-
-
-@dataclass
-class SavedKeras:
-    config: Any
-    """What `model.to_json()` gives, parsed."""
-    weights: Weights
-    version: str
-    backend: str | None = None
-    files: list[Path] = field(default_factory=list)
-
-
-def parse_json(data: bytes | memoryview | str, what: str) -> Any:
-    try:
-        return json.loads(data if isinstance(data, str) else decode(data))
-    except (ValueError, RecursionError) as error:
-        raise InvalidModelError(
-            f"{what} is not valid JSON ({first_line(error)})", hint="download or save it again"
-        ) from None
 
 
 def open_model(path: Path) -> SavedKeras:

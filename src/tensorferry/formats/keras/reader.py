@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorferry.errors import UnsupportedError
-from tensorferry.formats.keras.containers import SavedKeras
 from tensorferry.formats.keras.flattening import FlatModel, Tensor, Use
 from tensorferry.formats.keras.layers import reads
 from tensorferry.formats.keras.layers.table import EXPORT, WAYS_OUT, Keras
 from tensorferry.formats.keras.masks import MASK, add_masks, mask_of
+from tensorferry.formats.keras.saved import SavedKeras
 from tensorferry.formats.keras.specs import Spec
 from tensorferry.formats.keras.state import add_state
 from tensorferry.formats.keras.weights import Stored, role_of
@@ -23,17 +23,17 @@ from tensorferry.ir import Builder, Graph, Value
 class KerasSource(Source):
     def __init__(self, saved: SavedKeras) -> None:
         super().__init__()
-        self._keras = Keras(tuple(map(int, re.findall(r"\d{1,9}", saved.version)[:2])), saved.backend)
-        if self._keras.version < (2,):
+        self.keras = Keras(tuple(map(int, re.findall(r"\d{1,9}", saved.version)[:2])), saved.backend)
+        if self.keras.version < (2,):
             raise UnsupportedError("it was saved by Keras 1", hint="load it in Keras 2 and save it again")
         model = Spec(saved.config)
         if not model.is_model:
             raise UnsupportedError(
                 f"it is a subclassed model, {model.class_name}, whose structure is Python code", hint=EXPORT
             )
-        flat = FlatModel(model, saved.weights, self._keras)
+        flat = FlatModel(model, saved.weights, self.keras)
         self.state = add_state(flat)
-        add_masks(flat, self._keras)
+        add_masks(flat, self.keras)
         self.layers, self.inputs, self.outputs = flat.layers, list(flat.inputs), flat.outputs
         self.tensors = flat.inputs | {name: Value(name, shape=item.initial.shape) for name, item in self.state.items()}
         self.files, self.details = saved.files, {"name": model.name, "keras_version": saved.version}
@@ -43,11 +43,15 @@ class KerasSource(Source):
         values = dict(zip(layer.inputs, inputs, strict=True))
         args, kwargs = mapped([use.args, use.kwargs], Tensor, lambda tensor: values[tensor.name])
         if layer.op == MASK:
-            return [mask_of(b, kwargs["of"], args[0], args[1], self._keras)]
+            return [mask_of(b, kwargs["of"], args[0], args[1], self.keras)]
         if use.spec is None:
             return reads.translate(b, layer.op, args, {})
         weights = [_constant(item, layer) for item in use.weights.stored] if self.knows(layer) else []
-        return self._keras.call(b, use.spec, args, weights, **kwargs)
+        return self.keras.call(b, use.spec, args, weights, **kwargs)
+
+    @property
+    def has_graph_nodes(self) -> bool:
+        return any(layer.op == "TensorFlowOpLayer" for layer in self.layers)
 
     def knows(self, layer: Layer) -> bool:
         return layer.op in reads or layer.op == MASK

@@ -90,11 +90,22 @@ class ByGroup(Weights):
     """An .h5 file has a group for each layer of the outermost model."""
 
     def __init__(self, groups: Mapping[str, Sequence[Stored]]) -> None:
-        super().__init__()
+        super().__init__(item for group in groups.values() for item in group)
         self._groups = groups
 
     def among(self, layers: Sequence[Spec]) -> list[Weights]:
         return [Weights(self._groups.get(layer.name, ())) for layer in layers]
+
+
+class ByName(Weights):
+    """TF.js knows weights by their names alone, and lists them in any order."""
+
+    @classmethod
+    def in_keras_order(cls, stored: Iterable[Stored]) -> Self:
+        return cls(sorted(stored, key=lambda item: (list(map(_rank, item.path.split("/")[:-1])), role_rank(item.path))))
+
+    def _by_position(self, layers: Sequence[Spec]) -> None:
+        return None
 
 
 class ByAttribute(Weights):

@@ -5,6 +5,7 @@ from tensorferry.formats.keras.layers import (  # noqa: F401
     attention,
     convolution,
     dense,
+    graph_nodes,
     images,
     merging,
     normalization,

@@ -53,11 +53,12 @@ def masked_softmax(b: Builder, x: Value, mask: Value | None, axis: int | Sequenc
     if mask is None:
         return functions.softmax(b, x, axis=axis)
     kept = b.cast(mask, x.dtype)
-    y = functions.softmax(b, b.Add(x, b.Mul(b.Sub(1, kept), -1e9)), axis=axis)
+    # Adding alone would leave a trace of large scores in a row that is all masked.
+    y = functions.softmax(b, b.Add(x if mask.is_constant else b.Mul(x, kept), b.Mul(b.Sub(1, kept), -1e9)), axis=axis)
     return b.Mul(y, kept) if or_zeros else y
 
 
-@reads("Softmax")
+@reads("Softmax", inert=["robust_masking"])
 def softmax(b: Builder, x: Value, *, keras: Keras, axis: int | Sequence[int] = -1, mask: Value | None = None) -> Value:
     return masked_softmax(b, x, mask, axis, or_zeros=keras.is_3)
 

@@ -16,7 +16,7 @@ from tensorferry.ir.types import inverse
 
 _TOLD_BY_WEIGHTS = (
     *("num_heads", "key_dim", "value_dim", "head_dim", "num_query_heads", "num_key_value_heads", "output_shape"),
-    *("query_shape", "key_shape", "value_shape", "flash_attention"),
+    *("query_shape", "key_shape", "value_shape", "flash_attention", "softmax_robust_masking"),
 )
 
 

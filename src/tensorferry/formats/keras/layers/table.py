@@ -36,7 +36,7 @@ WAYS_OUT = f"{EXPORT}; or register a translation in a plugin (see docs/formats/k
 TFJS = "tfjs"
 """The backend of every model that TF.js loads."""
 
-_ONLY_FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
+ONLY_FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 
 
 def is_operation(op: str) -> bool:
@@ -65,7 +65,7 @@ class Keras:
         return f"ops.{kind}" if is_function else kind
 
     def settings(self, spec: Spec) -> dict[str, Any]:
-        settings = {key: plain(item) for key, item in spec.config.items() if not key.endswith(_ONLY_FOR_TRAINING)}
+        settings = {key: plain(item) for key, item in spec.config.items() if not key.endswith(ONLY_FOR_TRAINING)}
         for key in settings.keys() & ("activation", "recurrent_activation"):
             settings[key] = self._activation(settings[key])
         return {} if spec.class_name.endswith("OpLambda") else settings
