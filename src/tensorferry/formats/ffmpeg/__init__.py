@@ -13,6 +13,7 @@ from tensorferry.formats.options import FormatOptions
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.source import Source
+    from tensorferry.formats.tables import ReaderTable
     from tensorferry.ir import Graph
 
 MAGIC = b"FFMPEGDNNNATIVE"
@@ -64,11 +65,15 @@ class FFmpeg(Format):
 
         return installed_ffmpeg()
 
-    def operators(self) -> tuple[list[str], list[str]]:
+    def reader_table(self) -> ReaderTable:
         from tensorferry.formats.ffmpeg.reader import reads
+
+        return reads
+
+    def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.formats.ffmpeg.writer import writes
 
-        return reads.ops, writes.ops
+        return self.reader_table().ops, writes.ops
 
 
 FORMATS = [FFmpeg()]

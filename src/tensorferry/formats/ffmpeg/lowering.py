@@ -12,7 +12,7 @@ from tensorferry.ir.families import CHANNELS_FIRST
 from tensorferry.ir.types import format_shape, open_dim
 from tensorferry.rewrite import apply_rules, op, rule, rules_in, var
 from tensorferry.rewrite.decompositions import activations, arithmetic
-from tensorferry.rewrite.image_layout import LAYOUTS, _as_permutation, image_layouts, transpose_boundary
+from tensorferry.rewrite.image_layout import LAYOUTS, as_permutation, image_layouts, transpose_boundary
 from tensorferry.rewrite.lowering import fall_back_to_float, lower_to_channels_last
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
@@ -20,7 +20,7 @@ from tensorferry.rewrite.simplify import CLEAN_UP, settle
 @rule(op.Reshape(var.x, ...))
 def reshape_as_transpose(b: Builder, root: Node, x: Value) -> Value | None:
     """Reshape(x) -> Transpose(x), where it moves a single channel, so that it can cancel against another"""
-    perm = _as_permutation(root)
+    perm = as_permutation(root)
     return b.Transpose(x, perm=perm) if perm else None
 
 

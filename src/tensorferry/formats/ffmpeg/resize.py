@@ -43,7 +43,8 @@ def _weights(node: Node, factor: int) -> Array | None:
     gap, a = np.abs(at - _TAPS), attrs["cubic_coeff_a"]
     if attrs["mode"] == "linear":
         return np.asarray(np.maximum(1 - gap, 0))
-    return np.select([gap <= 1, gap < 2], [((a + 2) * gap - a - 3) * gap**2 + 1, a * (gap - 1) * (gap - 2) ** 2])
+    near, far = ((a + 2) * gap - a - 3) * gap**2 + 1, a * (gap - 1) * (gap - 2) ** 2
+    return np.asarray(np.select([gap <= 1, gap < 2], [near, far]))
 
 
 @rule(op.Resize(var.x.where(lambda x: x.rank == 4), optional(var.roi), optional(var.scales), ...))

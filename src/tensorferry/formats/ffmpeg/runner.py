@@ -97,7 +97,7 @@ def _for_gray(net: Net, y: str, channels: int, block: int) -> Net:
         conv(gather, "gray", "gathered"),
         Layer("average_pool", "", ["gathered"], inner([net.input]), {"stride": 2, "padding": "valid", "kernel": 1}),
         *(Layer(layer.op, "", inner(layer.inputs), inner(layer.outputs), layer.attrs) for layer in net.layers),
-        conv(np.eye(block**2, channels)[:, None, None], *inner([y]), result="filled"),
+        conv(np.eye(block**2, channels)[:, None, None], inner([y])[0], "filled"),
         Layer("depth_to_space", "", ["filled"], ["spread"], {"block": block}),
     ]
     return Net(layers, "gray", (OPEN, OPEN, 1), ["spread"])
