@@ -108,11 +108,22 @@ class Convolution:
         self.bias = np.zeros(window.out_channels, np.int32 if self.is_quantized else np.float32)
         self.bias += bias.stored.reshape(-1) if bias else 0
         self.constants = {**window.constants, **result_constants(node), "weight_zero": self.weight_zero}
+        if self.is_quantized:
+            parts = parameters.product_multiplier(node)
+            self.multiplier = Multiplier(*(np.resize(part, len(self.bias)) for part in parts))
+            """With an entry for each output channel."""
+            self._tame_constant_channels()
 
-    @property
-    def multiplier(self) -> Multiplier:
-        """With an entry for each output channel."""
-        return Multiplier(*(np.resize(part, len(self.bias)) for part in parameters.product_multiplier(self.node)))
+    def _tame_constant_channels(self) -> None:
+        """A dead channel often has a vanishing scale and a bias near 2**31. Small numbers give the same result."""
+        reach, zero = self.largest_sums() - np.abs(self.bias.astype(np.int64)), self.constants["y_zero"]
+        ends = self.multiplier.times(np.clip([self.bias - reach, self.bias + reach], -(2**31), 2**31 - 1))
+        low, high = np.clip(ends, self.constants["low"] - zero, self.constants["high"] - zero)
+        is_wild = (self.largest_sums() >= 2**30) | (self.multiplier.mantissa == 0)
+        if (dead := is_wild & (low == high) & (self.multiplier.exponent <= 0)).any():
+            self.weights = self.weights.copy()
+            self.weights[dead], self.bias[dead] = self.weight_zero, 4 * low[dead]
+            self.multiplier.mantissa[dead], self.multiplier.exponent[dead] = Multiplier.of(1 / 4)
 
     def _centred(self) -> Array:
         return self.weights.reshape(len(self.bias), -1).astype(np.int32) - self.weight_zero

@@ -17,6 +17,8 @@ class Processor:
     """What gcc and clang need to build the code."""
     guard = ""
     """A preprocessor condition without which the code stops with #error."""
+    macros: Mapping[str, object] = {}
+    """Defined before the headers."""
     headers: tuple[str, ...] = ()
     """Files in kernels/ that come before every kernel."""
     alignment = 4

@@ -8,7 +8,7 @@
 
 /* A TF_INLINE kernel is compiled for each layer's constants. A TF_APART one is compiled once and serves all. */
 #if defined(__GNUC__)
-#define TF_INLINE static inline __attribute__((always_inline))
+#define TF_INLINE static inline __attribute__((always_inline, unused))
 #define TF_APART static __attribute__((noinline))
 #define TF_ALIGNED(bytes) __attribute__((aligned(bytes)))
 #else
@@ -17,14 +17,17 @@
 #define TF_ALIGNED(bytes)
 #endif
 
-/* Before a loop whose count is a constant of at most 32. */
+/* TF_UNROLL goes before a loop whose count is a constant of at most 32, and TF_ROLLED before one that must stay. */
 #if defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define TF_UNROLL _Pragma("clang loop unroll(full)")
+#define TF_ROLLED _Pragma("clang loop unroll(disable)")
 #elif defined(__GNUC__) && __GNUC__ >= 8
 #define TF_UNROLL _Pragma("GCC unroll 32")
+#define TF_ROLLED _Pragma("GCC unroll 1")
 #else
 #define TF_UNROLL
+#define TF_ROLLED
 #endif
 
 struct count {

@@ -93,7 +93,7 @@ def _broadcasts(node: Node) -> None:
 
 
 def broadcast_constants(node: Node) -> dict[str, Any]:
-    """As in `struct broadcast`, and for a quantized node as in `struct combination`."""
+    """As in `struct broadcast`, and for a quantized node as in `struct combination_s8`."""
     names = ("a", "b", "c")[: len(node.inputs)]
     constants = {
         **layers.loop_constants(layers.broadcast_loops(node), DEEPEST_BROADCAST, names),

@@ -117,7 +117,9 @@ def pad(node: Node) -> Step:
     strides = element_strides(y.static_shape)
     start = sum(before * stride for (before, _), stride in zip(arguments.pad_widths(node) or (), strides, strict=True))
     if fill.is_constant and len(set(fill.stored.tobytes())) == 1:
-        calls = [Call("portable/bytes.c", "fill", {"count": size_of(y)}, {"byte": fill.stored.tobytes()[0], "y": y})]
+        calls = [
+            Call("portable/bytes.c", "fill_bytes", {"count": size_of(y)}, {"byte": fill.stored.tobytes()[0], "y": y})
+        ]
     else:
         calls = _copy(fill, Walk([y.elements], [0]), y)
     return Step([*calls, *_copy(x, _whole(x), y, Walk(x.static_shape, strides, start))])

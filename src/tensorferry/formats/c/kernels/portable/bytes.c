@@ -13,7 +13,7 @@ TF_INLINE void copy_run(const struct count *p, const void *x, void *y) {
     memcpy(y, x, (size_t)p->count);
 }
 
-TF_INLINE void fill(const struct count *p, int32_t byte, void *y) {
+TF_INLINE void fill_bytes(const struct count *p, int32_t byte, void *y) {
     memset(y, (int)byte, (size_t)p->count);
 }
 

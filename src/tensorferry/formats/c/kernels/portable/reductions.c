@@ -2,12 +2,12 @@
 #include "fixed_point.h"
 #include "portable/operators.h"
 
-struct float_sum {
+struct sum_f32 {
     struct axis axis;
     float divisor;
 };
 
-struct integer_sum {
+struct sum_s8 {
     struct axis axis;
     int32_t x_zero;
     struct multiplier multiplier;
@@ -28,7 +28,7 @@ TF_INLINE void reduce_F_T(const struct axis *s, const T *x, T *y) {
 }
 
 /* Partial sums keep a long sum accurate. */
-TF_INLINE void sum_f32(const struct float_sum *p, const float *x, float *y) {
+TF_INLINE void sum_f32(const struct sum_f32 *p, const float *x, float *y) {
     const struct axis *s = &p->axis;
     for (int i = 0; i < s->outer; i++, x += s->count * s->inner)
         for (int k = 0; k < s->inner; k++) {
@@ -43,7 +43,7 @@ TF_INLINE void sum_f32(const struct float_sum *p, const float *x, float *y) {
 }
 
 /* For a mean, the multiplier divides too. */
-TF_INLINE void sum_s8(const struct integer_sum *p, const int8_t *x, int8_t *y) {
+TF_INLINE void sum_s8(const struct sum_s8 *p, const int8_t *x, int8_t *y) {
     const struct axis *s = &p->axis;
     for (int i = 0; i < s->outer; i++, x += s->count * s->inner)
         for (int k = 0; k < s->inner; k++) {

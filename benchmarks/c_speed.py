@@ -1,0 +1,212 @@
+"""Generated C beside LiteRT's XNNPACK: processor time for one inference on one thread."""
+
+import ctypes
+import re
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import measure
+import numpy as np
+from ai_edge_litert.interpreter import Interpreter
+
+import tensorferry
+from tensorferry.formats.c.literals import comment
+from tensorferry.formats.c.processors import processor_named
+from tensorferry.formats.c.toolchain import host_compiler
+from tensorferry.ir import Builder, Graph, Value
+from tensorferry.ir.families import WEIGHTED
+from tensorferry.ir.types import format_shape
+
+HEADLINE = {
+    "KWS int8": "kws-tflite-int8",
+    "ResNet-8 int8": "resnet8-tflite-int8",
+    "VWW int8": "vww-tflite-int8",
+    "Anomaly int8": "anomaly-tflite-int8",
+    "ResNet-8 float": "resnet8-tflite-float",
+    "Anomaly float": "anomaly-tflite-float",
+    "BlazeFace float": "blazeface-tflite-float16",
+}
+ROUNDS, ROUND_SECONDS = 100, 0.002
+SHIM = """
+#include <string.h>
+#include "net.h"
+void repeat(void *arena, const void *input, long bytes, long calls) {
+    while (calls--) memcpy(net_input_0(arena), input, bytes), net_run(arena);
+}
+"""
+
+
+class Layers:
+    """Well-known architectures with random weights, which take as long as trained ones."""
+
+    def __init__(self):
+        self.b, self.random = Builder(), np.random.default_rng(0)
+
+    def weights(self, *shape):
+        return (self.random.standard_normal(shape) * (2 / np.prod(shape[1:])) ** 0.5).astype(np.float32)
+
+    def conv(self, x, channels, size, stride=1, group=1, top=np.inf):
+        w, bias = self.weights(channels, x.size(1) // group, size, size), self.weights(channels, 100)[:, 0]
+        y = self.b.Conv(x, w, bias, strides=(stride, stride), group=group, auto_pad="SAME_UPPER")
+        return self.b.clamp(y, (0, top)) if top else y
+
+    def resnet18(self, x):
+        x = self.b.MaxPool(self.conv(x, 64, 7, 2), kernel_shape=(3, 3), strides=(2, 2), auto_pad="SAME_UPPER")
+        for channels in (64, 64, 128, 128, 256, 256, 512, 512):
+            stride = channels // x.size(1)
+            y = self.conv(self.conv(x, channels, 3, stride), channels, 3, top=None)
+            x = self.b.Relu(self.b.Add(y, x if stride == 1 else self.conv(x, channels, 1, 2, top=None)))
+        return x
+
+    def mobilenet_v2(self, x):
+        x = self.conv(x, 32, 3, 2, top=6)
+        for channels, count, first_stride in zip(
+            (16, 24, 32, 64, 96, 160, 320), (1, 2, 3, 4, 3, 3, 1), (1, 2, 2, 2, 1, 2, 1), strict=True
+        ):
+            for stride in (first_stride, *[1] * (count - 1)):
+                y = x if channels == 16 else self.conv(x, 6 * x.size(1), 1, top=6)
+                y = self.conv(self.conv(y, y.size(1), 3, stride, y.size(1), top=6), channels, 1, top=None)
+                x = self.b.Add(x, y) if x.shape == y.shape else y
+        return self.conv(x, 1280, 1, top=6)
+
+    def save(self, body, path, **options):
+        image = Value("image", shape=(1, 224, 224, 3))
+        features = self.b.ReduceMean(body(self, self.b.to_channels_first(image)), [2, 3], keepdims=0)
+        logits = self.b.Dense(features, self.weights(1000, features.size(1)))
+        tensorferry.save(Graph([image], [logits]), path, verify=False, **options)
+        return path
+
+
+def large_models(folder):
+    np.save(folder / "images.npy", np.random.default_rng(0).random((4, 224, 224, 3), np.float32))
+    int8 = {"quantize": "int8", "calibration": folder / "images.npy", "io_type": "int8"}
+    for title, body in (("ResNet-18", Layers.resnet18), ("MobileNetV2", Layers.mobilenet_v2)):
+        for kind, options in (("float", {}), ("int8", int8)):
+            yield f"{title} {kind}", Layers().save(body, folder / f"{title}-{kind}.tflite", **options), {}
+
+
+def random_input(value):
+    random = np.random.default_rng(0)
+    drawn = random.integers(-128, 128, value.shape) if value.quant else random.random(value.shape)
+    return drawn.astype(value.stored_dtype)
+
+
+class Compiled:
+    def __init__(self, model, folder, cpu, edit=str, **options):
+        source = Path(tempfile.mkdtemp(dir=folder), "net.c")
+        self.conversion = tensorferry.convert(model, source, cpu=cpu, verify=False, **options)
+        source.write_text(edit(source.read_text()) + SHIM)
+        flags = ["-O2", *processor_named(cpu).flags, "-shared", "-fPIC"]
+        subprocess.run([*host_compiler(), *flags, source, "-o", source.with_suffix(".so"), "-lm"], check=True)
+        self.library = ctypes.CDLL(source.with_suffix(".so"))
+        self.memory = np.zeros(self.conversion.facts["arena_bytes"] + 64, np.uint8)
+        self.arena = ctypes.c_void_p(self.memory.ctypes.data + -self.memory.ctypes.data % 64)
+        self.input = random_input(self.conversion.graph.inputs[0])
+        self.library.net_init(self.arena)
+
+    def __call__(self, calls):
+        self.library.repeat(self.arena, self.input.ctypes, ctypes.c_long(self.input.nbytes), ctypes.c_long(calls))
+
+
+def xnnpack(model, x):
+    lite = Interpreter(str(model), num_threads=1)
+    lite.allocate_tensors()
+    lite.set_tensor(lite.get_input_details()[0]["index"], x)
+
+    def repeat(calls):
+        invoke = lite.invoke
+        for _ in range(calls):
+            invoke()
+
+    return repeat
+
+
+def microseconds(*contenders):
+    """The best of each, over rounds in which they take turns. Other work on the machine only ever adds time."""
+
+    def timed(repeat, calls):
+        repeat(1)
+        start = time.thread_time()
+        repeat(calls)
+        return (time.thread_time() - start) / calls
+
+    counts = [max(int(ROUND_SECONDS / timed(repeat, 3)), 1) for repeat in contenders]
+    rounds = [list(map(timed, contenders, counts)) for _ in range(ROUNDS)]
+    return [1e6 * min(times) for times in zip(*rounds, strict=True)]
+
+
+def idle_xnnpack(folder):
+    """A model of one addition. What it takes is the cost of calling LiteRT from Python, and is taken off its times."""
+    x = Value("x", shape=(1, 1))
+    tensorferry.save(Graph([x], [Builder().Add(x, 1)]), folder / "idle.tflite", verify=False)
+    return xnnpack(folder / "idle.tflite", np.ones((1, 1), np.float32))
+
+
+def compare(models, folder, cpu):
+    idle, ratios = idle_xnnpack(folder), []
+
+    def rows():
+        for title, model, options in models:
+            compiled = Compiled(model, folder, cpu, **options)
+            ours, theirs, calling = microseconds(compiled, xnnpack(model, compiled.input), idle)
+            ratios.extend([ours / (theirs - calling)] * (title in HEADLINE))
+            yield title, f"{ours:,.1f}", f"{theirs - calling:,.1f}", f"{ours / (theirs - calling):.2f}"
+
+    measure.print_table([f"--cpu {processor_named(cpu).name}", "Ours, µs", "XNNPACK, µs", "Ratio"], rows())
+    if ratios:
+        print(f"Geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}; the worst: {max(ratios):.2f}")
+
+
+def profile(model, folder, cpu):
+    """Each call of a kernel between two readings of x86's time-stamp counter."""
+
+    def instrumented(source):
+        head, opening, rest = source.partition("void net_run(")
+        body, count = re.subn(r"(\w+_layer\d+)\(.*;", r'\g<0> LAP("\1")', rest)
+        lap = "#define LAP(name) now = __builtin_ia32_rdtsc(), laps[lap++] = now - then, then = now;"
+        body = body.replace("{", "{ long long then = __builtin_ia32_rdtsc(), now; int lap = 0;", 1)
+        calls.extend(re.findall(r"(?:/\* (.*) \*/\s+)?(\w+)_layer\d+\(.*;", rest))
+        return f"{head}{lap}\nlong long laps[{count}];\n{opening}{body}"
+
+    calls, laps = [], []
+    compiled = Compiled(model, folder, cpu, instrumented)
+    (total,) = microseconds(compiled)
+    for _ in range(ROUNDS):
+        compiled(3)
+        laps.append(list((ctypes.c_longlong * len(calls)).in_dll(compiled.library, "laps")))
+    shares = np.min(laps, 0) / np.min(laps, 0).sum()
+    nodes, rows = {}, []
+    for node in compiled.conversion.graph.nodes:
+        nodes.setdefault(comment(str(node))[3:-3], []).append(node)
+    for (title, kernel), share in zip(calls, shares, strict=True):
+        node = nodes[title].pop(0) if title else node
+        macs = node.output.elements * node.inputs[1].elements // node.output.size(-1) if node.op in WEIGHTED else 0
+        shapes = " to ".join(format_shape(value.shape) for value in (node.inputs[0], node.output))
+        rows.append((kernel, shapes, f"{share * total:.2f}", f"{macs / (share * total) / 1e3:.0f}" if macs else ""))
+    measure.print_table(["Kernel", "Shapes", "µs", "MACs per ns"], rows)
+
+
+def main():
+    parser = measure.parser(__doc__)
+    parser.add_argument("--cpu", default="native")
+    parser.add_argument("--only", default="", help="models whose title has this in it")
+    parser.add_argument("--large", action="store_true", help="ResNet-18 and MobileNetV2 instead")
+    parser.add_argument("--profile", action="store_true", help="the time of each layer instead")
+    arguments = parser.parse_args()
+    corpus = measure.corpus(arguments.shared)
+    small = [(title, corpus[name]["path"], {}) for title, name in HEADLINE.items()]
+    small.append(("VWW int8 with its dead channels", corpus["vww-tflite-int8"]["path"], {"prune_channels": False}))
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        models = [model for model in (large_models(folder) if arguments.large else small) if arguments.only in model[0]]
+        if arguments.profile:
+            profile(models[0][1], folder, arguments.cpu)
+        else:
+            compare(models, folder, arguments.cpu)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+/* Vectors of TF_LANES numbers, as gcc and clang have them. An instruction set's own file adds what they lack. */
+typedef float floats __attribute__((vector_size(4 * TF_LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * TF_LANES)));
+
+TF_INLINE floats floats_at(const float *x) {
+    floats v;
+    memcpy(&v, x, sizeof v);
+    return v;
+}
+
+TF_INLINE ints ints_at(const int32_t *x) {
+    ints v;
+    memcpy(&v, x, sizeof v);
+    return v;
+}
+
+TF_INLINE floats all_floats(float x) {
+    const floats zeros = {0};
+    return x - zeros;
+}
+
+TF_INLINE ints all_ints(int32_t x) {
+    const ints zeros = {0};
+    return x + zeros;
+}

@@ -1,0 +1,40 @@
+/* NEON on AArch64, but for its dot products. */
+#include <arm_neon.h>
+#define TF_IN_REGISTER "+w"
+
+TF_INLINE floats greater_floats(floats a, floats b) { return vmaxq_f32(a, b); }
+
+TF_INLINE floats lesser_floats(floats a, floats b) { return vminq_f32(a, b); }
+
+TF_INLINE floats multiply_add(floats sum, floats a, floats b) { return vfmaq_f32(sum, a, b); }
+
+TF_INLINE void store_floats(float *y, floats v, int count) { memcpy(y, &v, sizeof(float) * (size_t)count); }
+
+TF_INLINE ints greater_ints(ints a, ints b) { return vmaxq_s32(a, b); }
+
+TF_INLINE ints lesser_ints(ints a, ints b) { return vminq_s32(a, b); }
+
+TF_INLINE ints bytes_at(const int8_t *x) { return vmovl_s16(vget_low_s16(vmovl_s8(vld1_s8(x)))); }
+
+/* Saturates. */
+TF_INLINE void store_bytes(int8_t *y, ints v, int count) {
+    const int16x4_t shorts = vqmovn_s32(v);
+    const int32_t four = vget_lane_s32(vreinterpret_s32_s8(vqmovn_s16(vcombine_s16(shorts, shorts))), 0);
+    memcpy(y, &four, (size_t)count);
+}
+
+/* Factors for `add_products`. */
+TF_INLINE ints shorts_at(const int16_t *w) { return vmovl_s16(vld1_s16(w)); }
+
+TF_INLINE ints add_products(ints sums, ints x, ints w) { return vmlaq_s32(sums, x, w); }
+
+typedef int8_t dot_input;
+
+TF_INLINE void stage_for_dots(dot_input *to, const int8_t *x, int count) { memcpy(to, x, (size_t)count); }
+
+TF_INLINE dot_input as_dot_input(int32_t x) { return (dot_input)x; }
+
+/* (a * mantissa / 2^31 + nudge) / 2^shift, with both quotients rounded, ties up. */
+TF_INLINE ints round_twice(ints a, ints mantissa, ints nudge, ints shift) {
+    return vrshlq_s32(vaddq_s32(vqrdmulhq_s32(a, mantissa), nudge), vnegq_s32(shift));
+}

@@ -1,0 +1,79 @@
+/* Convolutions go through an image in bands of rows, and through a band in tiles that stay in registers. */
+#include "vector/results.h"
+#include "window.h"
+
+struct tiling {
+    struct window window;
+    int band_rows, tile_rows, tile_columns, vectors;
+    /* A band's input is copied to scratch memory with its padding, in lines of so many elements, if it is staged. */
+    int is_staged, line;
+    int pixel_step, tap_step; /* Along a line. */
+    int runs, run_length;     /* A row of a filter, as runs of neighbouring elements. */
+};
+
+struct tiling_f32 {
+    struct tiling tiling;
+    struct interval interval;
+};
+
+struct tiling_s8 {
+    struct tiling tiling;
+    int32_t x_zero;
+    int subtracts_last; /* The weights have a zero point, which is the last vector of each block. */
+    struct result storage;
+};
+
+TF_INLINE int pixels_in(const struct tiling *t) {
+    return t->tile_rows * t->tile_columns;
+}
+
+/* Where a pixel of a tile is, from its first one. */
+TF_INLINE int input_of(const struct tiling *t, int pixel) {
+    return pixel / t->tile_columns * t->window.stride_down * t->line + pixel % t->tile_columns * t->pixel_step;
+}
+
+TF_INLINE int output_of(const struct tiling *t, int pixel) {
+    return (pixel / t->tile_columns * t->window.out_width + pixel % t->tile_columns) * t->window.out_channels;
+}
+
+/* Each vector of channels has its biases; in int8 then its mantissas and its shifts. */
+TF_INLINE floats bias_f32(const float *channels, int vector) {
+    return floats_at(channels + vector * TF_LANES);
+}
+
+TF_INLINE ints bias_s8(const int32_t *channels, int vector) {
+    return ints_at(channels + 3 * vector * TF_LANES);
+}
+
+TF_INLINE void finish_f32(const struct tiling_f32 *p, const floats *sums, const float *channels, int vector, int count,
+                          float *y) {
+    (void)channels, (void)vector;
+    TF_UNROLL for (int i = 0; i < pixels_in(&p->tiling); i++)
+        store_floats(y + output_of(&p->tiling, i), clamped_floats(sums[i], &p->interval), count);
+}
+
+TF_INLINE void finish_s8(const struct tiling_s8 *p, const ints *sums, const int32_t *channels, int vector, int count,
+                         int8_t *y) {
+    const ints mantissa = ints_at(channels + (3 * vector + 1) * TF_LANES);
+    const ints shift = ints_at(channels + (3 * vector + 2) * TF_LANES);
+    TF_UNROLL for (int i = 0; i < pixels_in(&p->tiling); i++) {
+        const ints nudge = p->storage.low < p->storage.y_zero ? sums[i] >> 31 : all_ints(0);
+        store_steps(y + output_of(&p->tiling, i), round_twice(sums[i], mantissa, nudge, shift), count, &p->storage);
+    }
+}
+
+/* Whole vectors, so it may read and write beyond the end. */
+TF_INLINE void copy_vectors(void *to, const void *from, int bytes) {
+    for (int i = 0; i < bytes; i += 4 * TF_LANES) {
+        ints v;
+        memcpy(&v, (const char *)from + i, sizeof v);
+        __asm__("" : TF_IN_REGISTER(v)); /* Or the loop would become a slower call of memcpy. */
+        memcpy((char *)to + i, &v, sizeof v);
+    }
+}
+
+TF_INLINE void fill_vectors(void *to, int32_t pattern, int bytes) {
+    ints v = all_ints(pattern);
+    __asm__("" : TF_IN_REGISTER(v));
+    for (int i = 0; i < bytes; i += 4 * TF_LANES) memcpy((char *)to + i, &v, sizeof v);
+}

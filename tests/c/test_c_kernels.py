@@ -1,0 +1,72 @@
+"""Every processor's kernels on random layers, beside our executors."""
+
+import pytest
+
+import tensorferry
+from tensorferry.formats.c.processors import processor_named
+from tensorferry.formats.c.toolchain import output_of
+
+from support import need_program
+from support.c_code import SANITIZERS, WARNINGS, RandomLayers, assert_matches_executor
+
+CPUS = ("portable", "avx2", "avx512-vnni", "neon", "neon-dot")
+LAYERS = {"conv": 6, "depthwise": 4, "dense": 2, "transposed": 1, "pool": 2, "arithmetic": 3, "mean": 2}
+OTHERS = {"softmax": 1, "activation": 3, "matmul": 1}
+kinds = pytest.mark.parametrize("quantized", [True, False], ids=["int8", "float"])
+
+
+def runs_here(cpu):
+    return cpu == "portable" or cpu.startswith("neon") or processor_named(cpu).is_native
+
+
+def compile_only(graph, folder, cpu, compiler):
+    tensorferry.save(graph, folder / "net.c", cpu=cpu, verify=False)
+    output_of(
+        [*compiler, *WARNINGS.split(), *processor_named(cpu).flags, "-c", folder / "net.c", "-o", folder / "net.o"]
+    )
+
+
+@kinds
+@pytest.mark.parametrize("cpu", CPUS)
+def test_random_layers(cpu, quantized, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", f"{need_program('gcc')} {WARNINGS}")
+    graph = RandomLayers(CPUS.index(cpu), quantized).each(**LAYERS, **OTHERS)
+    if runs_here(cpu):
+        assert not assert_matches_executor(graph, tmp_path, cpu).notes
+    else:
+        compile_only(graph, tmp_path, cpu, ["gcc", "-O1"])
+
+
+@kinds
+@pytest.mark.parametrize("cpu", ["portable", "native"])
+def test_a_chain_overlaps_its_tensors_safely_under_the_sanitizers(cpu, quantized, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", f"{need_program('gcc')} {SANITIZERS}")
+    layers = RandomLayers(7, quantized)
+    x = layers.input(1, 90, 60, 5)
+    for layer in (layers.conv, layers.depthwise, layers.activation, layers.conv, layers.pool, layers.dense):
+        x = layer(x)
+    assert_matches_executor(layers.graph([x]), tmp_path, cpu, calls=1)
+
+
+@kinds
+def test_every_portable_kernel_under_the_sanitizers(quantized, tmp_path, monkeypatch):
+    monkeypatch.setenv("CC", f"{need_program('gcc')} {SANITIZERS}")
+    assert_matches_executor(RandomLayers(11, quantized).each(**LAYERS, **OTHERS), tmp_path)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize("language", ["-xc -std=c99", "-xc++ -std=c++11"])
+def test_clang_has_no_complaint(cpu, language, tmp_path):
+    target = ["--target=aarch64-linux-gnu"] if cpu.startswith("neon") else []
+    compiler = [need_program("clang-19"), *target, *language.split(), "-pedantic", "-fsyntax-only"]
+    # The cross compiler's package has no C++ library, which <math.h> then needs.
+    for quantized in (True,) if target and "++" in language else (True, False):
+        compile_only(RandomLayers(3, quantized).each(**dict.fromkeys(LAYERS | OTHERS, 1)), tmp_path, cpu, compiler)
+
+
+def test_code_for_a_feature_that_the_compiler_lacks_stops_at_once(tmp_path):
+    tensorferry.save(RandomLayers(0).each(dense=1), tmp_path / "net.c", cpu="avx512-vnni", verify=False)
+    with pytest.raises(tensorferry.TensorferryError) as caught:
+        output_of([need_program("gcc"), "-fsyntax-only", tmp_path / "net.c"])
+    errors = [line for line in caught.value.problems if "error:" in line]
+    assert len(errors) == 1 and "-mavx512vnni" in errors[0]
