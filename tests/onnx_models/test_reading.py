@@ -202,6 +202,16 @@ def test_models_from_onnx_runtimes_quantizer(form, activations, weights, per_cha
         assert_close(run(tmp_path / name, [x]), run_onnx(source, [x]), 0.03)
 
 
+def test_dynamically_quantized_model_becomes_hybrid(tmp_path):
+    source, x = tmp_path / "int8.onnx", normal(2, 64)
+    quantization.quantize_dynamic(
+        onnx_model(tmp_path / "float.onnx", LINEAR, w=normal(64, 32)), source, per_channel=True
+    )
+    tensorferry.convert(source, tmp_path / "net.tflite")
+    assert tflite_ops(tmp_path / "net.tflite") == ["FULLY_CONNECTED"]
+    assert_close(run_tflite(tmp_path / "net.tflite", [x]), run_onnx(source, [x]), 0.03)
+
+
 def test_float16_model_computes_in_float32_where_it_must(tmp_path):
     text = header(13) + "g (float16[1, 64] x) => (float16[1, 32] y) { a = MatMul (x, w) y = Tanh (a) }"
     source, x = onnx_model(tmp_path / "half.onnx", text, w=np.float16(normal(64, 32) / 8)), np.float16(normal(1, 64))

@@ -107,6 +107,7 @@ CASES = {
         lambda b, x: b.DequantizeLinear(integers(b, x, "int8"), POSITIVE, np.int8([1, 2, 3, 4]))
     ],
     "quantize_as_arithmetic": [lambda b, x: b.QuantizeLinear(x, POSITIVE / 50, np.uint8([1, 20, 130, 240]))],
+    "dynamic_quantize_as_arithmetic": [lambda b, x: b.add("DynamicQuantizeLinear", [x], {}, 3)],
     "conv_1d_as_2d": [lambda b, x: b.Conv(b.Reshape(x, [2, 4, 42]), W[..., 0], strides=[2], pads=[2, 1])],
     "conv_with_explicit_padding": [lambda b, x: b.Conv(x, W, pads=(2, 0, 1, 1))],
     "conv_with_computed_padding": [

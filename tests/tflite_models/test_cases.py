@@ -102,6 +102,18 @@ def test_recurrent_layers_run_in_micro_and_keep_no_state(op, gates, tmp_path):
         assert_close(run(tmp_path / "net.tflite", [normal(12, 1, 5)], calls=2), evaluate(graph, [normal(12, 1, 5)]))
 
 
+@pytest.mark.parametrize(
+    ("pads", "extra"), [((0, 0, 0, 0), (1, 1)), ((1, 1, 1, 1), (1, 0)), ((0, 0, 1, 1), (0, 0)), ((2, 0, 0, 1), (0, 1))]
+)
+def test_transposed_convolution_on_open_sizes(pads, extra, tmp_path):
+    graph = graph_of(
+        lambda b, x: b.ConvTranspose(x, normal(2, 3, 3, 3), strides=(2, 2), pads=pads, output_padding=extra),
+        (1, 2, "h", "w"),
+    )
+    tensorferry.save(graph, tmp_path / "net.tflite")
+    assert_close(run_tflite(tmp_path / "net.tflite", [normal(1, 2, 5, 4)]), evaluate(graph, [normal(1, 2, 5, 4)]))
+
+
 def test_high_ranks_are_reduced(tmp_path):
     graph = graph_of(lambda b, x: b.Max(b.Transpose(x, perm=(6, 0, 5, 1, 4, 2, 3)), normal(2, 1, 1, 2, 2)), (2,) * 7)
     tensorferry.save(graph, tmp_path / "net.tflite")

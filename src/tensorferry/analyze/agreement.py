@@ -152,6 +152,8 @@ def _allowances(graph: Graph, seen: Collection[Value]) -> dict[Value, _Allowance
 
 
 def _own_error(graph: Graph, node: Node) -> float:
+    if node.op == "DynamicQuantizeLinear":
+        return _ROUNDED_WITHIN
     has_integer_weights = any(value.quant and value.is_constant for value in node.inputs)
     is_recurrent = node.op in RECURRENT or node.op.endswith("LSTM")
     if has_integer_weights and (

@@ -73,8 +73,6 @@ def verify(
     source: File | None, legs: Sequence[Leg], target: File, options: FormatOptions, given: Sequence[Sample] = ()
 ) -> Checked:
     """Raises `VerificationError`. There are two `legs` if quantizing lies between them."""
-    if any(node.op in RANDOM for node in legs[0].after.nodes):
-        return _unchecked("the model draws random numbers, so two runs cannot agree")
     report = Verification(inputs="calibration samples" if given else "random inputs")
     reference, samples = _reference(source, legs[0].before, options, given, report)
     written = _written(
@@ -82,6 +80,8 @@ def verify(
     )
     if not reference or not written:
         return _unchecked(*report.notes)
+    if any(node.op in RANDOM for node in legs[0].after.nodes):
+        return _unchecked(*report.notes, "the result loads, but it draws random numbers, so two runs cannot agree")
     samples = [sample for sample in samples if _takes(target.graph, sample)]
     if not samples:
         return _unchecked(*report.notes, "the source runs on no input of the shapes that the result has")

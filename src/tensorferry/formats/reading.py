@@ -124,6 +124,7 @@ def _input(name: str, declared: Value, sizes: Sizes | None) -> Value:
             raise TensorferryError(f"the input '{name}' is {format_shape(declared.dims)}, so it cannot be {given}")
         own = declared.dims or [open_dim() if axis else BATCH for axis in range(len(sizes))]
         value.dims = tuple(size or dim for size, dim in zip(sizes, own, strict=True))
+    limits.check_tensor_size([dim for dim in value.dims or () if isinstance(dim, int)], value.dtype)
     return value
 
 

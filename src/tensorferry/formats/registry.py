@@ -16,9 +16,9 @@ _BUILT_IN = (
     "tfjs",
     "nnef",
     "ffmpeg",
+    "mace",
     "onnx",
     "tensorflow",
-    "mace",
     "caffe",
     "c",
 )

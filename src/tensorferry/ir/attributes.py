@@ -15,7 +15,7 @@ from tensorferry.ir import windows
 from tensorferry.ir.families import POOLS
 from tensorferry.ir.graph import Value
 from tensorferry.ir.operators import defaults_of
-from tensorferry.ir.types import Shape
+from tensorferry.ir.types import Shape, compatible
 
 Attributes = dict[str, Any]
 
@@ -35,6 +35,9 @@ def normalize(op: str, arguments: Sequence[Value | None], given: Mapping[str, An
     elif op in ("Conv", "ConvTranspose") and (w := arguments[1]) and w.is_static:
         attrs["kernel_shape"] = w.shape[2:]
         _check_channels(op, x, w, attrs["group"])
+        outputs, bias = w.size(0) if op == "Conv" else w.size(1) * attrs["group"], (*arguments, None)[2]
+        if bias and not compatible(bias.dims, (outputs,)):
+            raise InvalidModelError(f"its bias {bias} does not fit its {outputs} output channels")
         (_normalize_window if op == "Conv" else _normalize_transposed)(attrs, x.shape[2:])
     return attrs
 

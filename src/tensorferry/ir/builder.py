@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorferry.errors import UnsupportedError
-from tensorferry.ir import constants, protos
+from tensorferry.ir import constants, limits, protos
 from tensorferry.ir.arguments import NO_CLAMP, Clamp, keeps_quantization
 from tensorferry.ir.attributes import normalize
 from tensorferry.ir.graph import Node, Value
@@ -45,6 +45,8 @@ class Builder:
         node = Node(op, arguments, normalize(op, arguments, attrs), [Value() for _ in range(outputs)], self.name)
         try:
             _infer_expanded(node) if op in OPERATORS else infer(node, standard_schema(op))
+            for output in node.outputs:
+                limits.check_tensor_size([dim for dim in output.dims or () if isinstance(dim, int)], output.dtype)
             folded = constants.fold(node)
         except BaseException:
             node.unlink()

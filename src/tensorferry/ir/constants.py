@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError
+from tensorferry.ir import limits
 from tensorferry.ir.families import MOVEMENT
 from tensorferry.ir.graph import Node, Value
 from tensorferry.ir.kernels import KERNELS, apply_kernel
@@ -23,7 +24,9 @@ _LONGEST_SHAPE = 64
 def would_grow(node: Node) -> bool:
     if not all(value.is_static for value in node.outputs):
         return True
-    return sum(value.elements for value in node.outputs) > SMALL + sum(value.elements for value in node.inputs)
+    size, sizes = sum(value.elements for value in node.outputs), [value.elements for value in node.inputs]
+    is_huge = size * node.output.dtype.itemsize > limits.LARGEST_JOINED_CONSTANT_BYTES
+    return size > SMALL + (max(sizes, default=0) if is_huge else sum(sizes))
 
 
 def fold(node: Node) -> list[Value] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable
 
@@ -12,7 +13,8 @@ from tensorferry.errors import InvalidModelError, first_line
 from tensorferry.ir import arguments, protos, windows
 from tensorferry.ir.constants import known_elements
 from tensorferry.ir.graph import Node, Value
-from tensorferry.ir.types import Dim, Shape, fixed_product, format_shape, open_dim, permuted, product
+from tensorferry.ir.operators import attribute_names
+from tensorferry.ir.types import FLOAT32, Dim, Shape, fixed_product, format_shape, open_dim, permuted, product
 
 _LONGEST_ARGUMENT = 1024
 
@@ -20,13 +22,23 @@ _LONGEST_ARGUMENT = 1024
 def infer(node: Node, schema: onnx.defs.OpSchema) -> None:
     """Set the element type and shape of each output."""
     ranked = all(value.dims is not None for value in node.inputs)
-    if not (ranked and node.op in _SHAPE_ONLY):
-        _infer_with_onnx(node, schema)
-    else:
-        node.output.dtype = node.inputs[0].dtype
+    if ranked and _is_routine(node, schema):
+        node.output.dtype, node.output.dims = node.inputs[0].dtype, _SHAPES[node.op](node)
+        if node.output.dims is not None:
+            return
+    _infer_with_onnx(node, schema)
     if ranked and node.op in _SHAPES and (shape := _SHAPES[node.op](node)) is not None:
         for output in node.outputs:
             output.dims = shape
+
+
+def _is_routine(node: Node, schema: onnx.defs.OpSchema) -> bool:
+    """The commonest nodes are spared the way through ONNX's messages, which takes most of a conversion's time."""
+    if node.op in _ANY_TYPE:
+        return len(node.inputs) == schema.min_input and node.inputs[0].container is None
+    is_float = node.op in _FLOAT_ROUTINE and all(value.dtype == FLOAT32 for value in node.inputs)
+    fits = is_float and schema.min_input <= len(node.inputs) <= schema.max_input and len(node.outputs) == 1
+    return fits and node.attrs.keys() <= attribute_names(node.op)
 
 
 def _infer_with_onnx(node: Node, schema: onnx.defs.OpSchema) -> None:
@@ -160,26 +172,42 @@ def _range(node: Node) -> Shape | None:
 
 def _window(node: Node) -> Shape | None:
     """An open dimension keeps its name if it keeps its size, and pooling that rounds up drops an empty window."""
-    attrs, old, new = node.attrs, node.inputs[0].shape, node.output.dims
-    if new is None or "pads" not in attrs or "kernel_shape" not in attrs:
+    attrs, old = node.attrs, node.inputs[0].shape
+    if "pads" not in attrs or "kernel_shape" not in attrs or "dilations" not in attrs:
         return None
-    shape, rank = list(new), len(old) - 2
+    shape, rank = [old[0], node.inputs[1].shape[0] if node.op == "Conv" else old[1]], len(old) - 2
     for axis, span in enumerate(windows.extents(attrs["kernel_shape"], attrs["dilations"])):
         size, stride, (begin, end) = old[2 + axis], attrs["strides"][axis], attrs["pads"][axis::rank]
         if isinstance(size, int):
-            shape[2 + axis] = windows.window_count(size, span, stride, begin, end, ceil=bool(attrs.get("ceil_mode")))
-        elif stride == 1 and begin + end == span - 1:
-            shape[2 + axis] = size
+            shape.append(windows.window_count(size, span, stride, begin, end, ceil=bool(attrs.get("ceil_mode"))))
+        else:
+            shape.append(size if stride == 1 and begin + end == span - 1 else open_dim())
     return tuple(shape)
+
+
+def _broadcast(node: Node) -> Shape:
+    shape: list[Dim] = []
+    for sizes in itertools.zip_longest(*(value.shape[::-1] for value in node.inputs), fillvalue=1):
+        others = set(sizes) - {1}
+        fixed = [size for size in others if isinstance(size, int)]
+        if len(fixed) > 1:
+            given = " and ".join(format_shape(value.shape) for value in node.inputs)
+            raise InvalidModelError(f"{given} cannot be broadcast together")
+        shape.append(fixed[0] if fixed else open_dim() if len(others) > 1 else next(iter(others), 1))
+    return tuple(shape[::-1])
 
 
 def _same_as_input(node: Node) -> Shape:
     return node.inputs[0].shape
 
 
+_ARITHMETIC = ("Add", "Div", "Mul", "Sub")
+_KEEP_SHAPE = ("Clip", "GroupNormalization", "HardSwish", "MeanVarianceNormalization", "Relu", "Sigmoid", "Tanh")
+_WINDOWS = ("AveragePool", "Conv", "LpPool", "MaxPool")
 _SHAPES: dict[str, Callable[[Node], Shape | None]] = {
-    **dict.fromkeys(("AveragePool", "Conv", "LpPool", "MaxPool"), _window),
-    **dict.fromkeys(("GroupNormalization", "Identity", "MeanVarianceNormalization", "Relu"), _same_as_input),
+    **dict.fromkeys(_ARITHMETIC, _broadcast),
+    **dict.fromkeys((*_KEEP_SHAPE, "Identity"), _same_as_input),
+    **dict.fromkeys(_WINDOWS, _window),
     "ConstantOfShape": _constant_of_shape,
     "Expand": _expand,
     "Flatten": _flatten,
@@ -190,5 +218,6 @@ _SHAPES: dict[str, Callable[[Node], Shape | None]] = {
     "Tile": _tile,
     "Transpose": _transpose,
 }
-_SHAPE_ONLY = frozenset({"GroupNormalization", "Identity", "MeanVarianceNormalization", "Relu", "Reshape", "Transpose"})
-_IGNORE_DATA = frozenset({"Add", "BatchNormalization", "Conv", "Div", "Gemm", "Mul", "Sub"})
+_ANY_TYPE = frozenset({"Identity", "Reshape", "Transpose"})
+_FLOAT_ROUTINE = frozenset({*_ARITHMETIC, *_KEEP_SHAPE, *_WINDOWS})
+_IGNORE_DATA = frozenset({"BatchNormalization", "Gemm"})

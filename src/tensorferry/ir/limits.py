@@ -16,6 +16,8 @@ DEEPEST_NESTING = 64
 """Of models in models, functions in functions, and messages in messages."""
 MOST_UNROLLED_STEPS = 4096
 LARGEST_TENSOR_BYTES = 8 * 2**30
+LARGEST_JOINED_CONSTANT_BYTES = 256 * 2**20
+"""What folding may make of several constants, which could otherwise double at every node."""
 LARGEST_UNPACKED_BYTES = 16 * 2**30
 """What an archive may hold once it is decompressed."""
 

@@ -57,6 +57,11 @@ def schema_defaults(op: str, opset: int = OPSET) -> dict[str, Any]:
     return {name: attribute_value(spec.default_value) for name, spec in attributes if spec.default_value.type}
 
 
+@functools.cache
+def attribute_names(op: str) -> frozenset[str]:
+    return frozenset(standard_schema(op).attributes)
+
+
 def defaults_of(op: str) -> dict[str, Any]:
     return OPERATORS[op].defaults if op in OPERATORS else schema_defaults(op)
 

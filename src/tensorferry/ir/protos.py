@@ -55,13 +55,20 @@ def _plain(item: Any) -> Any:
     return numpy_helper.to_array(item) if isinstance(item, onnx.TensorProto) else item
 
 
+@functools.cache
+def _attribute_kinds(op: str, opset: int) -> dict[str, int]:
+    schema: Any = schema_of(op, opset)
+    return {name: int(spec.type) for name, spec in schema.attributes.items()}
+
+
 def attribute_proto(name: str, value: Any, schema: onnx.defs.OpSchema | None) -> AttributeProto:
     if isinstance(value, AttributeProto):
         return value
     if isinstance(value, np.ndarray):
         value = numpy_helper.from_array(value)
-    spec: Any = schema.attributes.get(name) if schema else None
-    kind: Any = int(spec.type) if spec else None
+    kind: Any = _attribute_kinds(schema.name, schema.since_version).get(name) if schema else None
+    if kind == AttributeProto.INTS:
+        return AttributeProto(name=name, type=kind, ints=value)
     if kind == AttributeProto.FLOAT:
         value = float(value)
     elif kind == AttributeProto.INT:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from types import ModuleType
 
 from tensorferry.errors import TensorferryError, UnsupportedError
-from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir import Builder, Graph, Node, Value, limits
 from tensorferry.ir.arguments import keeps_quantization
 from tensorferry.ir.graph import discard
 from tensorferry.ir.replay import replay
@@ -169,6 +169,8 @@ class _Driver:
         generation = self.generation.pop(node, 0) + 1
         if generation > self.generation_limit:
             raise TensorferryError(f"the rule {name} never stops rewriting {node}", hint=f"try --skip-rule {name}")
+        if len(self.generation) > limits.MOST_NODES:
+            raise TensorferryError(f"rewriting {node} takes the graph beyond {limits.MOST_NODES:,} operators")
         self.generation.update(dict.fromkeys(b.created, generation))
         for old, new in pairs:
             self.legal.difference_update(old.uses)

@@ -6,9 +6,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tensorferry.errors import UsageError
-from tensorferry.ir import Builder, Graph, Node, Origin, Value
+from tensorferry.ir import Graph, Node, Origin, Value
 from tensorferry.ir.families import CHANNELS_FIRST
 from tensorferry.ir.types import Perm, inverse, is_identity, moves_data, permuted
+from tensorferry.rewrite.boundary import wrap_input, wrap_output
 from tensorferry.rewrite.permuting import data_inputs, is_flexible
 
 LAYOUTS: dict[str, Perm] = {"nchw": (0, 1, 2, 3), "nhwc": (0, 2, 3, 1)}
@@ -29,16 +30,13 @@ def change_layout(graph: Graph, layout: str) -> None:
 
 def transpose_boundary(graph: Graph, value: Value, perm: Perm) -> None:
     """Make the caller hand over, or receive, this input or output transposed by `perm`."""
-    b, name, origin = Builder(value.name), value.name, (value.origin or Origin(value.name)).transposed(perm)
+    origin = (value.origin or Origin(value.name)).transposed(perm)
     if value in graph.inputs:
-        outer = Value(name, value.dtype, permuted(value.shape, perm), quant=value.quant)
-        graph.inputs[graph.inputs.index(value)] = outer
-        value.name, value.origin = "", None
-        graph.replace(value, b.Transpose(outer, perm=inverse(perm)))
+        outer = Value("", value.dtype, permuted(value.shape, perm), quant=value.quant and value.quant.transposed(perm))
+        wrap_input(graph, value, outer, lambda b, x: b.Transpose(x, perm=inverse(perm)))
     else:
-        outer = graph.swap_sink(value, b.Transpose(value, perm=perm))
-        value.name = ""
-    outer.name, outer.origin = name, origin
+        outer = wrap_output(graph, value, lambda b, y: b.Transpose(y, perm=perm))
+    outer.origin = origin
 
 
 def image_layouts(graph: Graph) -> dict[Value, Perm]:

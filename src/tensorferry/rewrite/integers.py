@@ -8,6 +8,7 @@ from tensorferry.ir import Builder, Graph, Node, Quantization
 from tensorferry.ir.arguments import keeps_quantization
 from tensorferry.ir.families import BROADCASTING, WEIGHTED
 from tensorferry.rewrite import apply_rules
+from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.rules import quantized
 
 
@@ -37,9 +38,7 @@ def to_signed(graph: Graph) -> None:
             continue
         value.quant = signed
         if value in sinks:
-            outer = b.requantize(value, unsigned)
-            outer.name, outer.origin, value.name = value.name, value.origin, ""
-            graph.swap_sink(value, outer)
+            store_as(graph, value, unsigned)
     for node in graph.nodes:
         # Two steps of which one only changes the sign are one step.
         inner_node = node.inputs[0].produced_by("Requantize") if node.op == "Requantize" else None

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.arguments import keeps_quantization
-from tensorferry.rewrite import Rule, apply_rules, channels_last, fusion, rules_in
+from tensorferry.rewrite import Rule, apply_rules, channels_last, fusion, hybrid, rules_in
 from tensorferry.rewrite.decompositions import decompositions
 from tensorferry.rewrite.driver import NodeTest
 from tensorferry.rewrite.journal import current_journal
-from tensorferry.rewrite.rules import quantized, shapes
+from tensorferry.rewrite.rules import linear, quantized, shapes
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
 _TIDY = [*CLEAN_UP, quantized.drop_requantize, quantized.skip_dequantize]
@@ -19,8 +19,11 @@ _RESHAPES = [shapes.reshape_by_constant]
 
 def decompose(graph: Graph, is_legal: NodeTest, own_rules: Sequence[Rule] = ()) -> bool:
     """Spell illegal operators in others, trying `own_rules` before the shared ones. What cannot be spelled stays."""
-    if all(map(is_legal, graph.nodes)):
+    illegal = {node.op for node in graph.nodes if not is_legal(node)}
+    if not illegal:
         return False
+    if "DynamicQuantizeLinear" in illegal:
+        graph.is_hybrid |= apply_rules(graph, [hybrid.dynamic_product_as_hybrid, linear.fold_bias])
     return apply_rules(graph, (), repairs=[*own_rules, *_RESHAPES, *decompositions()], is_legal=is_legal)
 
 

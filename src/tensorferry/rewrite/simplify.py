@@ -23,13 +23,16 @@ from tensorferry.rewrite.rules import (
     quantized,
     shapes,
     shuffles,
+    trained_ranges,
 )
 
 # The layout pass needs to see a Transpose as one, so this rule waits until that is done.
 _LAST = [shapes.transpose_as_reshape]
 CLEAN_UP = [item for item in rules_in(identities, shapes) if item not in _LAST]
 RECOGNITION = rules_in(activations, dilation, normalization, shuffles)
-FOLDING = rules_in(linear, arithmetic, padding)
+FOLDING = rules_in(linear, arithmetic, padding, trained_ranges)
+
+BUILT_IN_RULES = [*CLEAN_UP, *rules_in(quantized), *RECOGNITION, *FOLDING, *_LAST]
 
 _MOST_ROUNDS = 20
 

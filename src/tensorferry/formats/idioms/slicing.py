@@ -52,6 +52,9 @@ def strided_slice(
         else:
             first = [0 if step > 0 else -1] if begin_mask >> i & 1 else _element(b, begin, i)
             last = [_END if step > 0 else -_END] if end_mask >> i & 1 else _element(b, end, i)
+            size = x.shape[axis]
+            if step < 0 and isinstance(first, Value) and isinstance(size, int) and (first.scalar or 0) < -size:
+                last = [0]  # ONNX would move such a start onto the first element, and take that.
             if (first, last, step) != ([0], [_END], 1):
                 bounds[axis] = first, last, step
             axis, result_axis = axis + 1, result_axis + 1

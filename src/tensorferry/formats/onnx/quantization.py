@@ -11,6 +11,7 @@ from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array, Builder, DType, Graph, Node, Quantization, Value
 from tensorferry.ir.arguments import clamp_bounds, keeps_quantization
 from tensorferry.ir.graph import nodes_between
+from tensorferry.rewrite.boundary import store_as, wrap_output
 
 _NARROW = {np.dtype(ml_dtypes.int4): np.dtype(np.int8), np.dtype(ml_dtypes.uint4): np.dtype(np.uint8)}
 
@@ -74,8 +75,8 @@ class IntegerViews:
 
     def finish(self, graph: Graph) -> None:
         """Integer inputs and outputs that stand for real numbers become quantized values; floats stay floats."""
-        outputs = [self._as_output(value) for value in graph.outputs]
-        graph.set_outputs(outputs)
+        for value in list(graph.outputs):
+            self._restore_output(graph, value)
         graph.prune()
         for place, value in enumerate(graph.inputs):
             reader = value.sole_consumer
@@ -84,20 +85,15 @@ class IntegerViews:
                 graph.inputs[place].origin = value.origin
                 graph.replace(reader.output, graph.inputs[place])
 
-    def _as_output(self, value: Value) -> Value:
-        b, result = Builder(value.name), value
-        if value.quant:
-            result = b.requantize(value, None)
-        elif value.dtype.kind in "iu":
-            source = value
-            while source.producer and _carries_integers(source.producer) and source.producer.output is source:
-                source = source.producer.inputs[0]
-            node = source.produced_by("QuantizeLinear")
-            if node and (quant := _quantization_of(node)) and (quant.axis is None or source is value):
-                result = b.stored_as(b.Identity(self._view(b, value, quant)), quant)
-        if result is not value:
-            result.name, result.origin, value.name, value.origin = value.name, value.origin, "", None
-        return result
+    def _restore_output(self, graph: Graph, value: Value) -> None:
+        source = value
+        while source.producer and _carries_integers(source.producer) and source.producer.output is source:
+            source = source.producer.inputs[0]
+        node = source.produced_by("QuantizeLinear") if value.dtype.kind in "iu" else None
+        if node and (quant := _quantization_of(node)) and (quant.axis is None or source is value):
+            wrap_output(graph, value, lambda b, y: b.stored_as(b.Identity(self._view(b, y, quant)), quant))
+        else:
+            store_as(graph, value, None)
 
 
 def _stored(integers: Array, quant: Quantization) -> Array:

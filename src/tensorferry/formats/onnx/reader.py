@@ -56,7 +56,12 @@ class OnnxSource(Source):
             _constants(model.graph) | {name: Value.constant(array) for name, array in stored.arrays.items()}
         )
         self.inputs = [name for name in self.inputs if not self.tensors[name].is_constant]
-        self.layers = [_layer(node) for node in model.graph.node]
+        own = {name for node in original.graph.node for name in node.output}
+        for layer in map(_layer, model.graph.node):
+            if layer.op == "Constant" and "value" in layer.attrs and own.isdisjoint(layer.outputs):
+                self.tensors[layer.outputs[0]] = Value.constant(layer.attrs["value"])  # An attribute that was lifted.
+            else:
+                self.layers.append(layer)
 
     def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Value]:
         node, op = layer.raw, layer.op

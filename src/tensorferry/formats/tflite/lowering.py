@@ -9,10 +9,11 @@ from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.tflite.writes.movement import MOST_JOINED
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.families import WEIGHTED
-from tensorferry.rewrite import op, rule
+from tensorferry.rewrite import apply_rules, op, rule
 from tensorferry.rewrite.indices import wrap_indices
 from tensorferry.rewrite.integers import align_operands, to_signed
 from tensorferry.rewrite.lowering import fall_back_to_float, lower, lower_to_channels_last
+from tensorferry.rewrite.rules.rescaling_pools import rescaling_pool
 
 
 @rule(op.Concat(...))
@@ -31,6 +32,8 @@ def concat_in_batches(b: Builder, root: Node) -> Value | None:
 def lower_for_tflite(graph: Graph) -> None:
     graph.half_weights |= any(value.is_constant and value.dtype == "float16" for value in graph.values)
     wrap_indices(graph)
+    if graph.is_quantized:
+        apply_rules(graph, [rescaling_pool])
     lower_to_channels_last(graph, writes.is_legal, [concat_in_batches])
     writes.require_legal(graph)
     if not graph.is_quantized:

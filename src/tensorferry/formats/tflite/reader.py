@@ -20,6 +20,7 @@ from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.graph import REFUSAL
 from tensorferry.ir.naming import Namer
+from tensorferry.rewrite.boundary import store_as
 
 ALIAS = "ALIAS"
 _LARGEST_OPTIONS = 4096
@@ -213,9 +214,8 @@ class TFLiteSource(Source):
 
     def finish(self, graph: Graph) -> None:
         for value in list(graph.outputs):
-            if value.quant and not self.tensors[value.name].quant:
-                outer = graph.swap_sink(value, Builder(value.name).requantize(value, None))
-                outer.name, outer.origin, value.name, value.origin = value.name, value.origin, "", None
+            if not self.tensors[value.name].quant:
+                store_as(graph, value, None)
         for entry in graph.state:
             entry.updated.name = f"{entry.value.name}/updated"
         graph.half_weights = any(v.is_constant and v.dtype == "float16" for v in self.tensors.values())

@@ -169,3 +169,12 @@ def quantize_as_arithmetic(b: Builder, root: Node, x: Value, scale: Value, zero:
     steps, limits = b.Round(b.Div(b.cast(x, "float32"), _parameter(b, root, scale))), np.iinfo(root.output.dtype)
     steps = b.Add(steps, _parameter(b, root, zero)) if zero else steps
     return b.cast(b.Clip(steps, limits.min, limits.max), root.output.dtype)
+
+
+@rule(op.DynamicQuantizeLinear(var.x))
+def dynamic_quantize_as_arithmetic(b: Builder, x: Value) -> list[Value]:
+    """DynamicQuantizeLinear(x) -> the integers, scale and zero point of the range of x, widened to hold 0"""
+    low, high = b.Min(b.ReduceMin(x, keepdims=0), 0), b.Max(b.ReduceMax(x, keepdims=0), 0)
+    scale = b.Where(b.Equal(low, high), 1.0, b.Div(b.Sub(high, low), 255))
+    zero = b.Round(b.Clip(b.Div(b.Neg(low), scale), 0, 255))
+    return [b.cast(b.Clip(b.Add(b.Round(b.Div(x, scale)), zero), 0, 255), "uint8"), scale, b.cast(zero, "uint8")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorferry.errors import UnsupportedError, require
+from tensorferry.errors import TensorferryError, UnsupportedError
 from tensorferry.ir import Builder, Node, Value, limits
 from tensorferry.ir.families import RECURRENT
 from tensorferry.rewrite import op, rule, var
@@ -142,7 +142,10 @@ def _one_direction(b: Builder, node: Node, direction: int, activations: list[Act
 @rule(op[RECURRENT](var.x, ..., layout=0))
 def unroll_recurrent(b: Builder, root: Node, x: Value) -> list[Value]:
     """LSTM, GRU, RNN -> one cell for each step"""
-    require(0 < x.size(0) <= limits.MOST_UNROLLED_STEPS, "it has too many steps to unroll")
+    if not 0 < x.size(0) <= limits.MOST_UNROLLED_STEPS:
+        raise TensorferryError(
+            f"{root} has {x.size(0):,} steps, and at most {limits.MOST_UNROLLED_STEPS:,} can be unrolled"
+        )
     directions = 1 + (root.attrs["direction"] == "bidirectional")
     activations, each = _activations(b, root, directions), len(_DEFAULT_ACTIVATIONS[root.op])
     runs = [_one_direction(b, root, d, activations[d * each : (d + 1) * each]) for d in range(directions)]

@@ -9,11 +9,14 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.formats.idioms.windows import transposed_window
 from tensorferry.formats.tflite import lstm
+from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Operand, Operator, as_int32, ints, like, named_clamp, writes
 from tensorferry.ir import Node, Value, windows
 from tensorferry.ir.arguments import output_channel_axis
 from tensorferry.ir.types import INT32
 from tensorferry.rewrite.integers import bias_quantization
+
+_ANY_LARGE_SIZE = 1000
 
 
 def _window(node: Node, kernel: tuple[int, ...]) -> dict[str, Any]:
@@ -63,36 +66,32 @@ def conv_3d(node: Node) -> Operator:
     return Operator("CONV_3D", _with_bias(node), _window(node, node.inputs[1].static_shape[:3]))
 
 
+def _growth(node: Node) -> list[int]:
+    """On each axis, the output's size is the input's times the stride, plus this."""
+    w, attrs = node.inputs[1], node.attrs
+    return [w.size(1 + i) - attrs["strides"][i] - sum(attrs["pads"][i::2]) + attrs["output_padding"][i] for i in (0, 1)]
+
+
 def _output_shape(node: Node) -> Operand:
-    """Open sizes are worked out at run time, as the input's times the stride, plus a constant."""
-    x, w, y, attrs = node.inputs[0], node.inputs[1], node.output, node.attrs
-    if y.is_static:
-        return ints(y.shape)
-    extras = [
-        w.size(1 + i) - attrs["strides"][i] - sum(attrs["pads"][i::2]) + attrs["output_padding"][i] for i in range(2)
-    ]
-    shape = Operator("SHAPE", [x], {"out_type": 2}, [Value("", INT32, [4])])
-    scaled = Operator("MUL", [shape, ints([1, *attrs["strides"], 0])], outputs=[like(shape.outputs[0])])
-    return Operator("ADD", [scaled, ints([0, *extras, y.size(3)])], outputs=[like(shape.outputs[0])])
+    if node.output.is_static:
+        return ints(node.output.shape)
+    shape = Operator("SHAPE", node.inputs[:1], {"out_type": type_of(INT32)}, [Value("", INT32, [4])])
+    scaled = Operator("MUL", [shape, ints([1, *node.attrs["strides"], 0])], outputs=[like(shape.outputs[0])])
+    return Operator("ADD", [scaled, ints([0, *_growth(node), node.output.size(3)])], outputs=[like(shape.outputs[0])])
 
 
 @writes("ConvTranspose2D")
 def conv_transpose_2d(node: Node) -> Operator:
-    (x, w), attrs, strides = node.inputs[:2], node.attrs, node.attrs["strides"]
-    sizes, wanted, kernel = x.shape[1:3], node.output.shape[1:3], w.static_shape[1:3]
+    (x, w), strides, kernel = node.inputs[:2], node.attrs["strides"], node.inputs[1].static_shape[1:3]
+    sizes = [dim if isinstance(dim, int) else _ANY_LARGE_SIZE for dim in x.shape[1:3]]
+    wanted = [size * stride + more for size, stride, more in zip(sizes, strides, _growth(node), strict=True)]
 
     def fits(padding: str) -> bool:
-        theirs = transposed_window(sizes, wanted, kernel, padding, strides, (1, 1))
-        for i, (size, out) in enumerate(zip(sizes, wanted, strict=True)):
-            if isinstance(size, int) and isinstance(out, int):
-                # The kernel finds its padding from the convolution that it undoes, so that must give the input's size.
-                if size != (-(-out // strides[i]) if padding == "SAME" else (out - kernel[i]) // strides[i] + 1):
-                    return False
-            elif (
-                theirs["pads"][2 + i] - theirs["output_padding"][i] != attrs["pads"][2 + i] - attrs["output_padding"][i]
-            ):
-                return False
-        return bool(theirs["pads"][:2] == attrs["pads"][:2])
+        """The kernel finds its padding from the convolution that it undoes, so that must give the input's size."""
+        reach = [1, 1] if padding == "SAME" else kernel
+        undone = [(wanted[i] - reach[i]) // strides[i] + 1 for i in (0, 1)]
+        begins = transposed_window(sizes, wanted, kernel, padding, strides, (1, 1))["pads"][:2]
+        return undone == sizes and bool(begins == node.attrs["pads"][:2])
 
     padding = next(filter(fits, ("VALID", "SAME")), None)
     require(padding, "its padding must be what TensorFlow calls SAME or VALID")
