@@ -10,13 +10,15 @@ import numpy as np
 
 from tensorferry.errors import TensorferryError
 from tensorferry.formats.source import Layer
-from tensorferry.formats.tensorflow.frames import Body, kind, producers_of
+from tensorferry.formats.tensorflow.frames import kind, producers_of
 from tensorferry.formats.tensorflow.functions import is_assignment
 from tensorferry.formats.tensorflow.tensors import array_of, dtype_of, is_tensor_type
 from tensorferry.ir import DType, Shape, Value
 from tensorferry.ir.types import open_dim
 
-_NO_RESULT = re.compile(r"Assert|NoOp|Print.*|Save.*|.*Summary(V2)?|Switch|Exit|.*Enqueue.*|MergeV2Checkpoints")
+_NO_RESULT = re.compile(
+    r"Assert|NoOp|Print.*|Save.*|.*Summary(V2)?|Switch|Exit|NextIteration|LoopCond|.*Enqueue.*|MergeV2Checkpoints"
+)
 _TRAINS = re.compile(r"(Resource)?(Sparse)?Apply.*|.*CrossEntropyWithLogits|CTCLoss(V2)?")
 _ONE_RESULT = re.compile(r"FusedBatchNorm.*|Merge")
 _PREDICTS = ("ArgMax", "Sigmoid", "Softmax")
@@ -34,8 +36,7 @@ _TYPE_ATTRIBUTES = ("dtype", "DstT", "out_type", "output_type", "output_types", 
 def find_outputs(layers: Sequence[Layer], inputs: Sequence[str], named: Sequence[str]) -> list[str]:
     """The ends of the graph, if they are plainly one model's. `named` are the inputs that the user gave."""
     producers, needs = producers_of(list(layers)), _inputs_needed(layers, list(dict.fromkeys([*named, *inputs])))
-    read = {producers.get(name) for layer in layers for name in (*layer.inputs, *layer.raw.controls)}
-    ends = [layer for layer in layers if layer not in read and needs[layer.outputs[0]] and _is_result(layer, producers)]
+    ends = [layer for layer in _ends(layers, producers) if needs[layer.outputs[0]]]
     if named:
         ends = [layer for layer in ends if needs[layer.outputs[0]] < 1 << len(named)] or ends
     trains = [layer for layer in layers if _TRAINS.fullmatch(layer.op)]
@@ -54,10 +55,22 @@ def find_outputs(layers: Sequence[Layer], inputs: Sequence[str], named: Sequence
     )
 
 
-def _is_result(layer: Layer, producers: Mapping[str, Layer]) -> bool:
-    source = producers.get(layer.inputs[0]) if layer.op == "Identity" and layer.inputs else None
-    is_leftover = source and (kind(source) == "Switch" or isinstance(source.attrs.get("body"), Body))
-    return not (is_leftover or is_assignment(layer.op) or _NO_RESULT.fullmatch(kind(layer)))
+def _passed_from(layer: Layer, producers: Mapping[str, Layer]) -> Layer | None:
+    return producers.get(layer.inputs[0]) if layer.op == "Identity" and layer.inputs else None
+
+
+def _ends(layers: Sequence[Layer], producers: Mapping[str, Layer]) -> list[Layer]:
+    """A branch gives out its condition, and a loop all its variables, whether or not anything reads them."""
+    read = {producers.get(name) for layer in layers for name in (*layer.inputs, *layer.raw.controls)}
+    sources = (_passed_from(layer, producers) for layer in layers if layer in read)
+    spent = {source for source in sources if source and source.op.endswith(("If", "While"))}
+    spent.update(layer for layer in layers if kind(layer) == "Switch")
+    return [
+        layer
+        for layer in layers
+        if layer not in read and _passed_from(layer, producers) not in spent
+        if not is_assignment(layer.op) and not _NO_RESULT.fullmatch(kind(layer))
+    ]
 
 
 def _inputs_needed(layers: Sequence[Layer], inputs: Sequence[str]) -> dict[str, int]:

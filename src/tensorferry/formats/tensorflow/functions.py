@@ -12,7 +12,7 @@ from tensorferry.formats.source import Layer
 from tensorferry.formats.tensorflow.tensors import shape_of
 from tensorferry.ir import limits
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _NORMALIZED = "y batch_mean batch_variance reserve_space_1 reserve_space_2"
 RESULT_NAMES = {
     **dict.fromkeys(("BlockLSTM", "BlockLSTMV2", "LSTMBlockCell"), "i cs f o ci co h"),
@@ -147,7 +147,7 @@ class Library:
         return self._functions[name]
 
     def _callee(self, node: Any) -> FunctionName | None:
-        if node.op in _CALLS:
+        if node.op in CALLS:
             return FunctionName(node.attr["f"].func.name, node.attr["f"].func.attr)
         return FunctionName(node.op, node.attr) if node.op in self._functions else None
 

@@ -15,7 +15,8 @@ from tensorferry.formats.tensorflow.functions import Library, is_assignment
 from tensorferry.formats.tensorflow.reads import reads
 from tensorferry.formats.tensorflow.reads.control import DEAD, VARIABLES
 from tensorferry.formats.tensorflow.tensors import input_shape
-from tensorferry.ir import Array, Builder, Graph, Origin, Value
+from tensorferry.ir import Array, Builder, Graph, Value
+from tensorferry.rewrite.boundary import return_floats
 
 Stored = Callable[[Layer], Array | None]
 """Gives the value of a constant or a variable that is kept outside the graph."""
@@ -73,11 +74,7 @@ class GraphSource(Source):
     def finish(self, graph: Graph) -> None:
         self._refuse_state(graph)
         graph.notes += self.notes
-        for output in graph.outputs:
-            if output.quant:  # A FakeQuant node gives floats.
-                name = output.name
-                real = graph.swap_sink(output, Builder(name).requantize(output, None))
-                real.name, real.origin, output.name, output.origin = name, Origin(name), "", None
+        return_floats(graph)
 
     def _refuse_state(self, graph: Graph) -> None:
         """Assignments are mostly control inputs, which translation does not follow."""

@@ -10,7 +10,7 @@ from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.source import Layer
 from tensorferry.formats.tensorflow.bundle import Bundle
 from tensorferry.formats.tensorflow.frames import producers_of
-from tensorferry.formats.tensorflow.functions import Library, alias, node_name, tensor_name
+from tensorferry.formats.tensorflow.functions import CALLS, Library, alias, node_name, tensor_name
 from tensorferry.formats.tensorflow.graphdef import GraphSource, graph_layers, origin_of, variable_of
 from tensorferry.formats.tensorflow.reads.control import VARIABLES
 from tensorferry.formats.tensorflow.tensors import array_of, dtype_of, shape_of
@@ -70,7 +70,9 @@ def _signature_source(
     if odd := [key for key, info in (*inputs.items(), *outputs.items()) if not info.name]:
         raise UnsupportedError(f"'{odd[0]}' in its signature is sparse or ragged, which is not supported")
     wanted = [info.name for info in outputs.values()]
-    layers = graph_layers(library, graph_def, graph_def.node if "outputs" in options else _needed(graph_def, wanted))
+    if "outputs" in options:  # Any node may be meant, but the calls of other signatures would repeat its name.
+        wanted += [node.name for node in graph_def.node if node.op not in CALLS]
+    layers = graph_layers(library, graph_def, _needed(graph_def, wanted))
     # An input and an output may have one key, but two tensors cannot have one name.
     results = {f"{key}:0" if key in inputs else key: tensor_name(info.name) for key, info in outputs.items()}
     renamed = {tensor_name(info.name): key for key, info in inputs.items()}

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorferry.errors import TensorferryError
 from tensorferry.execute.quiet import native_logs_hidden
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.formats.tensorflow import files
@@ -21,7 +20,7 @@ def _import_tensorflow() -> Any:
     try:
         import tensorflow
     except ImportError:
-        raise TensorferryError("TensorFlow is not installed", hint="pip install tensorflow-cpu") from None
+        raise MissingRuntimeError("TensorFlow is not installed (pip install tensorflow-cpu)") from None
     return tensorflow
 
 
@@ -36,7 +35,7 @@ class TensorFlowRuntime(Runtime):
             with self._session.graph.as_default():
                 meta = self._load(v1, path)
         # `--signature` is the source's, and a written model has only the default one.
-        name = meta and chosen_signature(meta, signature if signature in meta.signature_def else None)
+        name = meta and chosen_signature(meta, signature if signature and signature in meta.signature_def else None)
         inputs, outputs = (meta.signature_def[name].inputs, meta.signature_def[name].outputs) if name else ({}, {})
         self._inputs = [self._tensor(value, inputs) for value in graph.inputs]
         self._outputs = [self._tensor(value, outputs) for value in graph.outputs]

@@ -5,14 +5,16 @@ They are found by structure: between them and the convolution there may be whate
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 
-from tensorferry.errors import require
-from tensorferry.ir import Builder, Node, Value
+from tensorferry.errors import UnsupportedError, require
+from tensorferry.ir import Builder, Node, Value, arguments
 from tensorferry.ir.families import RESHAPES, UNARY
 from tensorferry.ir.replay import replay
 from tensorferry.ir.types import permuted
 from tensorferry.rewrite import op, rule, var
+from tensorferry.rewrite.rules import sums
 
 Layout = tuple[int | None, ...]
 """For each axis of a tensor, which axis of the blocked tensor it is; None for an added one of size 1."""
@@ -52,13 +54,36 @@ def _keeps_open_sizes(old: Sequence[object], new: Sequence[object]) -> bool:
     return sum(before != after for before, after in pairs) <= 1
 
 
+def _net_padding(blocks: Node, crop: Node) -> tuple[Value, list[int]]:
+    """Open sizes are padded to whole blocks at run time, and as much is cut off the result, so a constant is left."""
+    pad, axes = blocks.inputs[0].produced_by("Pad"), list(range(1, len(blocks.attrs["block"]) + 1))
+    require(pad and arguments.pad_fill(pad) == 0 and len(crop.arguments) == 4, "it is not padded and cropped")
+    assert pad is not None
+    require(all((given := n.argument(3)) and given.ints() == axes for n in (pad, crop)), "other axes are changed")
+    pads = []
+    for place, own in enumerate(blocks.attrs["pads"]):
+        is_end, index = divmod(place, len(axes))
+        size = crop.inputs[0].shape[axes[index]]
+        net, bound = sums.terms(pad.inputs[1], place), sums.terms(crop.inputs[1 + is_end], index, [size])
+        if is_end:
+            net.update(bound)
+            net.subtract({None: size} if isinstance(size, int) else {size: 1})
+        else:
+            net.subtract(bound)
+        constant = sums.constant_of(net)
+        require(constant is not None and constant >= 0, "the padding that is left depends on the sizes")
+        pads.append(own + (constant or 0))
+    return pad.inputs[0], pads
+
+
 class _Blocked:
     """An operand that is a SpaceToBatch of `x` in another layout, with its batch on `batch_axis`."""
 
-    def __init__(self, b: Builder, operand: Value, batch_axis: int = 0) -> None:
+    def __init__(self, b: Builder, operand: Value, batch_axis: int = 0, crop: Node | None = None) -> None:
+        """With `crop`, a Slice of the result, `x` is taken from before the computed padding that this cuts off."""
         start, nodes = _chain(operand, _REARRANGING)
         node = start.produced_by("SpaceToBatch")
-        require(node and node.inputs[0].quant == operand.quant, "it is not blocked")
+        require(node and operand.quant in (None, node.inputs[0].quant), "it is not blocked")
         assert node is not None
         layout = list(_followed(tuple(range(start.rank)), nodes))
         if layout[1 - batch_axis] is None and start.rank - 1 not in layout:
@@ -69,10 +94,11 @@ class _Blocked:
         require(is_whole and set(range(1, len(self.block) + 1)) <= set(layout[2:]), "its blocks are not spatial")
         self.added = [place for place, axis in enumerate(layout) if axis is None]
         self.present = present
-        x = b.transpose(node.inputs[0], present)
+        x, pads = _net_padding(node, crop) if crop else (node.inputs[0], node.attrs["pads"])
+        x = b.transpose(x, present)
         self.x = b.Unsqueeze(x, self.added) if self.added else x
         self.rates = self.spatial(self.block, 1)
-        self.pads = self.borders(node.attrs["pads"])
+        self.pads = self.borders(pads)
 
     def spatial(self, numbers: Sequence[int], default: int) -> list[int]:
         """Numbers for the blocked axes, as numbers for the convolution's spatial axes."""
@@ -91,13 +117,26 @@ def _cropped(b: Builder, x: Value, pads: Sequence[int]) -> Value:
 @rule(op.BatchToSpace(var.y))
 def dilate_convolution(b: Builder, root: Node, y: Value) -> Value | None:
     """BatchToSpace(Conv(SpaceToBatch(x))) -> Conv(x, dilations), and likewise for ConvTranspose"""
+    with contextlib.suppress(UnsupportedError):
+        if any(_dilated(b, root, y, reader) for reader in root.output.consumers if reader.op == "Slice"):
+            return None  # The next rule does better.
+    return _dilated(b, root, y)
+
+
+@rule(op.Slice(op.BatchToSpace(var.y).named("blocks"), ...), shared=True)
+def dilate_convolution_on_open_sizes(b: Builder, root: Node, blocks: Node, y: Value) -> Value | None:
+    """Slice(BatchToSpace(Conv(SpaceToBatch(Pad(x, computed))))) -> Conv(x, dilations)"""
+    return _dilated(b, blocks, y, root)
+
+
+def _dilated(b: Builder, root: Node, y: Value, crop: Node | None = None) -> Value | None:
     result, tail = _chain(y, _REARRANGING | UNARY)
     conv = result.produced_by("Conv", "ConvTranspose")
     if not conv or "pads" not in conv.attrs or set(conv.attrs["strides"]) != {1}:
         return None
     if not all(node.output.sole_consumer for node in (conv, *tail)):
         return None
-    blocked = _Blocked(b, conv.inputs[0])
+    blocked = _Blocked(b, conv.inputs[0], crop=crop)
     arrived = _followed(blocked.layout, tail)
     is_undone = y.rank == len(blocked.present) and all(axis in (None, place) for place, axis in enumerate(arrived))
     fits = is_undone and permuted(y.shape, blocked.present)[1] == result.shape[1]

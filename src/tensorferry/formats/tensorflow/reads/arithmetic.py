@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -154,12 +155,20 @@ reads("RandomUniform", inert=("seed", "seed2"))(_random("RandomUniformLike"))
 reads("RandomStandardNormal", inert=("seed", "seed2"))(_random("RandomNormalLike"))
 
 
-def _noise_range(x: Value) -> tuple[float, float] | None:
-    """The interval [low, high) of uniform noise that was scaled and shifted by constants."""
-    scale, shift = 1.0, 0.0
+class _Noise(NamedTuple):
+    """Uniform noise in [low, high), with the shape of `like`."""
+
+    low: float
+    high: float
+    like: Value
+
+
+def _noise(x: Value) -> _Noise | None:
+    """`x`, if it is noise that was scaled and shifted by constants."""
+    scale, shift, shape = 1.0, 0.0, x.dims
     for _ in range(4):
-        if x.produced_by("RandomUniformLike"):
-            return (shift, shift + scale) if scale > 0 else None
+        if (source := x.produced_by("RandomUniformLike")) and scale > 0 and x.dims == shape:
+            return _Noise(shift, shift + scale, source.inputs[0])
         node = x.produced_by("Add", "Mul")
         amounts = [value.scalar for value in node.inputs if value.scalar is not None] if node else []
         if not node or len(amounts) != 1:
@@ -172,13 +181,14 @@ def _noise_range(x: Value) -> tuple[float, float] | None:
 @reads("Floor")
 def floor(b: Builder, x: Value) -> Value:
     """Dropout that keeps everything has the mask Floor(1 + noise), which is not random."""
-    noise = _noise_range(x)
-    return filled_like(b, x, math.floor(noise[0])) if noise and noise[1] <= math.floor(noise[0]) + 1 else b.Floor(x)
+    if (noise := _noise(x)) and noise.high <= math.floor(noise.low) + 1:
+        return filled_like(b, noise.like, math.floor(noise.low))
+    return b.Floor(x)
 
 
 @reads("GreaterEqual")
 def greater_or_equal(b: Builder, x: Value, y: Value) -> Value:
-    """Later, that mask became noise >= 0."""
-    noise = _noise_range(x)
-    is_certain = noise and y.scalar is not None and y.rank <= x.rank and y.scalar <= noise[0]
-    return filled_like(b, x, True, bool) if is_certain else b.GreaterOrEqual(x, y)
+    """In later versions that mask is noise >= 0."""
+    if (noise := _noise(x)) and y.scalar is not None and y.rank <= x.rank and y.scalar <= noise.low:
+        return filled_like(b, noise.like, True, bool)
+    return b.GreaterOrEqual(x, y)

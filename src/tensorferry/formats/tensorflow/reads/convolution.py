@@ -14,6 +14,7 @@ from tensorferry.formats.tensorflow.tensors import dtype_of
 from tensorferry.ir import Builder, Dim, Value
 from tensorferry.ir.constants import known_elements
 from tensorferry.ir.windows import extents, same_pads
+from tensorferry.rewrite.rules import sums
 
 Ints = Sequence[int]
 
@@ -76,34 +77,11 @@ reads("Conv2D", "Conv3D")(lambda b, x, w, **attrs: convolve(b, x, w, attrs, is_d
 reads("DepthwiseConv2dNative")(lambda b, x, w, **attrs: convolve(b, x, w, attrs, is_depthwise=True))
 
 
-def _as_multiple(sizes: Value, index: int) -> tuple[Dim | None, int, int]:
-    """An element of a computed shape as (size, factor, offset), where the size is None if nothing is known of it."""
-    factor, offset = 1, 0
-    while (known := known_elements(sizes)) is None or known.flat[index] is None:
-        node = sizes.produced_by("Add", "Cast", "Concat", "Mul", "Reshape", "Squeeze", "Sub", "Unsqueeze")
-        if not node or not all(value.is_static and value.dtype.kind == "i" for value in node.inputs):
-            return None, 1, 0
-        sizes = node.inputs[0]
-        if node.op == "Concat":
-            for sizes in node.inputs:
-                if index < sizes.elements:
-                    break
-                index -= sizes.elements
-        elif node.op in ("Add", "Mul", "Sub"):
-            sizes, other = node.inputs[::-1] if sizes.is_constant and node.op != "Sub" else node.inputs
-            if not other.is_constant or sizes.dims != node.output.dims:
-                return None, 1, 0
-            amount = other.ints()[index % other.elements] * (-1 if node.op == "Sub" else 1)
-            factor, offset = (factor * amount, offset) if node.op == "Mul" else (factor, offset + factor * amount)
-    return known.flat[index], factor, offset
-
-
-def _surplus(size: Dim, wanted: tuple[Dim | None, int, int], span: int, stride: int) -> int | None:
+def _surplus(sizes: Value, index: int, size: Dim, span: int, stride: int) -> int | None:
     """By how much all that the kernel touches exceeds the wanted size, if that is the same for every input."""
-    dim, factor, offset = wanted
-    if isinstance(size, int) and isinstance(dim, int):
-        return (size - 1) * stride + span - (dim * factor + offset)
-    return span - stride - offset if dim == size and factor == stride else None
+    wanted = sums.terms(sizes, index, [size])
+    wanted.subtract({None: size * stride} if isinstance(size, int) else {size: stride})
+    return None if (beyond := sums.constant_of(wanted)) is None else span - stride - beyond
 
 
 def convolve_transposed(
@@ -112,11 +90,11 @@ def convolve_transposed(
     window = _window(attrs)
     x, rank, is_first = window.enter(b, x), len(window.strides), is_channels_first(window.data_format)
     first = 0 if sizes.size(0) == rank else 1 + is_first
-    channels = _as_multiple(sizes, 1 if is_first else rank + 1)[0] if first else None
+    channels = known[1 if is_first else -1] if first and (known := known_elements(sizes)) is not None else None
     group = w.size(2) if is_depthwise else channels // w.size(-2) if isinstance(channels, int) else 1
     filters, spans = _filters(b, w, is_depthwise), extents(w.static_shape[:rank], window.dilations)
     geometry = {"group": group, "strides": window.strides, "dilations": window.dilations}
-    found = [_surplus(x.shape[2 + i], _as_multiple(sizes, first + i), spans[i], window.strides[i]) for i in range(rank)]
+    found = [_surplus(sizes, first + i, x.shape[2 + i], spans[i], window.strides[i]) for i in range(rank)]
     surpluses = [surplus for surplus in found if surplus is not None]
     if len(surpluses) == rank:
         begins = [max(surplus, 0) // 2 for surplus in surpluses] if window.is_same else window.pads[:rank]

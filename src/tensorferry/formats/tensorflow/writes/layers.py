@@ -82,10 +82,15 @@ def depthwise_conv_2d(node: Node) -> Op:
 
 @writes("Conv3D")
 def conv_3d(node: Node) -> Op:
+    """Its CPU kernel has no dilation, so that becomes zeros between the taps."""
     require_kernel(node, _WIDE)
-    require(max(node.attrs["dilations"]) == 1, "its CPU kernel has no dilation")
-    x, w = node.inputs[:2]
-    return _with_bias(Op("Conv3D", [x, w], _window(node, x.shape[1:4], w.static_shape[:3])), node)
+    (x, w), dilations = node.inputs[:2], node.attrs["dilations"]
+    window = _window(node, x.shape[1:4], w.static_shape[:3])
+    filters: Operand = w
+    if max(dilations) > 1:
+        filters = np.zeros([*windows.extents(w.static_shape[:3], dilations), *w.static_shape[3:]], w.dtype)
+        filters[tuple(slice(None, None, step) for step in dilations)] = w.array
+    return _with_bias(Op("Conv3D", [x, filters], window), node)
 
 
 @writes("ConvTranspose2D")
