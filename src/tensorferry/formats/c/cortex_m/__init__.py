@@ -7,14 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from tensorferry.formats.c.cortex_m.emulation import Board, Image
+from tensorferry.formats.c.cortex_m.planning import DSP, HELIUM, Extension, plan
 from tensorferry.formats.c.processor import Processor
+from tensorferry.formats.c.steps import Step
 from tensorferry.formats.c.toolchain import Executable
+from tensorferry.ir import Node
 
 
 class CortexM(Processor):
-    def __init__(self, name: str, board: Board) -> None:
-        self.name, self.board = name, board
+    def __init__(self, name: str, extension: Extension, board: Board) -> None:
+        self.name, self.extension, self.board = name, extension, board
+        self.guard = f"{extension.guard} && defined(__GNUC__) && !defined(__ARM_BIG_ENDIAN)"
+        self.headers, self.overread = extension.headers, extension.lanes
         self.flags = (f"-mcpu={name}", "-mthumb", "-mfloat-abi=hard")
+
+    def step(self, node: Node) -> Step | None:
+        return plan(node, self.extension)
 
     def build(self, source: Path, folder: Path) -> Executable:
         return Image(source, folder, self.flags, self.board)
@@ -33,8 +41,8 @@ class CortexM(Processor):
 PROCESSORS = {
     processor.name: processor
     for processor in (
-        CortexM("cortex-m4", Board("mps2-an386", 0x40028000, 25_000_000, 0x21000000)),
-        CortexM("cortex-m7", Board("mps2-an500", 0x40028000, 25_000_000, 0x60000000)),
-        CortexM("cortex-m55", Board("mps3-an547", 0x49302000, 20_000_000, 0x60000000)),
+        CortexM("cortex-m4", DSP, Board("mps2-an386", 0x40028000, 25_000_000, 0x21000000)),
+        CortexM("cortex-m7", DSP, Board("mps2-an500", 0x40028000, 25_000_000, 0x60000000)),
+        CortexM("cortex-m55", HELIUM, Board("mps3-an547", 0x49302000, 20_000_000, 0x60000000)),
     )
 }

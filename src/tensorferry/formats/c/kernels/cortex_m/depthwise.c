@@ -1,0 +1,24 @@
+/* Depthwise convolutions in int8. */
+#include "cortex_m/strips.h"
+
+struct strip_depthwise {
+    struct strips strips;
+    int is_signed;
+    int32_t y_zero;
+};
+
+TF_INLINE void strip_depthwise(const struct strip_depthwise *p, const int8_t *x, const int32_t *w, void *strip,
+                               int8_t *y) {
+    const struct window *s = &p->strips.window;
+    const int channels = s->in_channels, taps = s->kernel_height * s->kernel_width;
+    TF_EACH_STRIP(&p->strips, x, strip, TF_ROLLED for (int i = 0; i < pixels; i++) {
+        const int32_t *next = w;
+        TF_ROLLED for (int c = 0; c < channels; c += TF_DEPTHWISE_GROUP) {
+            const int at = group_start(c, channels, TF_DEPTHWISE_GROUP), count = lesser(channels, TF_DEPTHWISE_GROUP);
+            const int8_t *in = patch + at;
+            __asm__("" : "+r"(in), "+r"(next)); /* Or each tap gets a pointer of its own, kept on the stack. */
+            next = depthwise_group(in, taps, channels, next, p->is_signed, p->y_zero, y + at, count);
+        }
+        patch += p->strips.step, y += channels;
+    })
+}

@@ -1,0 +1,18 @@
+/* Assembly that the DSP's convolutions and dense layers share.
+
+   One word of weights serves two channels, "low" and "high", at two depths: each half of it holds a byte of either.
+   smlad takes them as int16, so they are unpacked first. If the layer `is_fused`, the high ones are not: each half is
+   256 * high + low, and is multiplied as it is. The low channel's sum is taken off again at the end. */
+
+/* Leaves the low channel's weights in lr, and the high one's in `word`. */
+#define TF_UNPACK(word, is_fused)                                                                                     \
+    "sxtb16 lr, " word "\n"                                                                                           \
+    ".if !" is_fused "\n sxtb16 " word ", " word ", ror #8\n .endif\n"
+
+/* `count` times `step`, in a loop of 16 if they are many. That ends when r1 is what is on top of the stack. */
+#define TF_STEPS(count, step)                                                                                         \
+    ".rept (" count ") % 16\n" step ".endr\n"                                                                        \
+    ".if (" count ") >= 16\n"                                                                                         \
+    "2: .rept 16\n" step ".endr\n"                                                                                    \
+    ".if (" count ") >= 32\n ldr r2, [sp]\n cmp r1, r2\n bne 2b\n .endif\n"                                           \
+    ".endif\n"

@@ -1,0 +1,82 @@
+/* Convolutions and dense layers with Helium, two pixels or one by four channels at a time.
+   K is the number of steps of sixteen products, N that of channels, and S the bytes from one window to the next.
+   P and R stand for `per_channel` and `is_signed`. */
+#include "cortex_m/strips.h"
+
+struct helium_conv {
+    struct strips strips;
+};
+
+/* The windows are at r1 and r11, and the weights at r3. Only even registers can hold sums: the first pixel has r0,
+   r2, r4 and r6, and the second r8, r10, r12 and lr. */
+#define TF_HELIUM_STEP(multiply, is_pair)                                                                             \
+    "vldrb.8 q0, [r1], #16\n"                                                                                         \
+    "vldrb.8 q2, [r3], #16\n" multiply " r0, q0, q2\n"                                                                \
+    ".if " is_pair "\n vldrb.8 q1, [r11], #16\n" multiply " r8, q1, q2\n .endif\n"                                    \
+    "vldrb.8 q3, [r3], #16\n" multiply " r2, q0, q3\n .if " is_pair "\n" multiply " r10, q1, q3\n .endif\n"           \
+    "vldrb.8 q2, [r3], #16\n" multiply " r4, q0, q2\n .if " is_pair "\n" multiply " r12, q1, q2\n .endif\n"           \
+    "vldrb.8 q3, [r3], #16\n" multiply " r6, q0, q3\n .if " is_pair "\n" multiply " lr, q1, q3\n .endif\n"
+
+/* Runs `code` with \q standing for the sums of each pixel. */
+#define TF_HELIUM_EACH(is_pair, code)                                                                                 \
+    ".if " is_pair "\n .irp q, q0, q1\n" code ".endr\n .else\n .irp q, q0\n" code ".endr\n .endif\n"
+
+/* Stores the lowest byte of each lane of q0, for as many channels as there are. */
+#define TF_HELIUM_STORE(address, channels)                                                                            \
+    ".if " channels " < 4\n vpst\n vstrbt.32 q0, " address "\n .else\n vstrb.32 q0, " address "\n .endif\n"
+
+/* The groups of channels run from the last to the first. For each `w` has [steps][4][16] weights, four biases, and its
+   scales: four mantissas and four int8 exponents. Scales that serve all channels come once, before everything. */
+#define TF_HELIUM_TILE(is_pair, steps, channels, apart, per_channel, is_signed)                                       \
+    "push {r4-r11, lr}\n"                                                                                             \
+    "movw r4, #" channels "\n"                                                                                        \
+    ".if " is_pair "\n movw r11, #" apart "\n add r11, r1\n .endif\n"                                                 \
+    "push {r0, r1, r2, r4, r11}\n"                                                                                    \
+    ".if " channels " < 4\n vctp.32 r4\n mov r5, r2\n .else\n movw r5, #" channels " - 4\n add r5, r2\n .endif\n"     \
+    ".if !" per_channel "\n mov r7, r3\n adds r3, #20\n .endif\n"                                                     \
+    "1:" TF_HELIUM_STEP("vmladav.s8", is_pair)                                                                        \
+    ".if " steps " <= 18\n"                                                                                           \
+    ".rept " steps " - 1\n" TF_HELIUM_STEP("vmladava.s8", is_pair) ".endr\n"                                          \
+    ".else\n"                                                                                                         \
+    ".rept (" steps " - 1) % 8\n" TF_HELIUM_STEP("vmladava.s8", is_pair) ".endr\n"                                    \
+    "movw r9, #(" steps " - 1) / 8\n"                                                                                 \
+    "2: .rept 8\n" TF_HELIUM_STEP("vmladava.s8", is_pair) ".endr\n"                                                   \
+    "subs r9, r9, #1\n bne 2b\n"                                                                                      \
+    ".endif\n"                                                                                                        \
+    "vmov q0[2], q0[0], r0, r4\n vmov q0[3], q0[1], r2, r6\n"                                                         \
+    ".if " is_pair "\n vmov q1[2], q1[0], r8, r12\n vmov q1[3], q1[1], r10, lr\n .endif\n"                            \
+    "ldm sp, {r0, r1, r2, r4, r11}\n"                                                                                 \
+    "vldrw.32 q2, [r3], #16\n" TF_HELIUM_EACH(is_pair, "vadd.i32 \\q, \\q, q2\n")                                     \
+    ".if " per_channel "\n vldrw.32 q2, [r3], #16\n vldrb.s32 q3, [r3], #4\n"                                         \
+    ".else\n vldrw.32 q2, [r7]\n vldrb.s32 q3, [r7, #16]\n .endif\n"                                                  \
+    TF_HELIUM_EACH(is_pair, "vqrdmulh.s32 \\q, \\q, q2\n")                                                            \
+    ".if " is_signed "\n" TF_HELIUM_EACH(is_pair, "vshr.s32 q2, \\q, #31\n vadd.i32 \\q, \\q, q2\n") ".endif\n"       \
+    TF_HELIUM_EACH(is_pair, "vrshl.s32 \\q, \\q, q3\n")                                                               \
+    "vqmovnb.s32 q0, q0\n .if " is_pair "\n vqmovnt.s32 q0, q1\n add r4, r5\n .endif\n"                               \
+    "vqadd.s16 q0, q0, r0\n vqmovnb.s16 q0, q0\n" TF_HELIUM_STORE("[r5], #-4", channels)                              \
+    ".if " is_pair "\n vshr.u32 q0, q0, #16\n" TF_HELIUM_STORE("[r4]", channels) ".endif\n"                           \
+    "cmp r5, r2\n bhs 1b\n"                                                                                           \
+    ".if " channels " % 4\n adds r5, #4\n cmp r5, r2\n mov r5, r2\n bhi 1b\n .endif\n"                                \
+    "add sp, #20\n pop {r4-r11, pc}\n"
+
+static TF_ASSEMBLY void helium_pair_K_N_S_P_R(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x,
+                                              TF_REGISTER int8_t *y, TF_REGISTER const int32_t *w) {
+    __asm__(TF_HELIUM_TILE("1", "K", "N", "S", "P", "R"));
+}
+
+static TF_ASSEMBLY void helium_single_K_N_P_R(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x,
+                                              TF_REGISTER int8_t *y, TF_REGISTER const int32_t *w) {
+    __asm__(TF_HELIUM_TILE("0", "K", "N", "0", "P", "R"));
+}
+
+TF_INLINE void helium_conv_K_N_S_P_R(const struct helium_conv *p, const int8_t *x, const int32_t *w, int32_t zero,
+                                     void *strip, int8_t *y) {
+    TF_EACH_STRIP(&p->strips, x, strip, {
+        TF_ROLLED for (int i = 0; i < pixels / 2; i++, patch += 2 * S, y += 2 * N)
+            helium_pair_K_N_S_P_R(zero, patch, y, w);
+        if ((p->strips.window.out_width | p->strips.span) % 2 && pixels % 2) {
+            helium_single_K_N_P_R(zero, patch, y, w);
+            y += N;
+        }
+    })
+}

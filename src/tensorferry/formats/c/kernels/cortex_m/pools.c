@@ -1,0 +1,68 @@
+/* Pools and means in int8, some channels at a time. The padding takes no part. */
+#include "fixed_point.h"
+#include "window.h"
+
+struct group_pool {
+    struct window window;
+    int32_t low, high;
+};
+
+struct group_sum {
+    struct axis axis;
+    int32_t x_zero;
+    struct multiplier multiplier;
+    struct result storage;
+};
+
+TF_INLINE void group_max_pool(const struct group_pool *p, const int8_t *x, int8_t *y) {
+    const struct window *s = &p->window;
+    for (int row = 0; row < s->batch * s->out_height; row++)
+        TF_ROLLED for (int column = 0; column < s->out_width; column++, y += s->in_channels) {
+            const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
+            TF_ROLLED for (int c = 0; c < s->in_channels; c += TF_LANES) {
+                const int first = group_start(c, s->in_channels, TF_LANES);
+                lanes largest = lanes_of(p->low);
+                for (int i = 0; i < t.rows; i++)
+                    for (int j = 0; j < t.columns; j++)
+                        largest = lanes_max(largest, lanes_load(x + tap_offset(s, &t, i, j) + first));
+                if (p->high < 127) largest = lanes_min(largest, lanes_of(p->high));
+                lanes_store(y + first, largest, lesser(s->in_channels, TF_LANES));
+            }
+        }
+}
+
+TF_INLINE void group_average_pool(const struct group_pool *p, const int8_t *x, int8_t *y) {
+    const struct window *s = &p->window;
+    for (int row = 0; row < s->batch * s->out_height; row++)
+        TF_ROLLED for (int column = 0; column < s->out_width; column++, y += s->in_channels) {
+            const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
+            const int32_t count = t.rows ? t.rows * t.columns : 1;
+            TF_ROLLED for (int c = 0; c < s->in_channels; c += 4) {
+                const int first = group_start(c, s->in_channels, 4);
+                quad total = quad_of(0);
+                int32_t sums[4];
+                TF_ROLLED for (int i = 0; i < t.rows; i++)
+                    for (int j = 0; j < t.columns; j++)
+                        total = quad_add(total, quad_load(x + tap_offset(s, &t, i, j) + first));
+                quad_spill(sums, total);
+                for (int i = 0; i < lesser(s->in_channels, 4); i++) {
+                    const int32_t average = (sums[i] + (sums[i] < 0 ? -count : count) / 2) / count;
+                    y[first + i] = (int8_t)bounded(average, p->low, p->high);
+                }
+            }
+        }
+}
+
+/* For a mean, the multiplier divides too. */
+TF_INLINE void group_sum(const struct group_sum *p, const int8_t *x, int8_t *y) {
+    const struct axis *s = &p->axis;
+    TF_ROLLED for (int outer = 0; outer < s->outer; outer++, x += s->count * s->inner, y += s->inner)
+        TF_ROLLED for (int c = 0; c < s->inner; c += 4) {
+            const int first = group_start(c, s->inner, 4);
+            quad total = quad_of(-p->x_zero * s->count);
+            int32_t sums[4];
+            for (int j = 0; j < s->count; j++) total = quad_add(total, quad_load(x + j * s->inner + first));
+            quad_spill(sums, total);
+            for (int i = 0; i < 4; i++) y[first + i] = stored(times(sums[i], &p->multiplier), &p->storage);
+        }
+}

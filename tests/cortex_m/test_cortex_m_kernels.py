@@ -1,0 +1,142 @@
+"""Each kernel in QEMU against the integer executor. One image holds many unconnected layers."""
+
+import re
+
+import numpy as np
+import pytest
+
+from tensorferry.formats.c.library import KERNELS
+from tensorferry.ir import Quantization, Value
+from tensorferry.rewrite.integers import bias_quantization
+
+from support import need_program
+from support.c_code import WARNINGS, RandomLayers, assert_matches_executor
+
+GCC, CLANG = "arm-none-eabi-gcc", "clang-19"
+OWN_KERNELS = {
+    "cortex-m4": {"dsp_conv", "dsp_dense"},
+    "cortex-m7": {"dsp_conv", "dsp_dense"},
+    "cortex-m55": {"helium_conv"},
+}
+SHARED_KERNELS = {
+    "strip_depthwise",
+    "add_tensors",
+    "clamp_in_place",
+    "group_max_pool",
+    "group_average_pool",
+    "group_sum",
+}
+
+
+class Layers(RandomLayers):
+    def filtered(self, shape, outputs, kernel=(1, 1), *, fill=None, factor=None, bias=3000, relu=False, **window):
+        """A convolution, depthwise without `outputs`, whose sums are multiplied by about `factor`."""
+        x, count = self.input(*shape), outputs or shape[3]
+        size = (count, shape[3] if outputs else 1, *kernel)
+        numbers = self.random.integers(-127, 128, size) if fill is None else self.random.choice(fill, size)
+        factor = 0.008 / np.prod(size[1:]) ** 0.5 if factor is None else factor
+        quant = Quantization(np.resize(factor, count) * self.random.uniform(0.8, 1, count), 0, "int8", 0)
+        w = Value.constant(numbers.astype(np.int8), quant=quant)
+        biases = self.random.integers(-bias, bias, count).astype(np.int32)
+        biases = Value.constant(biases, quant=bias_quantization(x.quant, quant))
+        y = self._on_image("Conv", x, w, biases, group=1 if outputs else count, **window)
+        stored = Quantization(x.quant.scale, -128 if relu else 5, "int8")
+        return self.b.stored_as(self.b.clamp(y, (0, np.inf)) if relu else y, stored)
+
+    def add(self, scales=(0.05, 0.03, 0.08), shape=None):
+        shape = shape or (1, 3, 5, self.channels())
+        a, b, y = (Quantization(scale, self.pick(-128, 0, 17), "int8") for scale in scales)
+        self.inputs += [Value("", shape=shape, quant=quant) for quant in (a, b)]
+        return self.finish(self.b.add("Add", self.inputs[-2:])[0], quant=y)
+
+    def chain(self):
+        """Every result dies in the next layer, so they overlap in the arena."""
+        x = self.input()
+        for _ in range(6):
+            x = self.pick(self.conv, self.conv, self.depthwise, self.depthwise, self.pool)(x)
+        return x
+
+
+@pytest.fixture
+def check(tmp_path, monkeypatch):
+    def run(graph, cpu, compiler=GCC, options=""):
+        """Gives the names of the kernels that were used."""
+        monkeypatch.setenv("CC", f"{need_program(compiler)} {WARNINGS} {options}")
+        assert_matches_executor(graph, tmp_path, cpu, prune_channels=False)
+        return set(re.findall(r"void ([a-z_8]+?)(?:_\d+)*_layer\d", (tmp_path / "net.c").read_text()))
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("seed", "cpu", "compiler"),
+    [(0, "cortex-m4", GCC), (1, "cortex-m7", CLANG), (2, "cortex-m55", GCC), (3, "cortex-m55", CLANG)],
+)
+def test_random_layers(check, seed, cpu, compiler):
+    graph = Layers(seed).each(conv=16, depthwise=12, dense=8, pool=8, add=4, arithmetic=2, mean=4, softmax=1, chain=3)
+    assert check(graph, cpu, compiler) >= OWN_KERNELS[cpu] | SHARED_KERNELS
+
+
+@pytest.mark.parametrize("compiler", [GCC, CLANG])
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_extreme_shapes_and_numbers(check, cpu, compiler):
+    layers = Layers(4)
+    layer, same = layers.filtered, {"pads": (1, 1, 1, 1)}
+    outputs = [
+        layer((1, 1, 5, 3), 1401),  # Beyond the reach of an offset in an instruction.
+        layer((1, 2, 3, 470), None, (3, 3), **same),
+        layer((1, 3, 3, 77), 6, (3, 3), **same),  # Deep enough for every loop.
+        layer((1, 1, 1, 1001), 13),
+        layer((1, 1, 2, 1), 1),
+        layer((2, 2, 101, 21), 3, (3, 3), **same),  # Several strips to a row.
+        layer((1, 2, 99, 21), None, (3, 3), strides=(1, 2), dilations=(1, 2), **same),
+        layer((1, 8, 8, 5), None, (7, 7), pads=(3, 3, 3, 3)),
+        layer((1, 21, 2, 2), 5, (19, 1)),
+        layer((1, 2, 2, 3), 4, (2, 2), pads=(3, 4, 3, 4)),  # Windows that see only padding.
+        *(layer((1, 1, pixels, 700), 9, fill=[-127, 127], factor=1e-4) for pixels in (1, 5)),  # Sums beyond 24 bits.
+        *(layer((1, 1, pixels, 40), 9, fill=[-128, -1, 127]) for pixels in (1, 5)),
+        *(layer((1, 1, pixels, 40), 9, factor=2.0**-24, bias=2**31 - 2**22) for pixels in (1, 5)),
+        *(layer((1, 4, 4, 9), count, factor=[1e-12, 2.0**-31, 0.01]) for count in (None, 9)),
+        # With a small shift, ties are common.
+        *(layer((1, 6, 6, 5), count, fill=[-1, 0, 1], factor=0.49, bias=9) for count in (None, 7)),
+        *(layer((1, 6, 6, 5), count, fill=[-1, 0, 1], factor=0.24, bias=9, relu=True) for count in (None, 7)),
+        layers.add((0.25, 0.25, 0.5), (1, 301)),
+        layers.add((0.125, 0.5, 0.5), (1, 302)),
+        layers.add((1e-5, 0.3, 0.2), (1, 3)),
+    ]
+    assert not check(layers.graph(outputs), cpu, compiler) & {"conv_s8", "depthwise_s8", "combine_add_s8"}
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_factors_of_a_half_and_more_go_to_the_portable_kernels(check, cpu):
+    layers = Layers(5)
+    outputs = [layers.filtered((1, 4, 4, 4), count, fill=[-1, 1], factor=1.5, bias=9) for count in (None, 4)]
+    assert check(layers.graph(outputs), cpu) == {"conv_s8", "depthwise_s8"}
+
+
+@pytest.mark.parametrize(
+    "options", ["-O0 -std=c99 -pedantic", "-Os -x c++ -fno-exceptions", "-O3 -fno-omit-frame-pointer"]
+)
+@pytest.mark.parametrize("compiler", [GCC, CLANG])
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_other_ways_to_compile(check, cpu, compiler, options):
+    layers = Layers(6, like_tflite=True)
+    convolutions = [layers.filtered((1, 5, 5, 9), count, (3, 3), pads=(1, 1, 1, 1)) for count in (None, 7)]
+    others = [layers.filtered((1, 1, 1, 20), 10), layers.add(), layers.pool(), layers.pool(), layers.mean()]
+    assert check(layers.graph(convolutions + others), cpu, compiler, options) >= OWN_KERNELS[cpu]
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_float_layers(check, cpu):
+    assert check(RandomLayers(7, quantized=False).each(conv=1, depthwise=1, dense=1, softmax=1, activation=1), cpu)
+
+
+def test_no_name_is_also_that_of_a_portable_kernel():
+    """Both kinds end up in one file, which keeps only the first definition of a name."""
+
+    def names(*patterns):
+        text = "\n".join(path.read_text() for pattern in patterns for path in KERNELS.glob(pattern))
+        return set(re.findall(r"^(?:TF_INLINE|TF_APART) [^(]*?(\w+)\(|^(struct \w+) \{", text, re.MULTILINE))
+
+    assert names("cortex_m/*")
+    assert not names("cortex_m/*") & names("*.h", "portable/*")
