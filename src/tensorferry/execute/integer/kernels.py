@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorferry.execute.integer import activations, fixed_point, parameters
+from tensorferry.execute.integer import activations, fixed_point, lstm, parameters
 from tensorferry.execute.integer.activations import is_eight_bit
 from tensorferry.execute.integer.fixed_point import high_product, shift_rounding
 from tensorferry.execute.integer.parameters import RESIZE_BITS, SUM_HEADROOM, zero_point
@@ -66,7 +66,9 @@ def only_chooses(node: Node) -> bool:
 
 
 def has_arithmetic(node: Node) -> bool:
-    return bool(activations.tabled_input(node)) or (node.op in _KERNELS and _KERNELS[node.op][0](node))
+    return bool(activations.tabled_input(node) or lstm.Lstm.of(node)) or (
+        node.op in _KERNELS and _KERNELS[node.op][0](node)
+    )
 
 
 def runs_on_integers(node: Node) -> bool:
@@ -79,6 +81,8 @@ def compute(node: Node, arrays: Sequence[Any]) -> list[Array]:
     y = node.output
     if x := activations.tabled_input(node):
         return [activations.table(node)[arrays[node.arguments.index(x)].view(np.uint8)].reshape(y.static_shape)]
+    if fused := lstm.Lstm.of(node):
+        return lstm.run(fused, arrays[0], *arrays[-2:])
     steps = [
         array.astype(np.int64) - zero_point(value) if value and value.quant else array
         for value, array in zip(node.arguments, arrays, strict=True)

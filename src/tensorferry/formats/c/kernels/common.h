@@ -17,13 +17,13 @@
 #define TF_ALIGNED(bytes)
 #endif
 
-/* TF_UNROLL goes before a loop whose count is a constant of at most 32, and TF_ROLLED before one that must stay. */
+/* TF_UNROLL goes before a loop whose count is a small constant, and TF_ROLLED before one that must stay. */
 #if defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"
 #define TF_UNROLL _Pragma("clang loop unroll(full)")
 #define TF_ROLLED _Pragma("clang loop unroll(disable)")
 #elif defined(__GNUC__) && __GNUC__ >= 8
-#define TF_UNROLL _Pragma("GCC unroll 32")
+#define TF_UNROLL _Pragma("GCC unroll 128")
 #define TF_ROLLED _Pragma("GCC unroll 1")
 #else
 #define TF_UNROLL

@@ -42,6 +42,7 @@ def convolution(node: Node, instructions: InstructionSet) -> Step | None:
         "run_length": shape.run_length,
         "pixel_step": window.stride_across * window.in_channels,
         "tap_step": window.dilation_across * window.in_channels,
+        "slides": shape.slides,
         "subtracts_last": extra_vectors,
     }
     weights = _depthwise_weights(layer, shape) if layer.is_depthwise else _full_weights(layer, tiling)
@@ -105,9 +106,10 @@ def _full_weights(layer: Convolution, tiling: Tiling) -> Array:
     lanes, dot, last = shape.work.instructions.lanes, shape.work.dot, (shape.joined - 1) * stride
 
     def as_vectors(filters: Array) -> Array:
-        """[steps][vectors][lanes][dot]"""
-        runs = padded(filters.reshape(len(filters), shape.window.kernel_height * shape.runs, -1), 2, dot)
-        return padded(runs, 0, lanes).reshape(-1, lanes, shape.steps, dot).transpose(2, 0, 1, 3)
+        """[steps and slides][vectors][lanes][dot]"""
+        runs = padded(filters.reshape(len(filters), shape.window.kernel_height * shape.runs, shape.slides, -1), 3, dot)
+        steps = runs.reshape(*runs.shape[:3], -1, dot).swapaxes(2, 3)
+        return padded(steps, 0, lanes).reshape(-1, lanes, shape.steps * shape.slides, dot).transpose(2, 0, 1, 3)
 
     shifted = [np.pad(layer.weights, [(0, 0), (0, 0), (at, last - at), (0, 0)]) for at in range(0, last + 1, stride)]
     vectors = as_vectors(np.concatenate(shifted))

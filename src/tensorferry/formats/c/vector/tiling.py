@@ -42,6 +42,7 @@ class Shape:
 
     work: Work
     joined: int
+    slides: int = 1
 
     @functools.cached_property
     def window(self) -> Window:
@@ -60,7 +61,7 @@ class Shape:
     @property
     def run_length(self) -> int:
         elements = 1 if self.work.is_depthwise else self.window.kernel_width * self.window.in_channels // self.runs
-        return elements + -elements % self.work.dot
+        return _ceiling(elements // self.slides, self.work.dot) * self.work.dot
 
     @property
     def steps(self) -> int:
@@ -84,21 +85,22 @@ class Tiling(NamedTuple):
         return tiles * (blocks * self._tile_cycles(self.vectors) + bool(rest) * self._tile_cycles(rest))
 
     def _tile_cycles(self, results: int) -> float:
-        work, pixels, steps = self.shape.work, self.rows * self.columns, self.shape.steps
-        vectors, weight_bytes = (
-            results + work.extra_vectors,
-            work.instructions.lanes * (work.dot if work.is_quantized else 4),
-        )
+        work, pixels, steps, slides = self.shape.work, self.rows * self.columns, self.shape.steps, self.shape.slides
+        vectors = (results + work.extra_vectors) * slides
         products = pixels * vectors * (work.instructions.dot_instructions if work.is_quantized else 1)
-        loads = vectors + (self.rows * (self.columns + 2) / 2 if work.is_depthwise else pixels)
-        fetching = vectors * weight_bytes / _FAR_BYTES_A_CYCLE * (steps * vectors * weight_bytes > _NEAR_CACHE)
-        step = max(products / 2, loads / 2, _LATENCY, fetching) + (loads + 2) / 8
+        cells = self.rows * (self.columns + slides - 1)
+        if work.is_depthwise:
+            cells = self.rows * (self.columns + 2) // 2
+        weight_bytes = vectors * work.instructions.lanes * (work.dot if work.is_quantized else 4)
+        fetching = weight_bytes / _FAR_BYTES_A_CYCLE * (steps * weight_bytes > _NEAR_CACHE)
+        loading = (vectors + cells * (1.5 if work.dot > 1 else 1)) / 2
+        step = max(products / 2, loading, _LATENCY * slides, fetching) + (vectors + cells + 2) / 8
         return steps * step + results * (4 + pixels * (3 if work.is_quantized else 1)) + 10
 
     def band_rows(self, itemsize: int) -> int:
         """A band stays in the nearest cache, unless the weights do not: they are read again for each band."""
         window, work = self.shape.window, self.shape.work
-        weight_bytes = self.shape.steps * work.dot * window.out_channels * itemsize
+        weight_bytes = self.shape.steps * self.shape.slides * work.dot * window.out_channels * itemsize
         row_bytes = window.stride_down * window.in_width * window.in_channels + window.out_width * window.out_channels
         room = _NEAR_CACHE if weight_bytes <= _FAR_CACHE else _FAR_CACHE
         halo = 2 * (window.kernel_height - 1) * window.dilation_down // window.stride_down
@@ -107,24 +109,26 @@ class Tiling(NamedTuple):
 
 
 def _shapes(work: Work) -> Iterator[Shape]:
-    window = work.window
-    can_join = (
-        window.stride_across == 1 if work.is_depthwise else window.dilation_across == 1 and not work.extra_vectors
+    window, is_even = work.window, work.window.stride_across == 1
+    can_join = is_even if work.is_depthwise else window.dilation_across == 1 and not work.extra_vectors
+    most = work.instructions.lanes if window.out_channels % work.instructions.lanes else 1 + (not work.is_depthwise)
+    yield from (
+        Shape(work, count) for count in range(1, 1 + (most if can_join else 1)) if window.out_width % count == 0
     )
-    most = work.instructions.lanes if can_join and window.out_channels % work.instructions.lanes else 1
-    return (Shape(work, joined) for joined in range(1, most + 1) if window.out_width % joined == 0)
+    if not work.is_depthwise and is_even and window.dilation_across == 1 and window.kernel_width > 1:
+        yield Shape(work, 1, window.kernel_width)
 
 
 def _tilings(shape: Shape) -> Iterator[Tiling]:
-    work, window = shape.work, shape.window
-    spare = work.instructions.registers - 1 - (work.is_quantized and work.instructions.dot_instructions > 1)
-    for vectors in range(1, 2 if work.is_depthwise else min(shape.vectors, MOST_VECTORS - work.extra_vectors) + 1):
+    work, window, slides = shape.work, shape.window, shape.slides
+    spare = work.instructions.registers - slides - (work.is_quantized and work.instructions.dot_instructions > 1)
+    widest = 1 if work.is_depthwise else min(shape.vectors, MOST_VECTORS // slides - work.extra_vectors)
+    for vectors in range(1, widest + 1):
         held = vectors + work.extra_vectors
-        most = min((spare - held) // held, MOST_PIXELS) if not work.is_depthwise else spare // 2
+        most = spare // 2 if work.is_depthwise else min(spare // held - slides, MOST_PIXELS)
         for columns in range(1, min(most, window.out_width) + 1):
-            yield from (
-                Tiling(shape, rows, columns, vectors) for rows in range(1, min(most // columns, window.out_height) + 1)
-            )
+            for rows in range(1, min(most // columns, window.out_height) + 1):
+                yield Tiling(shape, rows, columns, vectors)
 
 
 @functools.lru_cache(256)

@@ -5,22 +5,25 @@ TF_INLINE int32_t padding_full_f32(const struct tiling_f32 *p) { return (void)p,
 
 TF_INLINE void stage_full_f32(float *to, const float *x, int count) { copy_vectors(to, x, 4 * count); }
 
-/* Weights are [blocks of vectors][depth][vectors][lanes]. */
+/* Weights are [blocks of vectors][depth][slides][vectors][lanes]. */
 TF_INLINE void tile_full_f32(const struct tiling_f32 *p, const float *x, const float *w, const float *channels,
                              int first, int count, float *y) {
     const struct tiling *t = &p->tiling;
     const int vectors = (count + TF_LANES - 1) / TF_LANES, vector = first / TF_LANES;
     floats sums[8][28], factors[8];
-    w += first * t->window.kernel_height * t->runs * t->run_length;
+    w += first * depth_of(t);
     TF_UNROLL for (int v = 0; v < vectors; v++)
         TF_UNROLL for (int i = 0; i < pixels_in(t); i++) sums[v][i] = bias_f32(channels, vector + v);
     TF_ROLLED for (int run = 0; run < t->window.kernel_height * t->runs; run++) {
         const float *in = x + run / t->runs * t->window.dilation_down * t->line + run % t->runs * t->tap_step;
-        TF_ROLLED for (int k = 0; k < t->run_length; k++, w += vectors * TF_LANES) {
-            TF_UNROLL for (int v = 0; v < vectors; v++) factors[v] = floats_at(w + v * TF_LANES);
-            TF_UNROLL for (int i = 0; i < pixels_in(t); i++) {
-                const floats cell = all_floats(in[input_of(t, i) + k]);
-                TF_UNROLL for (int v = 0; v < vectors; v++) sums[v][i] = multiply_add(sums[v][i], cell, factors[v]);
+        TF_ROLLED for (int k = 0; k < t->run_length; k++, in++) {
+            __asm__("" : "+r"(in)); /* Or gcc would keep cells for later passes, on the stack. */
+            TF_UNROLL for (int v = 0; v < t->slides * vectors; v++, w += TF_LANES) factors[v] = floats_at(w);
+            TF_UNROLL for (int n = 0; n < pixels_in(t) * t->slides; n++) {
+                const int i = n / t->slides, tap = n % t->slides;
+                const floats cell = all_floats(in[input_of(t, i) + tap * t->tap_step]);
+                TF_UNROLL for (int v = 0; v < vectors; v++)
+                    sums[v][i] = multiply_add(sums[v][i], cell, factors[tap * vectors + v]);
             }
         }
     }
@@ -35,7 +38,7 @@ TF_INLINE int32_t padding_full_s8(const struct tiling_s8 *p) {
 
 TF_INLINE void stage_full_s8(dot_input *to, const int8_t *x, int count) { stage_for_dots(to, x, count); }
 
-/* Weights are [blocks of vectors][depth / TF_DOT][vectors][lanes][TF_DOT]. */
+/* Weights are [blocks of vectors][depth / TF_DOT][slides][vectors][lanes][TF_DOT]. */
 TF_INLINE void tile_full_s8(const struct tiling_s8 *p, const dot_input *x, const int8_t *w, const int32_t *channels,
                             int first, int count, int8_t *y) {
     const struct tiling *t = &p->tiling;
@@ -43,17 +46,21 @@ TF_INLINE void tile_full_s8(const struct tiling_s8 *p, const dot_input *x, const
     const int vector = first / TF_LANES, before = vector + vector / t->vectors * p->subtracts_last;
     ints sums[8][28];
     dot_operand factors[8];
-    w += before * TF_LANES * t->window.kernel_height * t->runs * t->run_length;
+    w += before * TF_LANES * depth_of(t);
     TF_UNROLL for (int v = 0; v < vectors; v++)
         TF_UNROLL for (int i = 0; i < pixels_in(t); i++)
             sums[v][i] = v < results ? bias_s8(channels, vector + v) : all_ints(0);
     TF_ROLLED for (int run = 0; run < t->window.kernel_height * t->runs; run++) {
         const dot_input *in = x + run / t->runs * t->window.dilation_down * t->line + run % t->runs * t->tap_step;
-        TF_ROLLED for (int k = 0; k < t->run_length; k += TF_DOT, w += vectors * TF_LANES * TF_DOT) {
-            TF_UNROLL for (int v = 0; v < vectors; v++) factors[v] = dot_weights_at(w + v * TF_LANES * TF_DOT);
-            TF_UNROLL for (int i = 0; i < pixels_in(t); i++) {
-                const dot_operand cells = dot_inputs_at(in + input_of(t, i) + k);
-                TF_UNROLL for (int v = 0; v < vectors; v++) sums[v][i] = add_dots(sums[v][i], cells, factors[v]);
+        TF_ROLLED for (int k = 0; k < t->run_length; k += TF_DOT, in += TF_DOT) {
+            __asm__("" : "+r"(in));
+            TF_UNROLL for (int v = 0; v < t->slides * vectors; v++, w += TF_LANES * TF_DOT)
+                factors[v] = dot_weights_at(w);
+            TF_UNROLL for (int n = 0; n < pixels_in(t) * t->slides; n++) {
+                const int i = n / t->slides, tap = n % t->slides;
+                const dot_operand cells = dot_inputs_at(in + input_of(t, i) + tap * t->tap_step);
+                TF_UNROLL for (int v = 0; v < vectors; v++)
+                    sums[v][i] = add_dots(sums[v][i], cells, factors[tap * vectors + v]);
             }
         }
     }

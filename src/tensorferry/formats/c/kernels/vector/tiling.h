@@ -9,6 +9,7 @@ struct tiling {
     int is_staged, line;
     int pixel_step, tap_step; /* Along a line. */
     int runs, run_length;     /* A row of a filter, as runs of neighbouring elements. */
+    int slides;               /* Or as so many taps taken together, which load a cell once for all that cover it. */
 };
 
 struct tiling_f32 {
@@ -25,6 +26,10 @@ struct tiling_s8 {
 
 TF_INLINE int pixels_in(const struct tiling *t) {
     return t->tile_rows * t->tile_columns;
+}
+
+TF_INLINE int depth_of(const struct tiling *t) {
+    return t->window.kernel_height * t->runs * t->run_length * t->slides;
 }
 
 /* Where a pixel of a tile is, from its first one. */
