@@ -7,12 +7,13 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tensorferry.ir import Array, Builder, Node, Quantization, Value
-from tensorferry.ir.arguments import output_channel_axis
+from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
+from tensorferry.ir.arguments import clamp_bounds, output_channel_axis
 from tensorferry.ir.families import WEIGHTED
 from tensorferry.quantization import weights
 from tensorferry.quantization.placement import Placement, operands
 from tensorferry.quantization.schemes import Grid, Range, Scheme
+from tensorferry.rewrite.boundary import return_floats
 
 Ranges = Callable[[Value, Grid], Range]
 
@@ -111,8 +112,19 @@ class Assembly:
                         reader.replace_input(entry.value, real)
                     elif reader.output.quant == quant:
                         self.graph.replace(reader.output, entry.value)
-        for value in list(self.graph.outputs):
-            if value.quant:
-                outer = self.graph.swap_sink(value, Builder(value.label).requantize(value, None))
-                outer.name, outer.origin, value.name, value.origin = value.name, value.origin, "", None
+        return_floats(self.graph)
         self.graph.prune()
+
+
+def without_idle_clamps(source: Graph) -> Graph:
+    """A copy without the ReLUs and bounds that the range of their input has made idle."""
+    graph = source.copy()
+    for node in graph.nodes:
+        x, y, bounds = node.inputs[0], node.output, clamp_bounds(node)
+        if node.op in ("Max", "Min") and len(node.inputs) == 2 and (bound := node.inputs[1].scalar) is not None:
+            bounds = (bound, np.inf) if node.op == "Max" else (-np.inf, bound)
+        is_plain = x.producer and x.sole_consumer and x.dims == y.dims and not y.is_output
+        if bounds and is_plain and y.quant and x.quant == y.quant and tuple(y.quant.quantize(bounds)) == y.quant.limits:
+            x.name, x.origin = "", None
+            graph.replace(y, x)
+    return graph

@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import TensorferryError, UsageError
-from tensorferry.ir import Builder, Graph, Quantization, Value
+from tensorferry.ir import Graph, Quantization, Value
 from tensorferry.ir.arguments import keeps_quantization
 from tensorferry.rewrite import rules_in
+from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.rules import quantized
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
@@ -24,17 +25,7 @@ def set_io_type(graph: Graph, io_type: str) -> None:
         hint = "it is in a part of the model that runs in float" if graph.is_quantized else "add --quantize"
         raise TensorferryError(f"'{floats[0]}' is not quantized, so it cannot be {io_type}", hint=hint)
     for value, quant in inner.items():
-        wanted = None if io_type == "float32" or quant is None else _as_type(quant, np.dtype(io_type))
-        if wanted == value.quant:
-            continue
-        b, name, origin = Builder(value.label), value.name, value.origin
-        value.name, value.origin = "", None
-        if value in graph.inputs:
-            outer = graph.inputs[graph.inputs.index(value)] = Value(name, shape=value.dims, quant=wanted)
-            graph.replace(value, b.requantize(outer, value.quant))
-        else:
-            outer = graph.swap_sink(value, b.requantize(value, wanted))
-        outer.name, outer.origin = name, origin
+        store_as(graph, value, None if io_type == "float32" or quant is None else _as_type(quant, np.dtype(io_type)))
     settle(graph, [*CLEAN_UP, *rules_in(quantized)])
 
 

@@ -17,13 +17,14 @@ from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.types import Perm, inverse
 from tensorferry.quantization.options import QuantizeOptions
-from tensorferry.quantization.statistics import Extremes, Histogram
+from tensorferry.quantization.statistics import Extremes, Histogram, by_channel
 from tensorferry.rewrite.image_layout import image_layouts
 
 _Statistic = TypeVar("_Statistic", Extremes, Histogram)
 _MOST_FITTED, _FEWEST_FITTED = 200, 4
 _FITTING_BYTES = 2**27
 """For the largest tensor of all the fitted samples. Rounding holds about four such."""
+_JOINED_ELEMENTS = 2**14
 _ONE_HELD_OUT_IN = 5
 _FEW_SAMPLES = 16
 _SMALLEST_IMAGE, _NOISE_CORRELATION = 16, 0.05
@@ -41,15 +42,21 @@ class _Pass:
         return FloatExecutor(self.graph, [by_name[name] for name in self.axes])
 
     def tensors(self, shard: Dataset) -> Iterator[tuple[str, Array]]:
+        """As [before, channels, after]. Small tensors of several samples are joined, which spares many calls."""
         self.executor.reset()
-        for sample in shard:
-            pairs = zip(self.axes, self.executor.evaluate(sample), strict=True)
-            yield from ((name, array) for name, array in pairs if array.size)
+        waiting: dict[tuple[str, tuple[int, ...]], list[Array]] = {}
+        for number, sample in enumerate(shard, 1):
+            for name, array in zip(self.axes, self.executor.evaluate(sample), strict=True):
+                own = waiting.setdefault((name, array.shape), [])
+                own += [by_channel(array, self.axes[name])] if array.size else []
+            for key, own in list(waiting.items()):
+                if own and (number == len(shard) or len(own) * own[0].size >= _JOINED_ELEMENTS):
+                    yield key[0], np.concatenate(waiting.pop(key)) if len(own) > 1 else waiting.pop(key)[0]
 
 
 class _FindExtremes(_Pass):
     def __call__(self, shard: Dataset) -> dict[str, Extremes]:
-        return _merged({name: Extremes.of(array, self.axes[name])} for name, array in self.tensors(shard))
+        return _merged({name: Extremes.of(array)} for name, array in self.tensors(shard))
 
 
 @dataclass
@@ -59,7 +66,7 @@ class _Count(_Pass):
     def __call__(self, shard: Dataset) -> dict[str, Histogram]:
         histograms = {name: Histogram.between(self.extremes[name]) for name in self.axes}
         for name, array in self.tensors(shard):
-            histograms[name].count(array, self.axes[name])
+            histograms[name].count(array)
         return histograms
 
 

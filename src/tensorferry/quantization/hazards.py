@@ -9,7 +9,7 @@ import numpy as np
 from tensorferry.ir import Node, Value
 from tensorferry.ir.arguments import keeps_quantization
 from tensorferry.quantization.placement import Placement, operands
-from tensorferry.quantization.statistics import Extremes
+from tensorferry.quantization.statistics import Extremes, by_channel
 
 _DEEPEST_LOGIT = -1000.0
 _FEWEST_STEPS = 16
@@ -17,7 +17,7 @@ _FEWEST_STEPS = 16
 
 
 def _extremes(value: Value, seen: Mapping[str, Extremes]) -> Extremes:
-    known = Extremes.of(value.array, None) if value.is_constant and value.elements else seen.get(value.name)
+    known = Extremes.of(by_channel(value.array, None)) if value.is_constant and value.elements else seen.get(value.name)
     return known or Extremes(np.zeros(1), np.zeros(1))
 
 

@@ -11,7 +11,7 @@ from tensorferry.ir import Graph, Origin
 from tensorferry.ir.arguments import keeps_quantization
 from tensorferry.ir.families import RECURRENT
 from tensorferry.quantization import encodings, hazards, mixing
-from tensorferry.quantization.assembly import Assembly
+from tensorferry.quantization.assembly import Assembly, without_idle_clamps
 from tensorferry.quantization.calibration import Calibration, calibrate
 from tensorferry.quantization.channels import Channels
 from tensorferry.quantization.options import QuantizeOptions
@@ -71,11 +71,11 @@ class IntegerQuantizer:
             assembly, raised = mixing.raise_until(tuner, recipe, list(sensitivity()), options["min_sqnr"])
             loss = tuner.judge.loss(assembly.graph)
 
-        result = Quantized(assembly.graph, layers=layers_of(assembly.graph, self._recurrent))
+        _rename_equalized(assembly, tuner.variant(recipe.equalizing)[1])
+        result = Quantized(without_idle_clamps(assembly.graph), layers=layers_of(assembly.graph, self._recurrent))
         result.sensitivity = sensitivity if calibration.count else None
         result.with_ranges = lambda more: self.quantize({**ranges, **more})
         result.save_encodings = functools.partial(_save_encodings, assembly, recipe)
-        _rename_equalized(assembly, tuner.variant(recipe.equalizing)[1])
         result.graph.notes += [*overrides.notes, *self._float_notes(tuner, assembly, recipe)]
         method = ", ".join(["given scales"] * bool(overrides.given) + [str(recipe)] * bool(calibration.count))
         advice = ", or try --sensitivity, --keep-float and --min-sqnr"

@@ -14,12 +14,14 @@ from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.families import MOVEMENT
 
 _POOR_SQNR, _POOR_AGREEMENT = 15.0, 0.9
+_MOST_DECIBELS = 200
 
 
 class Loss(NamedTuple):
     sqnr: float
     """In decibels, of the worst output."""
     output: str
+    mean_sqnr: float
     agreement: float | None = None
     """The share of equal top classes, if an output looks like scores for classes."""
     is_classifier: bool = False
@@ -49,6 +51,11 @@ def sqnr(pairs: Iterable[tuple[Array, Array]]) -> float:
     return 10 * math.log10(signal / noise) if signal and math.isfinite(noise) else -math.inf
 
 
+def mean_decibels(figures: Sequence[float]) -> float:
+    """Over several outputs. One that is exact, or always zero, does not hide the others."""
+    return float(np.mean(np.clip(figures or [0], -_MOST_DECIBELS, _MOST_DECIBELS)))
+
+
 def before_moving(value: Value) -> Value:
     while value.producer and (value.producer.op in MOVEMENT or value.producer.op == "Cast"):
         value = value.producer.inputs[0]
@@ -74,7 +81,8 @@ class Judge:
             if value.container is None and value.dtype.kind in "biuf"
         ]
         real = [(value, pairs) for value, pairs in found if value.dtype.kind == "f"] or found
-        worst = min(((sqnr(pairs), value.label) for value, pairs in real), default=(math.inf, ""))
+        figures = [(sqnr(pairs), value.label) for value, pairs in real] or [(math.inf, "")]
+        worst = *min(figures), mean_decibels([figure for figure, _ in figures])
         for value, pairs in found:
             head = before_moving(value).produced_by("ArgMax", "LogSoftmax", "Softmax")
             if (agreement := _agreement(pairs, head.op if head else None)) is not None:
@@ -89,6 +97,6 @@ def _agreement(pairs: Sequence[tuple[Array, Array]], head: str | None) -> float 
         return float(np.mean([np.mean(exact == approximate) for exact, approximate in pairs]))
     shape = pairs[0][0].shape
     axes = [axis for axis in range(1, len(shape)) if shape[axis] > 1]
-    if len(axes) != 1 or pairs[0][0].dtype.kind != "f":
+    if len(axes) != 1 or (not head and len(shape) == 3) or pairs[0][0].dtype.kind != "f":
         return None
     return float(np.mean([np.mean(a.argmax(axes[0]) == z.argmax(axes[0])) for a, z in pairs]))

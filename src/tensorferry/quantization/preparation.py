@@ -4,32 +4,50 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir import Builder, Graph, Node, Value, windows
 from tensorferry.ir.arguments import clamp_bounds, keeps_quantization, pad_fill
 from tensorferry.ir.families import WEIGHTED
 from tensorferry.ir.naming import assign_names
 from tensorferry.quantization.schemes import Scheme
 from tensorferry.rewrite import apply_rules, op, rule, var
+from tensorferry.rewrite.decompositions.convolution import grouped_conv_as_concat
 from tensorferry.rewrite.lowering import lower
 
 
 def has_kernel(scheme: Scheme, node: Node) -> bool:
-    if node.is_opaque or node.output.dtype != "float32" or any(value.uses for value in _indices(node)):
+    if (
+        node.is_opaque
+        or node.output.dims is None
+        or node.output.dtype != "float32"
+        or any(value.uses for value in _indices(node))
+    ):
         return False
     if keeps_quantization(node):
         return True
     if node.op not in scheme.kernels:
         return False
     if node.op in WEIGHTED:
-        is_trained = all(value.is_constant for value in node.inputs[1:])
-        return is_trained and (node.op != "ConvTranspose" or node.attrs["group"] == 1)
+        return _is_trained(node) and not _has_refused_groups(scheme, node)
     if node.op == "Clip":
         return clamp_bounds(node) in scheme.clamps
     if node.op == "Pad":
         return pad_fill(node) is not None
     if node.op == "AveragePool":
-        return not node.attrs["ceil_mode"] and not (node.attrs["count_include_pad"] and any(node.attrs["pads"]))
+        attrs, sizes = node.attrs, node.inputs[0].shape[2:]
+        is_plain = not attrs["ceil_mode"] and not attrs["count_include_pad"] and set(attrs["dilations"]) == {1}
+        return is_plain and windows.padding_style(sizes, attrs["kernel_shape"], attrs) is not None
+    if node.op == "Elu":
+        return bool(node.attrs["alpha"] == 1)
     return node.op != "Resize" or node.attrs["mode"] == "linear"
+
+
+def _is_trained(node: Node) -> bool:
+    return all(value.is_constant for value in node.inputs[1:])
+
+
+def _has_refused_groups(scheme: Scheme, node: Node) -> bool:
+    is_taken = node.op == "Conv" and (scheme.has_groups or node.inputs[1].shape[1] == 1)
+    return node.attrs.get("group", 1) > 1 and not is_taken
 
 
 def _indices(node: Node) -> list[Value]:
@@ -59,10 +77,10 @@ def prepare(source: Graph, scheme: Scheme, whole: Collection[str] = ()) -> Graph
     def is_legal(node: Node) -> bool:
         if node.op not in scheme.spelled or node.output.dtype != "float32" or node.name in whole:
             return True
-        return has_kernel(scheme, node) or (node.op in ("Div", "Pow") and not node.inputs[1].is_constant)
+        return has_kernel(scheme, node) or (node.op in WEIGHTED | {"Div", "Pow"} and not _is_trained(node))
 
     graph = with_float_weights(source)
     apply_rules(graph, [whole_pool_as_mean])
-    lower(graph, is_legal)
+    lower(graph, is_legal, [grouped_conv_as_concat])
     assign_names(graph)
     return graph

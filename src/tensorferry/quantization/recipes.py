@@ -16,7 +16,7 @@ from tensorferry.quantization import equalization, ranges
 from tensorferry.quantization.assembly import Assembly
 from tensorferry.quantization.calibration import Calibration
 from tensorferry.quantization.channels import Channels
-from tensorferry.quantization.loss import Judge, before_moving, results, sqnr
+from tensorferry.quantization.loss import Judge, before_moving, mean_decibels, results, sqnr
 from tensorferry.quantization.placement import Exceptions, Placement
 from tensorferry.quantization.rounding import fit_weights
 from tensorferry.quantization.schemes import Grid, Range, Scheme
@@ -156,7 +156,7 @@ class Tuner:
                 other = self.build(candidate := dataclasses.replace(recipe, equalizing=kind))
                 if (other_score := self._score(other)) > score + _WORTH_A_CHANGE:
                     recipe, assembly, score = candidate, other, other_score
-        is_worse = self.judge.loss(assembly.graph).sqnr < self.judge.loss(plain.graph).sqnr - _A_TIE
+        is_worse = self.judge.loss(assembly.graph).mean_sqnr < self.judge.loss(plain.graph).mean_sqnr - _A_TIE
         return (Recipe(), plain) if is_worse else (recipe, assembly)
 
     @functools.cached_property
@@ -177,4 +177,4 @@ class Tuner:
         for (name, exact), arrays in zip(self._heads.items(), found, strict=False):
             bounds = self._logit_ranges.get(name, (-np.inf, np.inf))
             scores.append(sqnr((np.clip(a, *bounds), z) for a, z in zip(exact, arrays, strict=True)))
-        return float(np.mean(np.clip(scores or [0], -200, 200)))
+        return mean_decibels(scores)

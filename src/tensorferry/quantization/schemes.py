@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -27,8 +28,11 @@ class Grid:
     is_per_channel: bool = False
     is_narrow: bool = False
     """Whether the least integer stays unused, as the kernels expect of weights. It always does if symmetric."""
+    extra_steps: int = 0
+    """How many more steps a range is cut into than lie between the limits."""
+    truncates_zero_point: bool = False
 
-    @property
+    @functools.cached_property
     def limits(self) -> tuple[int, int]:
         return self.limits_of(Quantization(1, 0, self.dtype, bits=self.bits))
 
@@ -39,7 +43,7 @@ class Grid:
         """The scales that span these ranges, and zero."""
         below, above = np.maximum(np.negative(low, dtype=np.float64), 0), np.maximum(high, 0, dtype=np.float64)
         span = 2 * np.maximum(below, above) if self.is_symmetric else below + above
-        return np.asarray(span / (self.limits[1] - self.limits[0]))
+        return np.asarray(span / (self.limits[1] - self.limits[0] + self.extra_steps))
 
     def spanning(
         self, low: npt.ArrayLike, high: npt.ArrayLike, axis: int | None = None, least_scale: npt.ArrayLike = 0
@@ -47,7 +51,8 @@ class Grid:
         """A tensor that was only ever zero is given a span of 1."""
         scale = np.maximum(self.steps(low, high), least_scale)
         scale = np.where(scale > 0, np.maximum(scale, _SMALLEST_SCALE), self.steps(0, 1))
-        zero_point = np.clip(np.rint(self.limits[0] - np.minimum(low, 0) / scale), *self.limits)
+        whole = np.trunc if self.truncates_zero_point else np.rint
+        zero_point = np.clip(whole(self.limits[0] - np.minimum(low, 0) / scale), *self.limits)
         return Quantization(scale, 0 if self.is_symmetric else zero_point, self.dtype, axis, self.bits)
 
     def adopted(self, quant: Quantization, axis: int | None = None) -> Quantization:
@@ -77,8 +82,8 @@ _KERNELS = _names(
     Relu Resize Sigmoid Softmax Sub Tanh Where"""
 )
 _SPELLED = _names(
-    """AveragePool BatchNormalization Clip ConvTranspose Div Einsum Gemm GlobalAveragePool GRU HardSigmoid HardSwish
-    LSTM Mean Neg Pow PRelu RNN SequenceLSTM Sum Swish"""
+    """AveragePool BatchNormalization Clip Conv ConvTranspose Div Einsum Gemm GlobalAveragePool GRU HardSigmoid
+    HardSwish LSTM Mean Neg Pow PRelu RNN SequenceLSTM Sum Swish"""
 )
 _PROBABILITY, _UNIT = (0.0, 1.0), (-1.0, 1.0)
 _FIXED = {"Sigmoid": _PROBABILITY, "Softmax": _PROBABILITY, "Tanh": _UNIT, "LogSoftmax": (-15.9375, 0.0625)}
@@ -103,6 +108,8 @@ class Scheme:
     joining: frozenset[str] = _names("Concat Max Min Pad Where")
     """The operators whose operands must have the scale of the result."""
     fixed_ranges: Mapping[str, Range] = field(default_factory=lambda: _FIXED, hash=False)
+    has_groups: bool = True
+    """Whether a convolution may have groups without being depthwise."""
     largest_multiplier: float = 255.0
     """Of a weighted layer: the scale of its input times that of its weights, over that of its result."""
     wider: str | None = None
@@ -114,6 +121,7 @@ _INT8 = Scheme(
     Grid("int8", 8, is_symmetric=True, is_per_channel=True),
     Grid("int8", 8, is_symmetric=False),
     kernels=_KERNELS | _names("Abs Elu Exp Gelu LogSoftmax ReduceSum"),
+    spelled=_SPELLED | _names("Celu Elu Selu"),
     wider="int16x8",
 )
 _UINT8, _INT16 = Grid("uint8", 8, is_symmetric=False), Grid("int16", 16, is_symmetric=True)
@@ -146,11 +154,14 @@ _MACE_KERNELS = _names("Add AveragePool Clip Concat Conv Dense Pad ReduceMean Re
 def _for_mace(scheme: Scheme) -> Scheme:
     """One scale for a layer's weights, means at the scale of their input, and probabilities that reach 1."""
     assert scheme.weights and scheme.activations
+    extra_steps, is_int8 = 2 * (scheme.activations.bits == 16), scheme.activations.dtype == "int8"
     return dataclasses.replace(
         scheme,
-        weights=dataclasses.replace(scheme.weights, is_per_channel=False),
+        weights=dataclasses.replace(scheme.weights, is_per_channel=False, extra_steps=extra_steps),
+        activations=dataclasses.replace(scheme.activations, extra_steps=extra_steps, truncates_zero_point=is_int8),
+        has_groups=False,
         kernels=_MACE_KERNELS,
-        spelled=_names("AveragePool Gemm GlobalAveragePool Sum"),
+        spelled=_names("AveragePool Conv Gemm GlobalAveragePool Sum"),
         keeping_scale=_names("AveragePool ReduceMean"),
         fixed_ranges={"Softmax": (0, 256 / 255 if scheme.activations.bits == 8 else 1)},
         wider=None,
@@ -158,6 +169,7 @@ def _for_mace(scheme: Scheme) -> Scheme:
 
 
 _DIALECTS = {("mace", name): _for_mace(SCHEMES[name]) for name in ("int8", "uint8", "int16")}
+_DIALECTS["tflite", "uint8"] = dataclasses.replace(SCHEMES["uint8"], has_groups=False)
 
 
 def scheme_named(name: str, target: str | None = None) -> Scheme:

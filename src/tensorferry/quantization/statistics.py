@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,10 +16,10 @@ _LARGEST_USABLE = 1e30
 
 
 def by_channel(array: Array, axis: int | None) -> Array:
-    """As [before, channels, after]."""
+    """As [before, channels, after], which is how the statistics take it."""
     if axis is None:
         return array.reshape(1, 1, -1)
-    return array.reshape(-1, array.shape[axis], max(int(np.prod(array.shape[axis + 1 :])), 1))
+    return array.reshape(-1, array.shape[axis], math.prod(array.shape[axis + 1 :]))
 
 
 @dataclass
@@ -29,8 +30,7 @@ class Extremes:
     high: Array
 
     @classmethod
-    def of(cls, array: Array, axis: int | None) -> Extremes:
-        channels = by_channel(array, axis)
+    def of(cls, channels: Array) -> Extremes:
         return cls(channels.min((0, 2), initial=0), channels.max((0, 2), initial=0))
 
     def __add__(self, other: Extremes) -> Extremes:
@@ -66,9 +66,9 @@ class Histogram:
         bins = min(max(_BINS_IN_ALL // extremes.low.size, _FEWEST_BINS), _MOST_BINS)
         return cls(extremes, np.zeros((extremes.low.size, bins), np.int64))
 
-    def count(self, array: Array, axis: int | None) -> None:
+    def count(self, array: Array) -> None:
         (channels, bins), low = self.counts.shape, self.extremes.low[:, None]
-        places = by_channel(array, axis) - low
+        places = array - low
         places *= (bins - 0.5) / np.maximum(self.extremes.high[:, None] - low, 1e-30)
         cells = np.clip(places, 0, bins - 1, out=places).astype(np.int32)
         cells += np.arange(0, channels * bins, bins, dtype=np.int32)[:, None]

@@ -31,7 +31,7 @@ def quantize_fixed_point(source: Graph, scheme: Scheme, options: QuantizeOptions
     if calibration.held_out:
         networks["mse ranges, fitted weights"] = Network(graph, layers, calibration, is_tuned=True)
     losses = {method: judge.loss(network.graph) for method, network in networks.items()}
-    method = max(losses, key=lambda method: losses[method].sqnr)
+    method = max(losses, key=lambda method: losses[method].mean_sqnr)
     result = Quantized(networks[method].graph, layers=networks[method].layers)
     result.report(scheme.name, method, calibration, losses[method], "")
     others = [node for node in signal_nodes(result.graph) if not node.op.startswith(DOMAIN) and node.op not in MOVEMENT]
