@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from tensorferry.errors import TensorferryError
 from tensorferry.execute.samples import Sample
-from tensorferry.ir import Graph, Shape, Value
+from tensorferry.ir import Graph, Quantization, Shape, Value
+from tensorferry.ir.families import MOVEMENT
 from tensorferry.ir.types import (
     Perm,
     channels_first_perm,
@@ -32,11 +33,18 @@ def _source_dims(value: Value) -> Shape | None:
     return permuted(value.dims, inverse(perm)) if perm and value.dims else value.dims
 
 
+def _first_rounding(value: Value) -> Quantization | None:
+    while not value.quant and (reader := value.sole_consumer) and reader.op in MOVEMENT | {"Requantize"}:
+        value = reader.output
+    return value.quant
+
+
 class InputAlignment:
     def __init__(self, ours: Graph, theirs: Graph) -> None:
         self._ours = ours.inputs
         self._layouts = {**image_layouts(ours), **image_layouts(theirs)}
         self._links: list[_Link] = []
+        self._theirs = theirs.inputs
         self.common = ours.copy()
         """Our graph, with its open inputs as fixed as theirs are, and a batch of one."""
         labels = [value.label for value in ours.inputs]
@@ -76,6 +84,15 @@ class InputAlignment:
             value.dims = tuple(other if isinstance(other, int) else own for own, other in pairs)
         if value.dims and isinstance(value.dims[0], str):
             value.dims = (1, *value.dims[1:])
+
+    def with_ranges(self) -> Graph:
+        """`common`, with inputs that are quantized wherever either model's are, for drawing samples that both take."""
+        graph = self.common.copy()
+        for link, theirs in zip(self._links, self._theirs, strict=True):
+            value = graph.inputs[link.place]
+            quant = _first_rounding(value) or _first_rounding(theirs)
+            value.quant = quant if quant and quant.axis is None and value.dtype == "float32" else value.quant
+        return graph
 
     def adapt(self, sample: Sample) -> Sample:
         """Our inputs as theirs."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,13 @@ class Closeness:
     """The largest one; infinite if the shapes differ."""
     rows: int = 0
     same_class: int = 0
+
+    @classmethod
+    def of(cls, expected: Sequence[Array], got: Sequence[Array]) -> Closeness:
+        closeness = cls()
+        for pair in zip(expected, got, strict=True):
+            closeness.add(*pair)
+        return closeness
 
     def add(self, expected: Array, got: Array) -> None:
         if expected.shape != got.shape:

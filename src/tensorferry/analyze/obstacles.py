@@ -36,7 +36,7 @@ def _refusal(graph: Graph, nodes: Sequence[Node], target: Format, options: Forma
     inputs = [value for value in read if value.producer not in inside and not value.is_constant]
     outputs = [v for node in nodes for v in node.outputs if v.is_output or not inside.issuperset(v.uses)]
     if target.needs_fixed_shapes and not all(value.is_static for value in (*inputs, *outputs)):
-        return "its sizes are known only when the model runs"
+        return "it has sizes that are known only when the model runs"
     piece = extract(graph, inputs, outputs)
     piece.metadata = dict(graph.metadata)
     try:

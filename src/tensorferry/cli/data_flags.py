@@ -28,5 +28,5 @@ preparing = together(
 )
 """One flag for each key of `DataOptions`."""
 runtime = click.option(
-    "--runtime", "verify_with", type=click.Choice(["tensorflow"]), help="Run a TensorFlow or Keras model in TensorFlow."
+    "--verify-with", type=click.Choice(["tensorflow"]), help="Run a TensorFlow or Keras model in TensorFlow."
 )

@@ -11,7 +11,7 @@ import numpy as np
 from tensorferry import pipeline
 from tensorferry.analyze.alignment import InputAlignment
 from tensorferry.analyze.closeness import Closeness, format_sqnr
-from tensorferry.analyze.divergence import Examination, Finding
+from tensorferry.analyze.divergence import Finding, find_divergences
 from tensorferry.analyze.matching import Match, Seen, match_layers, match_outputs
 from tensorferry.analyze.sides import Side, Trace
 from tensorferry.analyze.verification import usable_samples
@@ -21,7 +21,7 @@ from tensorferry.execute.data import Data, open_dataset
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
 from tensorferry.formats.options import StrPath
-from tensorferry.ir import Array, Graph, Value
+from tensorferry.ir import Array, Graph, Origin, Value
 from tensorferry.progress import progress
 from tensorferry.rewrite.image_layout import image_layouts
 from tensorferry.summary import format_rows
@@ -57,6 +57,7 @@ class Comparison:
                 "error": finding.total.error,
                 "own_sqnr": finding.own and finding.own.sqnr,
                 "own_error": finding.own and finding.own.error,
+                "rescaled": finding.is_rescaled,
                 "diverges": finding.reason,
             }
             for finding in self.findings
@@ -119,7 +120,7 @@ def compare(a: StrPath, b: StrPath, data: Data | None = None, **options: Unpack[
         few = dataset[:_MOST_TRACED] if first.graph.state else dataset.spread(_MOST_TRACED)
         return compare_models(first, second, list(few), dataset, "samples")
     try:
-        samples = usable_samples(first.side, alignment.common, ())
+        samples = usable_samples(first.side, alignment.with_ranges(), ())
     except Exception as error:
         raise ExecutionError(f"{a} does not run on random inputs: {first_line(error)}", hint="give --data") from None
     return compare_models(first, second, samples, samples, "random inputs")
@@ -128,38 +129,53 @@ def compare(a: StrPath, b: StrPath, data: Data | None = None, **options: Unpack[
 def compare_models(a: Model, b: Model, few: Sequence[Sample], samples: Iterable[Sample], inputs: str) -> Comparison:
     """The outputs on all of `samples`, and the layers on as many of `few` as fit in memory."""
     adapt = InputAlignment(a.graph, b.graph).adapt
+    _name_logits(a.graph)
     size = sum(4 * value.elements for value in a.graph.values if value.origin)
     few = few[: max(_TRACED_BYTES // max(size, 1), 1)]
+    if bool(a.graph.state) != bool(b.graph.state):
+        few = few[:1]
+        a.notes.append("only one of the models keeps state by itself, so each call was compared from the start")
     ours, theirs = _tensors(a, few), _tensors(b, list(map(adapt, few)))
     ends = match_outputs(*({v: seen[v] for v in m.graph.outputs if v in seen} for m, seen in ((a, ours), (b, theirs))))
     matches = match_layers((a.graph, b.graph), ours, theirs, ends)
     ours = {**dict(zip(a.graph.inputs, zip(*few, strict=True), strict=True)), **ours}
-    findings = Examination((a.side, b.side), ours, theirs, inputs != "random inputs").findings(matches)
+    findings = find_divergences((a.side, b.side), ours, theirs, matches, inputs != "random inputs")
     if not findings:
         raise TensorferryError("the models have no tensor in common")
     count, outputs = _end_to_end(a, b, ends, ((sample, adapt(sample)) for sample in progress(samples, "comparing")))
     matched = {value for match in ends for value in match[:2]}
     notes = [*a.notes, *b.notes]
+    if rescaled := sum(finding.is_rescaled for finding in findings):
+        notes.append(
+            f"{rescaled} layers of B have rescaled channels, as after equalization; their figures allow for it"
+        )
     for side, model in zip("AB", (a, b), strict=True):
         notes += [f"only {side} has the output '{v.label}'" for v in model.graph.outputs if v not in matched]
     models = [{"path": str(m.path), "format": m.form.name, "runtime": m.side.runtime.name} for m in (a, b)]
     return Comparison(models, inputs, count, outputs, notes, findings, (a.graph, b.graph))
 
 
+def _name_logits(graph: Graph) -> None:
+    """A layer may include its softmax, which would hide or magnify the error of the rest."""
+    for node in graph.nodes:
+        if node.op == "Softmax" and (logits := node.inputs[0]).producer and not (logits.origin or logits.name):
+            logits.name = f"{node.output.label} (logits)"
+            logits.origin = Origin(logits.name)
+
+
 def _tensors(model: Model, samples: Sequence[Sample]) -> Seen:
     """Each tensor that has a name, from the model's runtime if that shows them."""
-    graph, side = model.graph, model.side
-    side.runtime.reset()
-    outputs = [model.call(sample) for sample in samples]
-    traces: Sequence[Trace] | None = None
+    graph = model.graph
     try:
-        traces = side.traces(samples)
-        if traces is None:
-            twin = side.runtime.exact_twin()
-            traces = (Side(graph, twin) if twin else Side.simulated(graph)).traces(samples)
-            model.notes += [f"{side.runtime.name} shows no layers, so those are as we read them"] * (not twin)
-    except Exception as error:
-        model.notes.append(f"the layers of {model.path.name} cannot be seen: {first_line(error)}")
+        outputs = model.calls(samples)
+    except ExecutionError as error:
+        # A file that its runtime refuses is just when the faulty layer is wanted.
+        if not model.side.is_independent or any(node.is_opaque for node in graph.nodes):
+            raise
+        model.side = Side.simulated(graph)
+        model.notes.append(f"{error.message}; so it ran as we read it")
+        outputs = model.calls(samples)
+    traces = _traces(model, samples)
     results = [value for node in graph.nodes for value in node.outputs if value.origin]
     named = {value.label: value for value in (*results, *graph.outputs)}
     columns: dict[Value, Sequence[Array]] = dict(zip(graph.outputs, zip(*outputs, strict=True), strict=True))
@@ -167,7 +183,32 @@ def _tensors(model: Model, samples: Sequence[Sample]) -> Seen:
         is_traced = traces and all(name in trace for trace in traces)
         if traces and is_traced and (value.is_output or value.dtype.kind in "fV"):
             columns[value] = [trace[name] for trace in traces]
-    return {value: arrays for value, arrays in columns.items() if _are_numbers(arrays)}
+    return {v: arrays for v, arrays in columns.items() if _are_numbers(arrays) and not _is_unrounded(v, columns)}
+
+
+def _traces(model: Model, samples: Sequence[Sample]) -> Sequence[Trace] | None:
+    side, reason = model.side, "it shows none"
+    try:
+        twin = side.runtime.exact_twin()
+        if traces := (Side(model.graph, twin) if twin else side).traces(samples):
+            return traces
+    except Exception as error:
+        reason = first_line(error)
+    try:
+        traces = Side.simulated(model.graph).traces(samples)
+        model.notes.append(
+            f"the layers of {model.path.name} are as we read them, not from {side.runtime.name}: {reason}"
+        )
+        return traces
+    except ExecutionError as error:
+        model.notes.append(f"the layers of {model.path.name} cannot be seen: {error.message}")
+        return None
+
+
+def _is_unrounded(value: Value, seen: Seen) -> bool:
+    """ONNX names a result both before and after it is quantized, and only the second is the layer's."""
+    reader = value.sole_consumer
+    return bool(reader and reader.op == "Requantize" and not value.quant and reader.output in seen)
 
 
 def _are_numbers(arrays: Sequence[Array]) -> bool:
@@ -181,8 +222,7 @@ def _end_to_end(
     for pair in samples:
         results: dict[Value, Array] = {}
         for model, sample in zip((a, b), pair, strict=True):
-            model.side.runtime.reset()
-            results.update(zip(model.graph.outputs, model.call(sample), strict=True))
+            results.update(zip(model.graph.outputs, model.calls([sample])[0], strict=True))
         for match, total in zip(matches, totals, strict=True):
             total.add(results[match.ours], match.arranged(results[match.theirs], results[match.ours]))
         count += 1

@@ -126,8 +126,7 @@ class _Ranks:
         found = []
         for inputs, labels, padding in shard.batches(1):
             assert labels is not None
-            self.model.side.runtime.reset()
-            (scores,) = self.model.call(inputs)
+            ((scores,),) = self.model.calls([inputs])
             found.append(_ranks(self.model.graph.outputs[0], scores, labels)[: len(labels) - padding])
         return np.minimum(np.concatenate(found), _TOP).astype(np.uint8)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -18,7 +19,7 @@ from tensorferry.formats.base import Format
 from tensorferry.formats.files import file_inside, map_file
 from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.registry import all_formats
-from tensorferry.ir import Array, Graph, Node, Origin, Quantization, Value
+from tensorferry.ir import Array, Graph, Node, Origin, Quantization, State, Value
 from tensorferry.ir.types import BATCH, open_dim
 
 NAME = "manifest.json"
@@ -51,8 +52,17 @@ def wire(entry: Mapping[str, Any]) -> str:
     return str(entry.get("source_name", entry["name"]))
 
 
-def read(path: Path) -> dict[str, Any]:
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
+        yield
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
+        raise InvalidModelError(f"cannot read the manifest {path}: {reason}", hint="split the model again") from None
+
+
+def read(path: Path) -> dict[str, Any]:
+    with _reading(path):
         content: dict[str, Any] = json.loads(text.decode(map_file(path)))
         if content["version"] > VERSION:
             message = f"{path} is a manifest of version {content['version']}, and this release reads up to {VERSION}"
@@ -63,19 +73,17 @@ def read(path: Path) -> dict[str, Any]:
                 raise ValueError(f"nothing gives '{missing[0]}' before {part['file']} needs it")
             if part["format"] not in all_formats():
                 raise ValueError(f"there is no format '{part['format']}'")
-            file_inside(path.parent, part["file"]), file_inside(path.parent, part.get("model", ""))
+            for name in (part["file"], part.get("model", ""), *part["files"]):
+                file_inside(path.parent, name)
             known.update(_value({**entry, "name": wire(entry)}).name for entry in part["outputs"])
         if missing := [entry["name"] for entry in content["outputs"] if _value(entry).name not in known]:
             raise ValueError(f"no part gives the output '{missing[0]}'")
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
-        raise InvalidModelError(f"cannot read the manifest {path}: {reason}", hint="split the model again") from None
     return content
 
 
 def files_of(path: Path) -> list[Path]:
-    names = [name for part in read(path)["parts"] for name in part.get("files", [part["file"]])]
-    return [path, *(path.parent / str(name) for name in names)]
+    names = [name for part in read(path)["parts"] for name in part["files"]]
+    return [path, *(path.parent / name for name in names)]
 
 
 def _value(entry: Mapping[str, Any]) -> Value:
@@ -103,6 +111,13 @@ def open_parts(path: Path, chosen: str | Sequence[str] | None = None) -> Model:
     return model
 
 
+def _carry_state(graph: Graph, entries: Sequence[Mapping[str, Any]]) -> None:
+    """An ONNX file has its state as outputs, and as inputs whose initializers are the start."""
+    outputs = {value.name: value for value in graph.outputs}
+    graph.state = [State(_value(entry), outputs.pop(entry["output"]), np.zeros(0)) for entry in entries]
+    graph.outputs = list(outputs.values())
+
+
 class _Parts(Format):
     name = title = "manifest"
 
@@ -116,8 +131,8 @@ class Chain(Runtime):
     def __init__(self, path: Path, graph: Graph) -> None:
         self._graph, self._scratch = graph, tempfile.TemporaryDirectory(prefix="tensorferry-")
         self.notes: list[str] = []
-        self._entries = read(path)["parts"]
-        self.parts = [self._open(path.parent, entry) for entry in self._entries]
+        with _reading(path):
+            self.parts = [self._open(path.parent, entry) for entry in read(path)["parts"]]
         self.name = ", ".join(dict.fromkeys(part.side.runtime.name for part in self.parts))
         self.tolerance = sum(part.side.runtime.tolerance for part in self.parts)
         self.notes += [note for part in self.parts for note in part.notes]
@@ -131,6 +146,8 @@ class Chain(Runtime):
             path = Path(tempfile.mkdtemp(dir=self._scratch.name), Path(entry["file"]).name)
             source = file_inside(folder, entry.get("model", entry["file"]))
             model = Model(form, path, pipeline.convert(source, path, target_format=form.name, verify=False).graph)
+        if "state" in entry and not model.graph.state:
+            _carry_state(model.graph, entry["state"])
         for values, entries in ((model.graph.inputs, entry["inputs"]), (model.graph.outputs, entry["outputs"])):
             by_name = {value.name: value for value in values}
             is_named = all(each["name"] in by_name for each in entries)

@@ -73,6 +73,11 @@ class Model:
     def call(self, sample: Sample) -> list[Array]:
         return list(map(to_source, self.graph.outputs, self.call_stored(sample)))
 
+    def calls(self, samples: Sequence[Sample]) -> list[list[Array]]:
+        """Consecutive ones, from the start."""
+        self.side.runtime.reset()
+        return list(map(self.call, samples))
+
     def dataset(self, data: Data, options: Mapping[str, Any]) -> Dataset:
         return open_dataset(data, self.graph, options, image_layouts(self.graph))
 

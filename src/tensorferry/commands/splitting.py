@@ -25,7 +25,7 @@ from tensorferry.formats.reading import read_graph
 from tensorferry.formats.registry import format_named, source_format, target_format
 from tensorferry.formats.selection import chosen_outputs
 from tensorferry.formats.source import Source
-from tensorferry.ir import Graph, Value
+from tensorferry.ir import Graph, Origin, Value
 from tensorferry.ir.naming import assign_names
 from tensorferry.rewrite.input_shapes import has_open_batch, require_fixed_inputs, with_batch_of_one
 from tensorferry.staging import check_destination, staged
@@ -184,7 +184,7 @@ def _write_part(
     }
     graph.notes, extra = [], {}
     for value in (*graph.inputs, *graph.outputs):
-        value.origin = value.origin and type(value.origin)(value.name)
+        value.origin = Origin(value.name)
     try:
         if form.can_read:
             conversion = pipeline.save(graph, path, target_format=form.name, verify=verify, **given)
@@ -207,6 +207,7 @@ def _write_part(
         "operators": conversion.target.operators,
         "inputs": conversion.inputs,
         "outputs": conversion.outputs,
+        **({"state": conversion.to_json()["state"]} if graph.state else {}),
         **extra,
         "files": sorted(files),
     }

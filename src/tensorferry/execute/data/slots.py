@@ -16,7 +16,7 @@ from tensorferry.ir import Array, DType, Graph, Quantization, Shape, Value
 from tensorferry.ir.families import RECURRENT
 from tensorferry.ir.types import Perm, channels_first_perm, channels_last_perm, compatible, format_shape, permuted
 
-_CHANNEL_COUNTS = (1, 3, 4)
+_CHANNEL_COUNTS = ((1, 3), (4,))
 
 
 class Fit(NamedTuple):
@@ -194,5 +194,7 @@ def _channel_axis(value: Value, layout: Perm | None) -> int | None:
     """Where no operator tells the layout, the sizes may: only one end of an image can be its channels."""
     if layout:
         return layout.index(1)
-    ends = [axis for axis in (1, 3) if len(value.dims or ()) == 4 and value.shape[axis] in _CHANNEL_COUNTS]
-    return ends[0] if len(ends) == 1 else None
+    for counts in _CHANNEL_COUNTS if len(value.dims or ()) == 4 else ():
+        if ends := [axis for axis in (1, 3) if value.shape[axis] in counts]:
+            return ends[0] if len(ends) == 1 else None
+    return None
