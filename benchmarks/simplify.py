@@ -59,7 +59,7 @@ def beside_onnx2tf(source, folder, python):
     )
     error = json.loads(ours.output)["verification"]["error"]
     print(
-        f"\nMiniLM to TFLite at 1x32: {ours.seconds:.2f} s with the check (error {error:.1e}), onnx2tf {theirs.seconds:.1f} s,",
+        f"\nMiniLM to TFLite: {ours.seconds:.2f} s (error {error:.1e}), onnx2tf {theirs.seconds:.1f} s,",
         end=" ",
     )
     print(f"{theirs.seconds / ours.seconds:.0f}x")
@@ -73,9 +73,7 @@ def there_and_back(folder):
     run_once([*TENSORFERRY, "convert", keras, middle, "--layout", "nchw"])
     run_once([*TENSORFERRY, "convert", middle, last, "--layout", "nhwc"])
     ops = [op["op_name"] for op in Interpreter(str(last))._get_ops_details()]
-    print(
-        f"\nMobileNetV3-small: {nodes(middle)} ONNX nodes, {len(ops)} TFLite operators, {ops.count('TRANSPOSE')} Transposes"
-    )
+    print(f"\nMobileNetV3: {nodes(middle)} ONNX nodes, {len(ops)} in TFLite, {ops.count('TRANSPOSE')} Transposes")
 
 
 if __name__ == "__main__":

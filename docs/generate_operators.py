@@ -12,9 +12,10 @@ INTRODUCTION = """# Operators
 
 `python docs/generate_operators.py` makes this page from the code's tables.
 
-ONNX's operators are the graph's own, so all of them are read and written. For the other formats, "reads" lists the format's
-operators, and "writes" the graph's operators that it takes as they are, some only under conditions. Whatever is
-[decomposed](#decompositions) into those is written too. `tensorferry inspect MODEL --for TARGET` tells for a given model.
+ONNX's operators are the graph's own, so all of them are read and written. For the other formats, "reads" lists
+the format's operators, and "writes" the graph's operators that it takes as they are, some only under conditions.
+Whatever is [decomposed](#decompositions) into those is written too. `tensorferry inspect MODEL --for TARGET` tells
+for a given model.
 """
 
 

@@ -16,7 +16,8 @@ from support.cnn import cnn
 HEADER = '<ir_version: 8, opset_import: ["": 17, "local": 1]>\n'
 DOUBLING = " ".join(f"m{i} = Neg (c{i}) c{i + 1} = Concat <axis = 0> (c{i}, m{i})" for i in range(40))
 FANNING_OUT = "\n".join(
-    f'<opset_import: ["": 17, "local": 1], domain: "local"> f{i} (a) => (c) {{ b = local.f{i + 1} (a) c = local.f{i + 1} (b) }}'
+    f'<opset_import: ["": 17, "local": 1], domain: "local"> f{i} (a) => (c) '
+    f"{{ b = local.f{i + 1} (a) c = local.f{i + 1} (b) }}"
     for i in range(40)
 )
 HOSTILE = {

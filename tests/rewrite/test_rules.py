@@ -186,6 +186,10 @@ CASES = {
     ),
     "merge_pads": lambda b, x, hit: b.pad(b.pad(x, BORDER, 2), BORDER, 2 if hit else 0),
     "read_shape_earlier": lambda b, x, hit: b.Shape(b.Relu(x) if hit else b.Concat(x, x, axis=1)),
+    "read_shape_before_transpose": lambda b, x, hit: b.Shape(b.Transpose(x) if hit else x, start=int(hit)),
+    "fuse_group_norm": lambda b, x, hit: b.Reshape(
+        b.InstanceNormalization(b.Reshape(x, [2 if hit else 1, 2, -1]), BIAS[:2], BIAS[2:]), IMAGE
+    ),
     "global_pool_as_reduction": lambda b, x, hit: (b.GlobalAveragePool if hit else b.GlobalLpPool)(x),
     "fold_reshape_into_reduction": lambda b, x, hit: b.Reshape(b.ReduceMean(x, [2, 3]), [2, 4] if hit else [4, 2]),
     "transpose_as_reshape": lambda b, x, hit: b.Transpose(
@@ -198,7 +202,7 @@ CASES = {
         b, x, [2, 2, 2, 6, 6], (0, 2, 1, 3, 4) if hit else (0, 1, 3, 2, 4), IMAGE
     ),
 }
-OPEN_BATCH = {"read_shape_earlier"}
+OPEN_BATCH = {"read_shape_earlier", "read_shape_before_transpose"}
 
 
 def rewritten(name, hit):

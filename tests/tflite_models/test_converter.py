@@ -115,7 +115,20 @@ def movement(x):
     ]
 
 
-@pytest.mark.parametrize("function", [layers, arithmetic, movement])
+def signals(x):
+    transform, corners = tf.signal.rfft(tf.reshape(x, [16, 24]), [32]), tf.reshape(x, [96, 4])
+    kept = tf.raw_ops.NonMaxSuppressionV4(
+        boxes=corners,
+        scores=corners[:, 0],
+        max_output_size=20,
+        iou_threshold=0.1,
+        score_threshold=1.0,
+        pad_to_max_output_size=True,
+    )
+    return [tf.abs(transform), tf.math.real(transform), tf.math.imag(transform), *kept]
+
+
+@pytest.mark.parametrize("function", [layers, arithmetic, movement, signals])
 def test_float_operators(function, tmp_path):
     source, x = converted(tmp_path / "source.tflite", function), [normal(*SHAPE)]
     for name, run in (("net.onnx", run_onnx), ("net.tflite", run_tflite)):

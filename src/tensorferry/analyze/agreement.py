@@ -130,6 +130,8 @@ def _forced(reference: Graph, seen: Sequence[Value]) -> FloatExecutor:
         for reader in twin.consumers:
             reader.replace_input(twin, given)
         graph.inputs.append(given)
+        if any(entry.updated is twin for entry in graph.state):
+            graph.swap_sink(twin, given)
     graph.set_outputs(twins[value] for value in seen)
     return FloatExecutor(graph)
 

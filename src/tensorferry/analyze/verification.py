@@ -118,6 +118,11 @@ def _unchecked(*reasons: str) -> Checked:
     return Checked(Verification("unchecked", notes=list(reasons)))
 
 
+def _require_asked_runtime(file: File, options: FormatOptions, reason: str) -> None:
+    if options.get("verify_with") and "verify_with" in file.form.options:
+        raise TensorferryError(f"cannot run the {file.form.title} model as --verify-with asks: {reason}")
+
+
 def _reference(
     source: File | None, graph: Graph, options: FormatOptions, given: Sequence[Sample], report: Verification
 ) -> tuple[Side | None, list[Sample]]:
@@ -132,8 +137,7 @@ def _reference(
             reason = (
                 error.message if isinstance(error, MissingRuntimeError) else f"its runtime fails: {first_line(error)}"
             )
-            if options.get("verify_with") and "verify_with" in source.form.options:
-                raise TensorferryError(f"cannot check the source as asked: {reason}") from None
+            _require_asked_runtime(source, options, reason)
             report.notes.append(f"the {source.form.title} reader went unchecked: {reason}")
     try:
         side = Side.simulated(graph)
@@ -170,6 +174,7 @@ def _written(target: File, options: FormatOptions, report: Verification, must_lo
         runtime = target.form.runtime(target.path, target.graph, options)
         runtime.load_as_users_do()
     except MissingRuntimeError as error:
+        _require_asked_runtime(target, options, error.message)
         if target.form.can_read:
             report.notes.append(f"the written file was only read back, not run in its own runtime: {error.message}")
         else:

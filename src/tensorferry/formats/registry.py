@@ -17,8 +17,8 @@ _BUILT_IN = (
     "nnef",
     "ffmpeg",
     "mace",
-    "onnx",
     "tensorflow",
+    "onnx",
     "caffe",
     "c",
 )

@@ -10,10 +10,11 @@ from tensorferry.rewrite import Rule, apply_rules, channels_last, fusion, hybrid
 from tensorferry.rewrite.decompositions import decompositions
 from tensorferry.rewrite.driver import NodeTest
 from tensorferry.rewrite.journal import current_journal
-from tensorferry.rewrite.rules import linear, quantized, shapes
+from tensorferry.rewrite.rules import identities, linear, quantized, shapes
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
 _TIDY = [*CLEAN_UP, quantized.drop_requantize, quantized.skip_dequantize]
+_STARTING_AFFINE = ("Celu", "HardSigmoid")
 _RESHAPES = [shapes.reshape_by_constant]
 
 
@@ -36,7 +37,11 @@ def lower(graph: Graph, is_legal: NodeTest, own_rules: Sequence[Rule] = ()) -> N
 
 def lower_to_channels_last(graph: Graph, is_legal: NodeTest, own_rules: Sequence[Rule] = ()) -> None:
     """`lower` for a target whose table has the lowered operators. Activations are fused where that is legal."""
-    lower(graph, is_legal, [*own_rules, *rules_in(channels_last)])
+    repairs = [*own_rules, *rules_in(channels_last)]
+    # A scale or a shift that a decomposition starts with can still go into the weights before it.
+    if decompose(graph, lambda node: node.op not in _STARTING_AFFINE or is_legal(node), repairs):
+        apply_rules(graph, [identities.drop_neutral_operand, linear.fold_affine_into_weights])
+    lower(graph, is_legal, repairs)
     if apply_rules(graph, rules_in(fusion), is_legal=is_legal, stay_legal=True):
         settle(graph, _TIDY, is_legal)
 

@@ -51,6 +51,8 @@ def form_at(node: Node, opset: int) -> Form:
 def _adapt(node: Node, opset: int, arguments: list[Value | None], attrs: dict[str, Any]) -> None:
     if node.op == "Split" and opset < 18 and attrs.pop("num_outputs", None):
         arguments.append(Value.constant(np.array([value.size(attrs["axis"]) for value in node.outputs])))
+    elif node.op == "AveragePool" and set(attrs.get("dilations", ())) == {1}:
+        del attrs["dilations"]  # ONNX Runtime copies it onto a quantized kernel that has no such attribute.
     elif node.op == "GridSample" and opset < 20:
         require(node.inputs[0].rank == 4, f"opset {opset} samples only images")
         attrs["mode"] = {"linear": "bilinear", "cubic": "bicubic"}.get(attrs["mode"], attrs["mode"])

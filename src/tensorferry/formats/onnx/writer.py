@@ -11,11 +11,13 @@ from tensorferry.formats.onnx import quantization, storage
 from tensorferry.formats.onnx.opsets import Form, form_at
 from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.ir import Array, Builder, Graph, Node, Value, arguments, protos
+from tensorferry.ir.families import MOVEMENT
 from tensorferry.ir.graph import REFUSAL
 from tensorferry.ir.halves import as_half
 from tensorferry.ir.types import OPSET
 from tensorferry.rewrite import apply_rules, op, rule, var
 from tensorferry.rewrite.lowering import lower
+from tensorferry.rewrite.rules.quantized import absorb_requantize
 
 _LOWEST_ASKED, _LOWEST_CHOSEN = 11, 13
 
@@ -64,10 +66,18 @@ def quantized_dense_as_gemm(b: Builder, root: Node, x: Value, w: Value, bias: Va
     return b.reshape(y, root.output.shape, x)
 
 
+@rule(op[MOVEMENT](op.Requantize(var.x), ...), shared=True)
+def move_before_dequantizing(b: Builder, root: Node, x: Value) -> list[Value] | None:
+    """Transpose(Requantize(x, float)) -> Requantize(Transpose(x)), for the same reason"""
+    if not x.quant or x.quant.axis is not None or root.inputs[0].quant or root.output.quant:
+        return None
+    return [b.requantize(y, None) for y in b.rebuild(root, [x, *root.arguments[1:]])]
+
+
 def lower_for_onnx(graph: Graph, asked: int | None) -> None:
     table = _Table(graph, _highest_opset(graph, asked))
     lower(graph, table.is_legal, [quantized_dense_as_gemm])
-    apply_rules(graph, [reduction_as_global_pool])
+    apply_rules(graph, [reduction_as_global_pool, move_before_dequantizing, absorb_requantize])
     table.require_legal(graph)
     if unranked := [
         value.label for value in (*graph.inputs, *graph.outputs) if value.dims is None and not value.container

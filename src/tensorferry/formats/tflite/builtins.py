@@ -51,6 +51,7 @@ BROADCAST_TO                 BroadcastTo                8 f32:2 i32:2 i64:2 bool
 CALL_ONCE                    CallOnce                   8
 CAST                         Cast                       8 f32 i32 i64 bool u8 i16 u32:2 i8:3 u16:4 f16:5 f64:5
 CEIL                         -                          8 f32
+COMPLEX_ABS                  -                          8 complex64
 CONCATENATION                Concatenation              8 f32 i32 i64 bool u8 i8:2 qu8 qi8:2 qi16:3
 CONV_2D                      Conv2D                     4 f32 qu8 qi8:3 qi16:4
 CONV_3D                      Conv3D                     5 f32
@@ -75,6 +76,7 @@ GELU                         Gelu                       8 f32 qu8:2 qi8:2
 GREATER                      Greater                    4 f32 i32 i64 qu8 qi8:2
 GREATER_EQUAL                GreaterEqual               4 f32 i32 i64 qu8 qi8:2
 HARD_SWISH                   HardSwish                  8 f32 qu8 qi8
+IMAG                         -                          8 complex64
 L2_NORMALIZATION             L2Norm                     4 f32 qu8 qi8:2
 LEAKY_RELU                   LeakyRelu                  8 f32 qu8 qi8 qi16:2
 LESS                         Less                       4 f32 i32 i64 qu8 qi8:2
@@ -100,6 +102,7 @@ PRELU                        -                          4 f32 qu8 qi8
 QUANTIZE                     Quantize                   8 f32 qu8 qi8 qi16:2
 RANGE                        Range                      8 f32 i32 i64:2
 READ_VARIABLE                ReadVariable               8
+REAL                         -                          8 complex64
 REDUCE_MAX                   Reducer                    8 f32 i32 i64 qu8 qi8:2 qi16:3
 REDUCE_MIN                   Reducer                    8 f32 i32 i64 qu8 qi8:2 qi16:3
 REDUCE_PROD                  Reducer                    8 f32 i32 i64
@@ -107,10 +110,11 @@ RELU                         -                          8 f32 qu8:2 qi8:2 qi16:3
 RELU_0_TO_1                  -                          8 f32 qu8 qi8
 RELU_N1_TO_1                 -                          8 f32 qu8 qi8
 RELU6                        -                          8 f32 qu8 qi8:2 qi16:3
-RESHAPE                      Reshape                    8 f32 i32 i64 bool u8 i8 i16 object qu8 qi8 qi16
+RESHAPE                      Reshape                    8 f32 i32 i64 bool u8 i8 i16 object complex64 qu8 qi8 qi16
 RESIZE_BILINEAR              ResizeBilinear             4 f32 qu8 qi8:2 qi16:4
 RESIZE_NEAREST_NEIGHBOR      ResizeNearestNeighbor      4 f32 u8 qu8 qi8:2 qi16:4
 REVERSE_V2                   ReverseV2                  8 f32 i32 i64 bool:2 qu8 qi8:3 qi16
+RFFT2D                       Rfft2d                     8 f32
 ROUND                        -                          8 f32
 RSQRT                        -                          8 f32 qi8:2
 SELECT_V2                    SelectV2                   5 f32 i32 i64 bool qu8 qi8 qi16
@@ -133,7 +137,6 @@ TILE                         Tile                       8 f32 i32 i64 bool u8 qu
 TOPK_V2                      TopKV2                     8 f32 i32 i64 qu8 qi8:2
 TRANSPOSE                    Transpose                  5 f32 i32 i64 u8 i8:2 bool:3 qu8 qi8:2 qi16:5
 TRANSPOSE_CONV               TransposeConv              4 f32 qu8 qi8:2 qi16:3
-UNIDIRECTIONAL_SEQUENCE_LSTM UnidirectionalSequenceLSTM 3 f32 qi8 qi16:5
 VAR_HANDLE                   VarHandle                  8
 WHERE                        Where                      8 bool f32:2 i32:2 i64:2
 """

@@ -46,11 +46,19 @@ def instance_norm_as_moments(b: Builder, root: Node, x: Value, gain: Value, offs
 
 @rule(op.GroupNormalization(var.x, var.gain, var.offset))
 def group_norm_as_moments(b: Builder, root: Node, x: Value, gain: Value, offset: Value) -> Value:
-    """GroupNormalization(x) -> the moments of each group of channels"""
-    grouped = b.Reshape(x, [0, root.attrs["num_groups"], -1])
-    return _scale_channels(
-        b, b.reshape(_standardize(b, grouped, [2], root.attrs["epsilon"])[0], x.shape, x), gain, offset
-    )
+    """GroupNormalization(x) -> the moments of each channel, averaged over its group, which works in any layout"""
+    groups, members = root.attrs["num_groups"], x.size(1) // root.attrs["num_groups"]
+
+    def mean(y: Value) -> Value:
+        if groups == 1:
+            return b.ReduceMean(y, list(range(1, x.rank)))
+        by_channel = b.ReduceMean(y, list(range(2, x.rank))) if x.rank > 2 else y
+        by_group = b.ReduceMean(b.reshape(by_channel, (-1, groups, members)), [2])
+        return b.reshape(b.Tile(by_group, [1, 1, members]), by_channel.shape)
+
+    centred = b.Sub(x, mean(x))
+    factor = b.Reciprocal(b.Sqrt(b.Add(mean(b.Mul(centred, centred)), root.attrs["epsilon"])))
+    return _scale_channels(b, b.Mul(centred, factor), gain, offset)
 
 
 @rule(op.LayerNormalization(var.x, var.gain, optional(var.offset)))

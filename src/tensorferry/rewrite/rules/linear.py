@@ -10,6 +10,7 @@ from tensorferry.rewrite import const, op, optional, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, Affine, affine_of, along_axis
 from tensorferry.rewrite.factoring import constant_reshape
 
+_BY_CHANNEL = ("GroupNormalization", "InstanceNormalization")
 _LINEAR = ("Conv", "ConvTranspose", "Dense")
 
 
@@ -92,12 +93,12 @@ def fold_affine_into_weights(b: Builder, root: Node) -> Value | None:
 @rule(op[AFFINE](...))
 def fold_affine_into_normalization(b: Builder, root: Node) -> Value | None:
     """LayerNormalization(x, g, c) * s + t -> LayerNormalization(x, g * s, c * s + t)"""
-    found = _affine_over(root, ("InstanceNormalization", "LayerNormalization", "RMSNormalization"))
+    found = _affine_over(root, (*_BY_CHANNEL, "LayerNormalization", "RMSNormalization"))
     if not found or any(value.uses or value.is_output for value in found[1].outputs[1:]):
         return None
     (y, scale, shift), norm = found
     gain, offset = norm.inputs[1], norm.argument(2)
-    if norm.op == "InstanceNormalization":
+    if norm.op in _BY_CHANNEL:
         if not (factors := found[0].per_channel(1)):
             return None
         scale, shift = factors

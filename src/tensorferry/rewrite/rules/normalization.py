@@ -104,3 +104,13 @@ def fuse_l2_norm(b: Builder, x: Value, total: Node, least: Value | None, least_s
     axes = arguments.reduced_axes(total)
     floor = math.sqrt(abs(least_square.stored.item())) if least_square else least.stored.item() if least else 0
     return b.LpNormalization(x, axis=axes[0], p=2) if axes and len(axes) == 1 and floor <= _NEGLIGIBLE_LENGTH else None
+
+
+@rule(op.Reshape(op.InstanceNormalization(op.Reshape(_X, ...), const.gain, const.offset).named("norm"), ...))
+def fuse_group_norm(b: Builder, root: Node, norm: Node, x: Value, gain: Value, offset: Value) -> Value | None:
+    """Reshape(InstanceNormalization(Reshape(x, groups))) -> GroupNormalization(x), as PyTorch spells it"""
+    groups = gain.elements
+    if x.rank < 3 or root.output.shape != x.shape or norm.output.shape[0] != x.shape[0] or x.size(1) % groups:
+        return None
+    factors = [np.repeat(value.stored, x.size(1) // groups) for value in (gain, offset)]
+    return b.GroupNormalization(x, *factors, num_groups=groups, epsilon=norm.attrs["epsilon"])

@@ -125,10 +125,19 @@ def merge_pads(b: Builder, root: Node, inner: Node, x: Value) -> Value | None:
 
 @rule(op.Shape(var.x))
 def read_shape_earlier(b: Builder, root: Node, x: Value) -> Value | None:
-    """Shape(f(x)) -> Shape(x), where f keeps the shape, so that f may fuse with what reads it"""
-    same = (value for value in (x.producer.inputs if x.producer else ()) if value.dims == x.shape)
-    earlier = next(same, None)
+    """Shape(f(x)) -> Shape(x), where f keeps the shape and x is needed anyway, so that f may fuse with its reader"""
+    earlier: Value | None = x
+    while earlier and (earlier is x or (earlier.producer and earlier.sole_consumer)):
+        before = earlier.producer.inputs if earlier.producer else []
+        earlier = next((value for value in before if value.dims == x.shape), None)
     return earlier and b.rebuild(root, [earlier])[0]
+
+
+@rule(op.Shape(op.Transpose(var.x).named("transpose")), shared=True)
+def read_shape_before_transpose(b: Builder, root: Node, transpose: Node, x: Value) -> Value | None:
+    """Shape(Transpose(x)) -> Gather(Shape(x)), so that the Transpose can go"""
+    axes = transpose.attrs["perm"][root.attrs["start"] : root.attrs.get("end")] if x.dims else ()
+    return b.Gather(b.Shape(x), list(axes)) if axes else None
 
 
 @rule(op.GlobalAveragePool(var.x) | op.GlobalMaxPool(var.x))

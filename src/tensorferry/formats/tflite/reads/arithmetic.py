@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.idioms import arithmetic, indexing, slicing
+from tensorferry.formats.tflite import special
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.ir import Builder, Value
@@ -111,3 +112,10 @@ reads("BUCKETIZE")(lambda b, x, *, boundaries: indexing.bucketize(b, x, boundari
 reads("SEGMENT_SUM")(functools.partial(indexing.reduce_segments, reduction="Sum"))
 for _op in ("Max", "Min", "Prod", "Sum"):
     reads(f"UNSORTED_SEGMENT_{_op.upper()}")(functools.partial(indexing.reduce_segments, reduction=_op))
+for _name in ("COMPLEX_ABS", "IMAG", "REAL"):
+    reads(_name)(functools.partial(lambda part, b, z: special.part_of_spectrum(b, z, part), _name))
+
+
+@reads("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
+def suppression(b: Builder, *operands: Value, verbatim: object, declared: list[Value]) -> list[Value]:
+    return b.add(special.SUPPRESSION, operands, {"verbatim": verbatim}, len(declared))

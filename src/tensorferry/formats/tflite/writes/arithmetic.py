@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import require
+from tensorferry.formats.tflite import special
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS, builtin
 from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Operator, as_int32, ints, like, named_clamp, writes
@@ -143,3 +144,16 @@ def top_k(node: Node) -> Operator:
 def cumulative_sum(node: Node) -> Operator:
     options = {name: bool(node.attrs[name]) for name in ("exclusive", "reverse")}
     return Operator("CUMSUM", [node.inputs[0], ints(node.inputs[1].ints()[0] % node.output.rank)], options)
+
+
+@writes(special.SPECTRUM)
+def spectrum(node: Node) -> Operator:
+    transform = Operator(
+        "RFFT2D", [*node.inputs, ints([1, node.attrs["length"]])], outputs=[like(node.output, "complex64")]
+    )
+    return Operator(node.attrs["part"], [transform])
+
+
+@writes(special.SUPPRESSION)
+def suppression(node: Node) -> Operator:
+    return Operator("NON_MAX_SUPPRESSION", node.inputs, verbatim=node.attrs["verbatim"])

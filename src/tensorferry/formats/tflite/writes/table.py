@@ -62,7 +62,7 @@ class _Table(WriterTable[Operator]):
 
 
 def _check(operator: Operator) -> None:
-    if operator.name.startswith(CUSTOM):
+    if operator.verbatim or operator.name.startswith(CUSTOM):
         return
     facts, values = builtin(operator.name), operator.values
     data = values[operator.data]

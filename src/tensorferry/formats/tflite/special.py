@@ -1,0 +1,65 @@
+"""Builtin operators that stay whole on the way back to TFLite, and are expanded for any other target."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from tensorferry.errors import require
+from tensorferry.formats.tflite.schema import DOMAIN
+from tensorferry.ir import Builder, Value, limits
+from tensorferry.ir.operators import operator
+
+SPECTRUM, SUPPRESSION = "Spectrum", "PaddedNonMaxSuppression"
+
+
+@operator(SPECTRUM)
+def spectrum(b: Builder, x: Value, *, length: int, part: str) -> Value:
+    """The "REAL" part, the "IMAG" part or the "COMPLEX_ABS" of the real Fourier transform over the last axis."""
+    limits.check_tensor_size((length, x.size(-1)), np.complex128)
+    cells = np.arange(x.size(-1))
+    waves = np.exp(-2j * np.pi * np.outer(np.arange(length // 2 + 1), cells) / length) * (cells < length)
+    real, imaginary = (b.Dense(x, matrix.astype(np.float32)) for matrix in (waves.real, waves.imag))
+    if part == "COMPLEX_ABS":
+        return b.Sqrt(b.Add(b.Mul(real, real), b.Mul(imaginary, imaginary)))
+    return real if part == "REAL" else imaginary
+
+
+def part_of_spectrum(b: Builder, z: Value, part: str) -> Value:
+    """The graph has no complex numbers, so a transform is read where a real part of it is taken."""
+    reshapes = []
+    while reshape := z.produced_by("Reshape", "Squeeze"):
+        reshapes.append(reshape)
+        z = reshape.inputs[0]
+    transform = z.produced_by(f"{DOMAIN}RFFT2D")
+    require(transform, "complex numbers are supported only straight after RFFT2D")
+    assert transform is not None
+    x, (rows, length) = transform.inputs[0], transform.inputs[1].ints()
+    require(rows == x.shape[-2] == 1, "only transforms over one axis are supported")
+    y = b.add(SPECTRUM, [x], {"length": length, "part": part})[0]
+    for reshape in reversed(reshapes):
+        y = b.rebuild(reshape, [y, *reshape.arguments[1:]])[0]
+    return y
+
+
+@operator(SUPPRESSION)
+def padded_suppression(
+    b: Builder,
+    boxes: Value,
+    scores: Value,
+    most: Value,
+    overlap: Value,
+    least_score: Value,
+    sigma: Value | None = None,
+    *,
+    verbatim: Any,
+) -> list[Value]:
+    """The chosen indices padded with zeros, their scores if there is a `sigma`, and how many there are."""
+    require(not sigma or sigma.scalar == 0, "soft suppression is not supported")
+    bounds = [b.reshape(value, (1,)) for value in (b.cast(most, "int64"), overlap, least_score)]
+    chosen = b.Gather(b.NonMaxSuppression(b.Unsqueeze(boxes, [0]), b.Unsqueeze(scores, [0, 1]), *bounds), 2, axis=1)
+    count = b.Shape(chosen)
+    columns = [b.cast(chosen, "int32"), *([b.Gather(scores, chosen)] if sigma else [])]
+    padded = [b.Reshape(b.Pad(column, b.Concat([0], b.Sub(bounds[0], count), axis=0)), bounds[0]) for column in columns]
+    return [*padded, b.cast(b.reshape(count, ()), "int32")]
