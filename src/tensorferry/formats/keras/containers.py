@@ -14,15 +14,12 @@ from tensorferry.errors import InvalidModelError, UnsupportedError, first_line
 from tensorferry.formats.base import Probe
 from tensorferry.formats.files import file_inside, map_file
 from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS, ZIP_SIGNATURE
-from tensorferry.formats.keras.hdf5 import Hdf5File
+from tensorferry.formats.keras.hdf5 import Hdf5File, most_unpacked_bytes, open_hdf5
 from tensorferry.formats.keras.saved import SavedKeras, parse_json
-from tensorferry.formats.keras.weights import ByAttribute, ByGroup
-from tensorferry.ir import limits
+from tensorferry.formats.keras.weights import ByAttribute, ByGroup, Stored
 
 _SHARD_INDEX = "model.weights.json"
-_VARIABLE = re.compile(r"(.+/)?vars/\d+")
-_ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION = 2**26, 100
-"""Trained weights hardly compress, so a large member that does is a bomb."""
+_VARIABLE = re.compile(r"(?!_?optimizer|_?metrics|_?compile)(.+/)?vars/\d+")
 
 
 def open_model(path: Path) -> SavedKeras:
@@ -33,10 +30,11 @@ def open_model(path: Path) -> SavedKeras:
         return _open_zip(path)
     if not head.startswith(HDF5_SIGNATURE):
         raise InvalidModelError("it is neither an HDF5 file nor a .keras archive")
-    return _open_hdf5(Hdf5File(path))
+    with open_hdf5(path) as file:
+        return _read_hdf5(file)
 
 
-def _open_hdf5(file: Hdf5File) -> SavedKeras:
+def _read_hdf5(file: Hdf5File) -> SavedKeras:
     config = file.text("", "model_config")
     if config is None:
         if file.names("", "layer_names") or any(path.endswith("vars") for path in file.paths):
@@ -49,7 +47,7 @@ def _open_hdf5(file: Hdf5File) -> SavedKeras:
         raise InvalidModelError("it holds no weights", hint="save it again with model.save(...)")
     groups = {
         layer: [
-            file.stored(f"model_weights/{layer}/{name}", name)
+            Stored(name, file.array(f"model_weights/{layer}/{name}"))
             for name in file.names(f"model_weights/{layer}", "weight_names")
         ]
         for layer in file.names("model_weights", "layer_names")
@@ -85,8 +83,8 @@ def _open_zip(path: Path) -> SavedKeras:
 
 def _unpack(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
     info = archive.getinfo(name)
-    believable = max(_ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION * Path(archive.filename or "").stat().st_size)
-    if sum(member.file_size for member in archive.infolist()) > min(believable, limits.LARGEST_UNPACKED_BYTES):
+    unpacked = sum(member.file_size for member in archive.infolist())
+    if unpacked > most_unpacked_bytes(Path(archive.filename or "").stat().st_size):
         raise InvalidModelError(
             "the archive unpacks to far more than a model of its size can hold",
             hint="if you trust it, unpack it and give the folder",
@@ -109,11 +107,13 @@ def _open_members(member: Callable[[str], IO[bytes] | None]) -> SavedKeras:
     if index := member(_SHARD_INDEX):
         listed = parse_json(index.read(), _SHARD_INDEX)["weight_map"].values()
         shards = sorted({name for names in listed for name in ([names] if isinstance(names, str) else names)})
-    stored = [
-        file.stored(path, called)
-        for file in (Hdf5File(needed(name)) for name in shards)
-        for path in file.paths
-        # Keras 2 on Windows joins names with backslashes.
-        if _VARIABLE.fullmatch(called := path.replace("\\", "/"))
-    ]
-    return SavedKeras(config, ByAttribute.in_keras_order(stored), str(metadata["keras_version"]))
+    stored = []
+    for name in shards:
+        with open_hdf5(needed(name)) as file:
+            # Keras 2 on Windows joins names with backslashes.
+            paths = {path.replace("\\", "/"): path for path in file.paths}
+            stored += [
+                Stored(called, file.array(path)) for called, path in paths.items() if _VARIABLE.fullmatch(called)
+            ]
+    version = str(metadata["keras_version"])
+    return SavedKeras(config, ByAttribute(stored, numbers_repeats=not version.startswith("2.")), version)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.formats.keras.layers.table import FOLD_TIME, UNFOLD_TIME, Keras
+from tensorferry.formats.keras.sharing import weights_by_layer
 from tensorferry.formats.keras.specs import Link, Spec, plain
 from tensorferry.formats.keras.weights import Weights
 from tensorferry.formats.keras.wiring import Wiring, leaves, mapped, wiring_of
@@ -18,7 +19,6 @@ from tensorferry.ir import Value, limits
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.types import BATCH, open_dim
 
-_MOST_OUTPUTS = 2**16
 _NUMBER_TYPES = tuple(np.dtype(code).name for code in "?bhiqBHIQefd")
 
 
@@ -50,21 +50,28 @@ class FlatModel:
     def __init__(self, model: Spec, weights: Weights, keras: Keras) -> None:
         self.layers: list[Layer] = []
         self.namer, self._keras = Namer(), keras
-        self._wiring_of, self._among = functools.cache(wiring_of), functools.cache(_shares)
-        self._first_weights: dict[tuple[str, str], list[tuple[Spec, Weights]]] = {}
-        wiring = self._wiring_of(model)
+        self._wiring_of = functools.cache(wiring_of)
+        self._size = functools.cache(self._count_calls)
+        if self._size(model) > limits.MOST_NODES:
+            raise InvalidModelError(f"it has more than {limits.MOST_NODES:,} operators")
+        wiring, self._weights = self._wiring_of(model), weights_by_layer(model, weights)
         names = {link: self.namer(link.layer) for link in dict.fromkeys((*wiring.inputs, *wiring.outputs))}
         self.inputs = {names[link]: _input(model, link) for link in wiring.inputs}
         self.outputs = [names[link] for link in wiring.outputs]
-        self._add_calls(model, wiring, weights, "", names, {})
+        self._add_calls(wiring, "", names, {})
 
-    def _add_calls(
-        self, model: Spec, wiring: Wiring, weights: Weights, prefix: str, names: dict[Link, str], passed: dict[str, Any]
-    ) -> None:
+    def _count_calls(self, layer: Spec) -> int:
+        """Models that call models repeatedly can grow exponentially, so this comes first."""
+        if layer.class_name == "TimeDistributed":
+            return 2 + self._size(layer.inner("layer"))
+        if not layer.is_model:
+            return 1
+        wiring = self._wiring_of(layer)
+        return sum(wiring.used_outputs().values()) + sum(self._size(call.layer) for call in wiring.calls)
+
+    def _add_calls(self, wiring: Wiring, prefix: str, names: dict[Link, str], passed: dict[str, Any]) -> None:
         """`names` holds the tensors that are named already, and gets the others."""
-        counts, shares = wiring.used_outputs(), self._among(weights, model)
-        if max(counts.values(), default=0) > _MOST_OUTPUTS:
-            raise InvalidModelError(f"a layer has more than {_MOST_OUTPUTS:,} outputs")
+        counts = wiring.used_outputs()
         results = [
             [Link(call.layer.name, call.node, i) for i in range(counts.get((call.layer.name, call.node), 1))]
             for call in wiring.calls
@@ -73,36 +80,17 @@ class FlatModel:
         for link in sorted((link for links in results for link in links), key=lambda link: (link.node, link.index)):
             if link not in names:
                 names[link] = self.namer(prefix + link.layer + (f":{link.index}" if link.index else ""))
-        for layer in model.layers:
-            self._remember(layer, shares[layer])
         for call, links in zip(wiring.calls, results, strict=True):
             args, kwargs = mapped([call.args, call.kwargs], Link, lambda link: Tensor(_named(names, link)))
-            use = Use(args, {**kwargs, **passed}, call.layer, self._shared(call.layer, shares[call.layer]))
+            use = Use(args, {**kwargs, **passed}, call.layer, self._weights[call.layer])
             self._add(use, call.layer, prefix + call.layer.name, [names[link] for link in links])
 
-    def _remember(self, layer: Spec, weights: Weights) -> None:
-        if weights.stored:
-            known = self._first_weights.setdefault((layer.class_name, layer.name), [])
-            if all(other is not layer for other, _ in known):
-                known.append((layer, weights))
-
-    def _shared(self, layer: Spec, weights: Weights) -> Weights:
-        """A .keras file stores a layer that is in several models only once."""
-        if weights.stored:
-            return weights
-        twins = self._first_weights.get((layer.class_name, layer.name), ())
-        return next((theirs for twin, theirs in twins if twin.config == layer.config), weights)
-
     def _add(self, use: Use, spec: Spec, name: str, outputs: list[str]) -> None:
-        if len(self.layers) > limits.MOST_NODES:
-            raise InvalidModelError(f"it has more than {limits.MOST_NODES:,} operators")
         if spec.is_model:
             self._add_model(use, spec, name, outputs)
         elif spec.class_name == "TimeDistributed":
             self._add_for_each_step(use, spec.inner("layer"), name, outputs)
         else:
-            if spec.class_name == "RNN" and len(spec.cells) > 1:
-                use.weights = Weights(item for share in use.weights.among(spec.cells) for item in share.stored)
             self.layers.append(use.layer(self._keras.operator(spec), name, outputs))
 
     def _add_model(self, use: Use, model: Spec, name: str, outputs: list[str]) -> None:
@@ -116,7 +104,7 @@ class FlatModel:
                 self.layers.append(Use([Tensor(names[link])], {"mask": mask}).layer("Identity", name, [masked]))
                 names[link] = masked
         passed = {"training": True} if use.kwargs.get("training") else {}
-        self._add_calls(model, wiring, use.weights, f"{name}/", names, passed)
+        self._add_calls(wiring, f"{name}/", names, passed)
         for link, output in zip(wiring.outputs, outputs, strict=False):
             self.layers.append(Use([Tensor(_named(names, link))]).layer("Identity", name, [output]))
 
@@ -128,13 +116,14 @@ class FlatModel:
         for sequence, steps in zip(sequences, folded, strict=True):
             self.layers.append(Use([sequence]).layer(FOLD_TIME, name, [steps]))
         kwargs = {"training": use.kwargs.get("training")}
-        self._add(Use([list(map(Tensor, folded))], kwargs, inner, use.weights), inner, f"{name}/{inner.name}", results)
+        self._add(
+            Use([list(map(Tensor, folded))], kwargs, inner, self._weights[inner]),
+            inner,
+            f"{name}/{inner.name}",
+            results,
+        )
         for result, output in zip(results, outputs, strict=True):
             self.layers.append(Use([Tensor(result), sequences[0]]).layer(UNFOLD_TIME, name, [output]))
-
-
-def _shares(weights: Weights, model: Spec) -> dict[Spec, Weights]:
-    return dict(zip(model.layers, weights.among(model.layers), strict=True))
 
 
 def _listed(item: Any) -> list[Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
@@ -12,12 +12,10 @@ import h5py
 import numpy as np
 from h5py import h5d, h5l, h5s
 
-from tensorferry.errors import InvalidModelError, UnsupportedError, first_line
-from tensorferry.formats.keras.weights import Stored
+from tensorferry.errors import InvalidModelError, first_line
 from tensorferry.ir import Array, limits
 
-_BEST_COMPRESSION = 1100
-"""Deflate cannot do better, so a tensor that claims to is not really in the file."""
+_ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION = 2**26, 100
 
 
 @contextlib.contextmanager
@@ -37,12 +35,22 @@ def _outside(path: str, how: str) -> InvalidModelError:
     )
 
 
+def most_unpacked_bytes(file_size: int) -> int:
+    """Trained weights hardly compress, so a large file that does is a bomb."""
+    return min(max(_ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION * file_size), limits.LARGEST_UNPACKED_BYTES)
+
+
+@contextlib.contextmanager
+def open_hdf5(source: Path | IO[bytes]) -> Iterator[Hdf5File]:
+    with _damage_reported(), h5py.File(source, "r", locking=False) as file:
+        yield Hdf5File(file)
+
+
 class Hdf5File:
-    def __init__(self, file: Path | IO[bytes]) -> None:
+    def __init__(self, file: h5py.File) -> None:
+        self._file, self._room = file, most_unpacked_bytes(file.id.get_filesize())
         kinds: dict[bytes, int] = {}
-        with _damage_reported():
-            self._file = h5py.File(file, "r", locking=False)
-            self._file.id.links.visit(lambda path, link: kinds.update({path: link.type}), info=True)
+        file.id.links.visit(lambda path, link: kinds.update({path: link.type}), info=True)
         self.paths = {path.decode(errors="replace"): path for path in kinds}
         """Every group and array, by its path as text."""
         for path, raw in self.paths.items():
@@ -50,8 +58,7 @@ class Hdf5File:
                 raise _outside(path, "an external link")
 
     def attribute(self, group: str, name: str) -> Any:
-        with _damage_reported():
-            return (self._file[self.paths[group]] if group else self._file).attrs.get(name)
+        return (self._file[self.paths[group]] if group else self._file).attrs.get(name)
 
     def text(self, group: str, name: str) -> str | None:
         found = self.attribute(group, name)
@@ -66,29 +73,28 @@ class Hdf5File:
             parts.append(part)
         return [_as_text(item) for part in parts for item in part]
 
-    def stored(self, path: str, called: str) -> Stored:
+    def array(self, path: str) -> Array:
+        """An empty one for text, which only layers that we cannot translate hold."""
         if path not in self.paths:
             raise InvalidModelError(f"the weight '{path}' is missing", hint="download or save it again")
-        return Stored(called, functools.cache(lambda: self._read(path)))
-
-    def _read(self, path: str) -> Array:
-        with _damage_reported():
-            dataset = h5d.open(self._file.id, self.paths[path])
-            settings = dataset.get_create_plist()
-            if settings.get_layout() == h5d.VIRTUAL:
-                raise _outside(path, "a virtual dataset")
-            if settings.get_external_count():
-                raise _outside(path, "external storage")
-            shape, dtype = dataset.shape, dataset.dtype
-            is_bfloat16 = dtype.kind == "V" and dtype.itemsize == 2 and not dtype.names
-            if shape is None or not (dtype.kind in "biuf" or is_bfloat16):
-                raise UnsupportedError(f"the weight '{path}' does not hold numbers")
-            limits.check_tensor_size(shape, dtype)
-            array = np.empty(shape, dtype.newbyteorder("="))
-            if array.nbytes > _BEST_COMPRESSION * dataset.get_storage_size():
-                raise InvalidModelError(f"the file does not hold the {array.nbytes:,} bytes of the weight '{path}'")
-            if array.size:
-                dataset.read(h5s.ALL, h5s.ALL, array)
+        dataset = h5d.open(self._file.id, self.paths[path])
+        settings = dataset.get_create_plist()
+        if settings.get_layout() == h5d.VIRTUAL:
+            raise _outside(path, "a virtual dataset")
+        if settings.get_external_count():
+            raise _outside(path, "external storage")
+        shape, dtype = dataset.shape, dataset.dtype
+        is_bfloat16 = dtype.kind == "V" and dtype.itemsize == 2 and not dtype.names
+        if shape is None or not (dtype.kind in "biuf" or is_bfloat16):
+            return np.empty(0, np.float32)
+        limits.check_tensor_size(shape, dtype)
+        size = math.prod(shape) * dtype.itemsize
+        self._room -= size
+        if self._room < 0 or (size and not dataset.get_storage_size()):
+            raise InvalidModelError(f"the file does not hold the {size:,} bytes of the weight '{path}'")
+        array = np.empty(shape, dtype if is_bfloat16 else dtype.newbyteorder("="))
+        if size:
+            dataset.read(h5s.ALL, h5s.ALL, array)
         return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32) if is_bfloat16 else array
 
 

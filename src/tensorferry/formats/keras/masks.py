@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
-from tensorferry.errors import require
+from tensorferry.errors import UnsupportedError, require
 from tensorferry.formats.idioms import arithmetic, slicing
 from tensorferry.formats.keras.flattening import FlatModel, Tensor, Use
 from tensorferry.formats.keras.layers.merging import MERGES
 from tensorferry.formats.keras.layers.preprocessing import present_steps
 from tensorferry.formats.keras.layers.recurrent import RECURRENT, results_before_states
 from tensorferry.formats.keras.layers.reshaping import fold_time, unfold_time
-from tensorferry.formats.keras.layers.table import BUILT_IN, FOLD_TIME, UNFOLD_TIME, Keras, is_operation
+from tensorferry.formats.keras.layers.table import BUILT_IN, EXPORT, FOLD_TIME, UNFOLD_TIME, Keras, is_operation
+from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.keras.wiring import leaves
 from tensorferry.formats.source import Layer
 from tensorferry.ir import Builder, Value
 
 MASK = "(mask)"
 """The operator that gives a layer's mask. Its `raw` is that layer."""
+
+Readers = dict[str, list[Layer]]
 
 _DOT_ATTENTION = ("Attention", "AdditiveAttention")
 _HEADED_ATTENTION = ("MultiHeadAttention", "GroupedQueryAttention", "GroupQueryAttention")
@@ -35,7 +39,7 @@ _PASSING_IN_3 = ("Normalization", "Rescaling")
 
 def add_masks(model: FlatModel, keras: Keras) -> None:
     """Give every masked tensor a layer that computes its mask, and hand that to the layers that read masks."""
-    readers = collections.defaultdict(list)
+    readers: Readers = collections.defaultdict(list)
     for layer in model.layers:
         for name in layer.inputs:
             readers[name].append(layer)
@@ -47,14 +51,46 @@ def add_masks(model: FlatModel, keras: Keras) -> None:
             for name in layer.outputs[: _masked_outputs(layer, keras) or 1]:
                 masks[name] = Tensor(masking[layer])
                 pending += [reader for reader in readers[name] if _masked_outputs(reader, keras)]
+    erased = _erased_by_attention(readers, masks, keras) if keras.has(Quirk.ATTENTION_ERASES_MASKS) else set()
+
+    def masks_for(layer: Layer) -> list[Tensor | None]:
+        return [None if (layer, x.name) in erased else masks.get(x.name) for x in _tensors(layer.raw)]
+
     for layer, mask in masking.items():
-        tensors = _tensors(layer.raw)
-        given = layer.raw.kwargs["mask"] if _is_given_mask(layer) else None
-        found = [given] if given else [masks.get(tensor.name) for tensor in tensors]
-        needed = tensors if layer.op in ("Embedding", "Masking", "Concatenate", UNFOLD_TIME) else []
+        found = [layer.raw.kwargs["mask"]] if _is_given_mask(layer) else masks_for(layer)
+        needed = _tensors(layer.raw) if layer.op in ("Embedding", "Masking", "Concatenate", UNFOLD_TIME) else []
         model.layers.append(Use([needed, found], {"of": layer}).layer(MASK, layer.name, [mask]))
     for layer in dict.fromkeys(reader for name in masks for reader in readers[name]):
-        _hand_over(layer, masks, keras)
+        _hand_over(layer, masks_for(layer), keras)
+
+
+def _erased_by_attention(readers: Readers, masked: Iterable[str], keras: Keras) -> set[tuple[Layer, str]]:
+    """The layers that read a tensor after attention has taken its mask away."""
+    erased = set()
+    for name in masked:
+        using = [
+            layer for layer in dict.fromkeys(readers[name]) if layer.op in _READING or _masked_outputs(layer, keras)
+        ]
+        for attention, other in itertools.permutations(using, 2):
+            if attention.op == "MultiHeadAttention" and _leads_to(readers, attention, other):
+                erased.add((other, name))
+            elif attention.op == "MultiHeadAttention" and not _leads_to(readers, other, attention):
+                raise UnsupportedError(
+                    f"whether {other} sees the mask of '{name}' depends on whether Keras runs it before {attention}",
+                    hint=EXPORT,
+                )
+    return erased
+
+
+def _leads_to(readers: Readers, first: Layer, last: Layer) -> bool:
+    reached, seen = [first], {first}
+    for layer in reached:
+        if layer is last:
+            return True
+        fresh = [reader for name in layer.outputs for reader in readers.get(name, ()) if reader not in seen]
+        reached += dict.fromkeys(fresh)
+        seen.update(fresh)
+    return False
 
 
 def _tensors(use: Use) -> list[Tensor]:
@@ -73,6 +109,8 @@ def _starts_mask(layer: Layer) -> bool:
 
 def _masked_outputs(layer: Layer, keras: Keras) -> int:
     """How many of its first outputs keep the mask of its inputs. A plugin's layer is taken to pass it on."""
+    if layer.op in (*RECURRENT, UNFOLD_TIME) and keras.has(Quirk.SEQUENCES_END_MASKS):
+        return 0
     if layer.op in RECURRENT:
         spec = layer.raw.spec
         inner = spec.inner("layer") if layer.op == "Bidirectional" else spec
@@ -84,14 +122,19 @@ def _is_foreign(layer: Layer) -> bool:
     return layer.op not in BUILT_IN and not is_operation(layer.op)
 
 
-def _hand_over(layer: Layer, masks: dict[str, Tensor], keras: Keras) -> None:
+def _hand_over(layer: Layer, found: Sequence[Tensor | None], keras: Keras) -> None:
     """A mask that the call names itself comes first."""
     use: Use = layer.raw
-    found = [masks.get(tensor.name) for tensor in _tensors(use)]
     offered: dict[str, object] = {}
     if layer.op in _HEADED_ATTENTION:
         offered = dict(zip(("query_mask", "value_mask", "key_mask"), found, strict=False))
-    elif layer.op in _DOT_ATTENTION or (keras.is_3 and layer.op in ("Multiply", "Maximum", "Minimum")):
+        if layer.op == "MultiHeadAttention" and keras.has(Quirk.ATTENTION_ERASES_MASKS):
+            use.kwargs.pop("query_mask", None)
+    elif layer.op in RECURRENT and keras.is_3 and len(use.inputs) > 1:
+        return  # Keras 3 fills in `mask` only for a call with one tensor.
+    elif layer.op in _DOT_ATTENTION or (
+        keras.has(Quirk.MERGES_KEEP_ANY_STEP) and layer.op in ("Multiply", "Maximum", "Minimum")
+    ):
         offered = {"mask": found}
     elif layer.op in _READING or _is_foreign(layer):
         offered = {"mask": found[0] if layer.op in _READING or len(found) == 1 else found}
@@ -132,11 +175,10 @@ def _any_within_step(b: Builder, mask: Value) -> Value:
 
 
 def _merged(b: Builder, masks: Sequence[Value | None], keras: Keras) -> Value | None:
-    """Keras 2 keeps the steps that all the inputs have, and Keras 3 those that any has."""
-    known = [mask for mask in masks if mask]
-    if keras.is_3 and len(known) < len(masks):
-        return None
-    return functools.reduce(b.Or if keras.is_3 else b.And, dict.fromkeys(known))
+    known = list(dict.fromkeys(filter(None, masks)))
+    if keras.has(Quirk.MERGES_KEEP_ANY_STEP):
+        return functools.reduce(b.Or, known) if all(masks) else None
+    return functools.reduce(b.And, known)
 
 
 def _joined(

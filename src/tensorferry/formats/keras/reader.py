@@ -18,6 +18,7 @@ from tensorferry.formats.keras.weights import Stored, role_of
 from tensorferry.formats.keras.wiring import mapped
 from tensorferry.formats.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value
+from tensorferry.rewrite.boundary import return_floats
 
 
 class KerasSource(Source):
@@ -32,8 +33,8 @@ class KerasSource(Source):
                 f"it is a subclassed model, {model.class_name}, whose structure is Python code", hint=EXPORT
             )
         flat = FlatModel(model, saved.weights, self.keras)
-        self.state = add_state(flat)
         add_masks(flat, self.keras)
+        self.state = add_state(flat)
         self.layers, self.inputs, self.outputs = flat.layers, list(flat.inputs), flat.outputs
         self.tensors = flat.inputs | {name: Value(name, shape=item.initial.shape) for name, item in self.state.items()}
         self.files, self.details = saved.files, {"name": model.name, "keras_version": saved.version}
@@ -46,7 +47,7 @@ class KerasSource(Source):
             return [mask_of(b, kwargs["of"], args[0], args[1], self.keras)]
         if use.spec is None:
             return reads.translate(b, layer.op, args, {})
-        weights = [_constant(item, layer) for item in use.weights.stored] if self.knows(layer) else []
+        weights = [_constant(item, layer) for item in use.weights.stored]
         return self.keras.call(b, use.spec, args, weights, **kwargs)
 
     @property
@@ -66,13 +67,9 @@ class KerasSource(Source):
 
     def finish(self, graph: Graph) -> None:
         """A quantization-aware model returns floats."""
-        for inner in dict.fromkeys(graph.outputs):
-            if inner.quant:
-                outer = graph.swap_sink(inner, Builder(inner.label).requantize(inner, None))
-                outer.name, outer.origin, inner.name = inner.name, inner.origin, ""
+        return_floats(graph)
 
 
 def _constant(item: Stored, layer: Layer) -> Value:
-    array = item.load()
-    array = array.astype("float32", copy=False) if array.dtype.kind == "f" else array
+    array = item.array.astype("float32", copy=False) if item.array.dtype.kind == "f" else item.array
     return Value.constant(array, f"{layer.name}/{role_of(item.path)}")

@@ -27,7 +27,7 @@ from tensorferry.ir import Array, Graph
 _HARMLESS = re.compile(
     r"__(tuple|slice|ellipsis|numpy|tensor|keras_tensor)__|TensorShape|\w*Policy|InputLayer|TimeDistributed"
     r"|Model|Functional|Sequential|Pipeline|StackedRNNCells|\w+Quantizer|\w+QuantizeConfig|(QuantizeAware|NoOp)Activation"
-    r"|ConstantSparsity|PolynomialDecay"
+    r"|OutputOnlyConfig|ConstantSparsity|PolynomialDecay"
 )
 _TRAINING_MODULES = re.compile(r"\.(initializers|regularizers|constraints|init_ops)")
 
@@ -42,8 +42,6 @@ class KerasRuntime(Runtime):
             raise MissingRuntimeError("Keras runs the model only between its own inputs and outputs")
         if source.has_graph_nodes and len(graph.outputs) < len(source.outputs):
             raise MissingRuntimeError("Keras would run operators that were left out")
-        for item in saved.weights.stored:
-            item.load()  # It refuses what is stored outside the file.
         self._chosen = [source.outputs.index(y.name) for y in graph.outputs]
         with native_logs_hidden(), warnings.catch_warnings(action="ignore"), contextlib.ExitStack() as scopes:
             os.environ.setdefault("KERAS_BACKEND", "tensorflow")

@@ -34,6 +34,9 @@ class Spec:
         if not isinstance(entry, dict) or not isinstance(entry.get("class_name"), str):
             raise InvalidModelError("the description of a layer has no class_name")
         self.entry, self._depth = entry, depth
+        self.original: Spec | None = None
+        """The earlier entry for the same layer, if this one repeats it."""
+        self._inner: dict[str, Spec] = {}
         config = entry.get("config") or {}
         # Before Keras 2.2.3 the config of a Sequential is just its layers.
         self.config: dict[str, Any] = {"layers": config} if isinstance(config, list) else dict(config)
@@ -51,7 +54,9 @@ class Spec:
         return self.class_name in _MODELS and isinstance(self.config.get("layers"), list)
 
     def inner(self, key: str) -> Spec:
-        return Spec(self.config[key], self._depth + 1)
+        if key not in self._inner:
+            self._inner[key] = Spec(self.config[key], self._depth + 1)
+        return self._inner[key]
 
     @functools.cached_property
     def layers(self) -> list[Spec]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.formats.keras.specs import Spec
@@ -25,7 +25,7 @@ _ROLE_ORDER = (
 
 class Stored(NamedTuple):
     path: str
-    load: Callable[[], Array]
+    array: Array
 
 
 def role_of(path: str) -> str:
@@ -56,7 +56,7 @@ class Weights:
     def _owners(self, layers: Sequence[Spec]) -> list[int | None]:
         """For each weight, the layer whose name is in its path: one of that layer's own, if it holds others."""
         places = {name: place for place, layer in enumerate(layers) for name in layer.inner_names()}
-        places |= {layer.name: place for place, layer in enumerate(layers)}
+        places |= {layer.name: place for place, layer in reversed(list(enumerate(layers)))}
 
         def owner(path: str) -> int | None:
             # A name may hold slashes itself, so the longest run of parts wins.
@@ -72,8 +72,10 @@ class Weights:
             if place is None:
                 return None
             shares[place].append(item)
-        counts = map(weight_count, layers)
-        fits = all(not count or count.total <= len(share) for count, share in zip(counts, shares, strict=True))
+        fits = all(
+            layer.original or (weight_count(layer) or WeightCount()).total <= len(share)
+            for layer, share in zip(layers, shares, strict=True)
+        )
         return shares if fits else None
 
     def _by_position(self, layers: Sequence[Spec]) -> list[list[Stored]] | None:
@@ -90,7 +92,7 @@ class ByGroup(Weights):
     """An .h5 file has a group for each layer of the outermost model."""
 
     def __init__(self, groups: Mapping[str, Sequence[Stored]]) -> None:
-        super().__init__(item for group in groups.values() for item in group)
+        super().__init__()
         self._groups = groups
 
     def among(self, layers: Sequence[Spec]) -> list[Weights]:
@@ -100,9 +102,10 @@ class ByGroup(Weights):
 class ByName(Weights):
     """TF.js knows weights by their names alone, and lists them in any order."""
 
-    @classmethod
-    def in_keras_order(cls, stored: Iterable[Stored]) -> Self:
-        return cls(sorted(stored, key=lambda item: (list(map(_rank, item.path.split("/")[:-1])), role_rank(item.path))))
+    def __init__(self, stored: Iterable[Stored]) -> None:
+        super().__init__(
+            sorted(stored, key=lambda item: ([*map(_rank, item.path.split("/")[:-1])], role_rank(item.path)))
+        )
 
     def _by_position(self, layers: Sequence[Spec]) -> None:
         return None
@@ -111,21 +114,23 @@ class ByName(Weights):
 class ByAttribute(Weights):
     """A .keras file follows Python's attributes, and numbers the layers of each class: layers/conv2d_1/vars/0."""
 
-    @classmethod
-    def in_keras_order(cls, stored: Iterable[Stored]) -> Self:
-        return cls(sorted(stored, key=lambda item: [_rank(part) for part in item.path.split("/")]))
+    def __init__(self, stored: Iterable[Stored], *, numbers_repeats: bool) -> None:
+        """Keras 3 uses up a number for a layer that it has stored elsewhere, and Keras 2 does not."""
+        super().__init__(sorted(stored, key=lambda item: [_rank(part) for part in item.path.split("/")]))
+        self._numbers_repeats = numbers_repeats
 
     def among(self, layers: Sequence[Spec]) -> list[Weights]:
         groups = collections.defaultdict(list)
         for item in self.stored:
             if found := _IN_CONTAINER.fullmatch(item.path):
-                groups[found[1]].append(Stored(found[2], item.load))
+                groups[found[1]].append(Stored(found[2], item.array))
         seen: collections.Counter[str] = collections.Counter()
         shares: list[Weights] = []
         for layer in layers:
             key = _snake_case(layer.class_name)
-            shares.append(ByAttribute(groups[f"{key}_{seen[key]}" if seen[key] else key]))
-            seen[key] += 1
+            own = () if layer.original else groups[f"{key}_{seen[key]}" if seen[key] else key]
+            shares.append(ByAttribute(own, numbers_repeats=self._numbers_repeats))
+            seen[key] += self._numbers_repeats or not layer.original
         return shares
 
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.formats.files import file_inside, map_file
@@ -36,11 +33,11 @@ def _layers_model(topology: Any, weights: Mapping[str, Array]) -> Source:
     from tensorferry.formats.keras.reader import KerasSource
     from tensorferry.formats.keras.weights import ByName, Stored
 
-    stored = [Stored(name, functools.partial(np.asarray, array)) for name, array in weights.items()]
+    stored = [Stored(name, array) for name, array in weights.items()]
     # A model that TF.js itself saved states TF.js's version, and is written like one of Keras 2.
     version = "3" if str(topology.get("keras_version")).startswith("3") else "2"
     config = topology.get("model_config", topology)
-    return KerasSource(SavedKeras(config, ByName.in_keras_order(stored), version, TFJS))
+    return KerasSource(SavedKeras(config, ByName(stored), version, TFJS))
 
 
 def _graph_model(model: Any, weights: Mapping[str, Array], options: FormatOptions) -> Source:

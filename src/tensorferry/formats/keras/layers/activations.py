@@ -8,6 +8,7 @@ from typing import Any
 from tensorferry.formats.keras.layers import functions
 from tensorferry.formats.keras.layers.functions import Activation
 from tensorferry.formats.keras.layers.table import Keras, reads, refuse_training
+from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.ir import Builder, Value
 
 
@@ -60,7 +61,7 @@ def masked_softmax(b: Builder, x: Value, mask: Value | None, axis: int | Sequenc
 
 @reads("Softmax", inert=["robust_masking"])
 def softmax(b: Builder, x: Value, *, keras: Keras, axis: int | Sequence[int] = -1, mask: Value | None = None) -> Value:
-    return masked_softmax(b, x, mask, axis, or_zeros=keras.is_3)
+    return masked_softmax(b, x, mask, axis, or_zeros=keras.has(Quirk.MASKED_SOFTMAX_IS_ZERO))
 
 
 @reads("Identity", "Layer", "ActivityRegularization", inert=["l1", "l2", "mask"])
@@ -71,7 +72,7 @@ def identity(b: Builder, *inputs: Value) -> Sequence[Value]:
 @reads(
     *("Dropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D"),
     *("AlphaDropout", "GaussianDropout", "GaussianNoise"),
-    inert=["noise_shape", "data_format"],
+    inert=["noise_shape", "data_format", "rng_type"],
 )
 def noise(b: Builder, x: Value, *, rate: float = 0.0, stddev: float = 0.0, training: bool = False) -> Value:
     refuse_training(training and (rate or stddev))

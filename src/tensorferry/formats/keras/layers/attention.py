@@ -11,6 +11,7 @@ from tensorferry.errors import InvalidModelError, require
 from tensorferry.formats.idioms.arithmetic import swap_last_axes
 from tensorferry.formats.keras.layers.activations import masked_softmax
 from tensorferry.formats.keras.layers.table import Keras, as_float, each_axis, reads, refuse_training
+from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import inverse
 
@@ -69,7 +70,7 @@ def _define_single_head(name: str) -> None:
         of_query, of_value = mask[:2]
         is_past = b.GreaterOrEqual(_distance(b, query, value), 0) if causal or use_causal_mask else None
         allowed = _all_of(b, [of_value and b.Unsqueeze(of_value, [-2]), is_past])
-        shares = masked_softmax(b, scores, allowed, -1, or_zeros=keras.is_3)
+        shares = masked_softmax(b, scores, allowed, -1, or_zeros=keras.has(Quirk.MASKED_ATTENTION_IS_ZERO))
         y = b.MatMul(shares, value)
         y = b.Mul(y, b.Unsqueeze(as_float(b, of_query), [-1])) if of_query else y
         return [y, shares] if return_attention_scores else [y]
@@ -141,7 +142,7 @@ def multi_head_attention(
     k, v = (_for_each_query_head(b, x, q.size(-2)) for x in (k, v))
     axes = range(1, query.rank - 1) if attention_axes is None else each_axis(attention_axes, 1)
     # Keras 3 has two ways to compute this, which differ where a query may attend to nothing.
-    or_zeros = keras.is_3 and bool(dropout or return_attention_scores or query.rank != 3)
+    or_zeros = keras.has(Quirk.MASKED_SOFTMAX_IS_ZERO) and bool(dropout or return_attention_scores or query.rank != 3)
     y, shares = attend(b, q, k, v, [axis % query.rank for axis in axes], _all_of(b, masks), or_zeros=or_zeros)
     y = b.Mul(y, b.Sigmoid(_project(b, query, 1, *for_gate[0]))) if use_gate else y
     return [_project(b, y, 2, *for_output), shares][: 1 + return_attention_scores]

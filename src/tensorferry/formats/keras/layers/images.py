@@ -128,7 +128,7 @@ def center_crop(b: Builder, x: Value, *, height: int, width: int, data_format: s
     return _in_channels_last(b, as_float(b, x), data_format, change)
 
 
-@reads("RandomCrop", inert=["bounding_box_format"])
+@reads("RandomCrop", inert=["bounding_box_format", "rng_type"])
 def random_crop(
     b: Builder,
     x: Value,

@@ -25,6 +25,7 @@ def number_type(name: Any, default: Any = "float32") -> DType:
 def tensor(b: Builder, item: Any) -> Value:
     if isinstance(item, Value):
         return item
+    require(item is not None, "Keras did not save one of its operands")
     if leaves(item, Value):
         return slicing.stack(b, promoted(b, *item), 0)
     array = np.asarray(item)

@@ -22,7 +22,7 @@ def _in_each_rank(name: str) -> list[str]:
 
 
 def _define_pooling(name: str, op: str) -> None:
-    @reads(*_in_each_rank(name))
+    @reads(*_in_each_rank(name), f"ops.{op}")
     def pooling(
         b: Builder,
         x: Value,

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.idioms import arithmetic
-from tensorferry.formats.keras.layers.table import as_float, reads, refuse_training, sorted_axes
+from tensorferry.formats.keras.layers.table import Keras, as_float, reads, refuse_training, sorted_axes
 from tensorferry.ir import Builder, Value, limits
 
 _LEAST_DEVIATION = 1e-7
@@ -84,11 +84,17 @@ def category_encoding(
 
 @reads("Discretization", inert=["num_bins", "epsilon"])
 def discretization(
-    b: Builder, x: Value, *, bin_boundaries: Sequence[float] | None, output_mode: str = "int", sparse: bool = False
+    b: Builder,
+    x: Value,
+    *,
+    keras: Keras,
+    bin_boundaries: Sequence[float] | None,
+    output_mode: str = "int",
+    sparse: bool = False,
 ) -> Value:
     require(bin_boundaries is not None, "the file does not hold its boundaries")
     edges = np.asarray(bin_boundaries, np.float32)
     bins = b.ReduceSum(b.cast(b.GreaterOrEqual(b.Unsqueeze(as_float(b, x), [-1]), edges), "int32"), [-1], keepdims=0)
     if output_mode == "int":
-        return b.cast(bins, "int64")
+        return bins if keras.is_3 else b.cast(bins, "int64")
     return category_encoding(b, bins, num_tokens=edges.size + 1, output_mode=output_mode, sparse=sparse)

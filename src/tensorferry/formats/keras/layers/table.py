@@ -19,6 +19,7 @@ from typing import Any
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, require
 from tensorferry.formats.keras.layers.functions import Activation, named_activation
+from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.keras.specs import Spec, plain
 from tensorferry.formats.keras.weight_counts import weight_count
 from tensorferry.formats.tables import ReaderTable
@@ -52,6 +53,9 @@ class Keras:
     @property
     def is_3(self) -> bool:
         return self.version >= (3,)
+
+    def has(self, quirk: Quirk) -> bool:
+        return self.version >= quirk.value[0]
 
     def operator(self, spec: Spec) -> str:
         """The name of a layer's entry."""

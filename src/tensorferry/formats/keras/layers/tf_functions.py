@@ -17,26 +17,30 @@ def _names(text: str) -> list[str]:
     return [f"tf.{name}" for name in text.split()]
 
 
+def _class_name(function: str) -> str:
+    return "".join(word.capitalize() for word in function.split("_"))
+
+
 def _like(names: str, op: str, operands: str = "", defaults: Mapping[str, Any] = {}, **renamed: str | None) -> None:
     """The same as one of `keras.ops`. `operands` become positional, and what is renamed to None has no effect."""
 
     @reads(*_names(names))
-    def function(b: Builder, first: Any, *, dtype: Any = None, **settings: Any) -> list[Value]:
+    def function(builder: Builder, first: Any, *, dtype: Any = None, **settings: Any) -> list[Value]:
         others = [settings.pop(name, None) for name in operands.split()]
         kept = {new: item for key, item in settings.items() if (new := renamed.get(key, key))}
-        return reads.translate(b, f"ops.{op}", [first, *others], {"dtype": dtype, **defaults, **kept})
+        return reads.translate(builder, f"ops.{op}", [first, *others], {"dtype": dtype, **defaults, **kept})
 
 
 for (
     _name
 ) in """abs ceil cos cosh erf erfc exp expm1 floor log log1p log_sigmoid logical_not negative reciprocal round rsqrt
     sigmoid sign sin sinh softplus sqrt square tan tanh""".split():  # noqa: SIM905
-    _like(f"math.{_name}", _name.title().replace("_", ""))
+    _like(f"math.{_name}", _class_name(_name))
 for (
     _name
 ) in """add divide divide_no_nan equal greater greater_equal less less_equal logical_and logical_or logical_xor maximum
     minimum multiply not_equal subtract""".split():  # noqa: SIM905
-    _like(f"math.{_name}", _name.title().replace("_", ""), "y")
+    _like(f"math.{_name}", _class_name(_name), "y")
 for _name in ("cos", "cosh", "sin", "sinh", "tan", "tanh"):
     _like(f"math.a{_name}", f"Arc{_name}")
 for _name in ("elu", "relu", "relu6", "selu", "softsign", "softplus"):
@@ -46,7 +50,7 @@ for _name in ("all", "any", "logsumexp", "max", "mean", "min", "prod", "std", "s
 for _name in ("argmax", "argmin"):
     _like(f"math.{_name}", _name.title(), defaults={"axis": 0, "dtype": "int64"}, output_type="dtype")
 for _name in ("broadcast_to", "cast", "expand_dims", "stack", "stop_gradient", "unstack", "zeros_like", "ones_like"):
-    _like(_name, _name.title().replace("_", ""))
+    _like(_name, _class_name(_name))
 
 _like("__operators__.add", "Add", "y")
 _like("__operators__.eq", "Equal", "other")

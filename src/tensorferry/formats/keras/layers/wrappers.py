@@ -90,6 +90,8 @@ def quantize_wrapper(
     quantize_config: Any,
     training: bool = False,
 ) -> Value:
+    if quantize_config["class_name"] == "OutputOnlyConfig":  # Which ranges exist tells the rest.
+        quantize_config = quantize_config["config"]["quantize_config"]
     spec, ranges, scheme = Spec(layer), _ranges(weights), quantize_config["class_name"].rpartition(">")[2]
     if scheme not in (*_SCHEMES, "NoOpQuantizeConfig"):
         raise UnsupportedError(f"its quantize_config {scheme} is custom code, which alone knows the bits", hint=EXPORT)

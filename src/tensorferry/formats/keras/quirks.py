@@ -1,0 +1,15 @@
+"""How masking has changed within Keras 3. A model was trained with the behaviour of the version that saved it."""
+
+from __future__ import annotations
+
+import enum
+
+
+class Quirk(enum.Enum):
+    """Each is the first version that behaves so, and a description."""
+
+    MERGES_KEEP_ANY_STEP = (3, 4), "a merged step counts if it does in any input, not only if it does in all"
+    ATTENTION_ERASES_MASKS = (3, 8), "MultiHeadAttention takes the masks off its inputs, for every later reader"
+    MASKED_SOFTMAX_IS_ZERO = (3, 10), "a row that is all masked gives zeros, not equal shares"
+    MASKED_ATTENTION_IS_ZERO = (3, 16), "the same in Attention and AdditiveAttention"
+    SEQUENCES_END_MASKS = (3, 16), "recurrent layers and TimeDistributed pass no mask on"
