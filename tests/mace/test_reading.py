@@ -213,6 +213,14 @@ def test_missing_weights(tmp_path):
         tensorferry.load(path)
 
 
+def test_weights_cannot_be_a_link_out_of_the_folder(tmp_path):
+    (inner := tmp_path / "inner").mkdir()
+    shutil.copy(sample(tmp_path, "hand_float"), inner)
+    (inner / "net.data").symlink_to(tmp_path / "net.data")
+    with pytest.raises(TensorferryError, match="outside its folder"):
+        tensorferry.load(inner / "net.pb")
+
+
 def test_the_weights_of_the_source_are_not_overwritten(tmp_path):
     with pytest.raises(TensorferryError, match="part of the source"):
         tensorferry.convert(sample(tmp_path, "hand_float"), tmp_path / "net.mace", target_format="mace")

@@ -35,6 +35,7 @@ ON_IMAGES = {
     "activations": lambda b, x: b.HardSigmoid(b.Elu(b.LeakyRelu(x, alpha=0.3), alpha=0.7), alpha=0.4, beta=0.3),
     "spelled activations": lambda b, x: b.Selu(b.Swish(b.HardSwish(b.Gelu(x)))),
     "functions": lambda b, x: b.Add(b.Sqrt(b.Exp(b.Neg(b.Abs(x)))), b.Mul(b.Sign(x), b.Floor(x))),
+    "threshold": lambda b, x: b.ThresholdedRelu(x, alpha=0.4),
     "prelu": lambda b, x: b.PRelu(x, SLOPES),
     "numbers": lambda b, x: b.Pow(b.Div(2.0, b.Sub(3.0, b.Sigmoid(x))), 1.5),
     "each channel": lambda b, x: b.Max(b.Sub(SLOPES, b.Tanh(x)), -SLOPES),

@@ -157,6 +157,7 @@ def _read_graph(cursor: _Cursor, layer_count: int, operand_count: int) -> Net:
     ((first, (dtype, (batch, *size))),) = inputs.items()
     if dtype != _FLOAT32 or batch != 1 or size[2] < 1 or not all(n == OPEN or n > 0 for n in size):
         raise InvalidModelError("its input is not one float32 frame")
+    limits.check_tensor_size([abs(n) for n in size], np.float32)
     x, results = _link(layers, first, outputs or list(layers[-1].outputs), names)
     return Net(layers, x, tuple(size), results)
 

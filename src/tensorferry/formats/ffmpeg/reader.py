@@ -14,7 +14,7 @@ from tensorferry.formats.ffmpeg.convolution import activate, ffmpeg_conv
 from tensorferry.formats.idioms.windows import channels_last, pool
 from tensorferry.formats.source import Layer, Source
 from tensorferry.formats.tables import ReaderTable
-from tensorferry.ir import Array, Builder, Value
+from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.types import compatible
 
 reads = ReaderTable()
@@ -56,6 +56,7 @@ def depth_to_space(b: Builder, x: Value, *, block: int) -> Value:
 def pad(b: Builder, x: Value, *, mode: str, widths: list[list[int]]) -> Value:
     require(mode != "constant", "FFmpeg fills a constant pad from uninitialised memory, so its result is undefined")
     require(mirror_fits(x, widths, mode), "it mirrors more than its input holds")
+    limits.check_tensor_size([1 + sum(pair) for pair in widths], np.float32)
     return b.pad(x, widths, mode=mode)
 
 

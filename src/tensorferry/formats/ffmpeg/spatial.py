@@ -16,6 +16,7 @@ from tensorferry.ir import Array, Builder, Node, Value, arguments, limits, windo
 from tensorferry.rewrite import op, optional, rule, var, weight
 
 Ints = Sequence[int]
+_WIDEST_EDGE = 256
 _IMAGE = var.x.where(lambda x: x.rank == 4)
 
 
@@ -164,6 +165,7 @@ def pad_by_mirroring(b: Builder, root: Node, x: Value) -> Value | None:
     if not widths or any(widths[0]) or min(map(min, widths)) < 0:
         return None
     if root.attrs["mode"] == "edge":
+        require(max(map(max, widths)) <= _WIDEST_EDGE, "its border is too wide")
         for done in range(max(map(max, widths))):
             x = b.pad(x, [[int(width > done) for width in pair] for pair in widths], mode="symmetric")
         return x

@@ -118,6 +118,12 @@ def pad_as_image(b: Builder, root: Node, x: Value) -> Value | None:
     return b.reshape(padded, root.output.shape)
 
 
+@rule(op.ThresholdedRelu(var.x))
+def threshold_as_sign(b: Builder, root: Node, x: Value) -> Value:
+    """ThresholdedRelu(x) -> x * Relu(Sign(x - alpha))"""
+    return b.Mul(x, b.Relu(b.Sign(b.Sub(x, root.attrs["alpha"]))))
+
+
 _OWN = [
     output_padding_as_rows,
     separate_clamp,
@@ -126,6 +132,7 @@ _OWN = [
     broadcast_with_equal_ranks,
     matmul_with_equal_batches,
     pad_as_image,
+    threshold_as_sign,
 ]
 
 

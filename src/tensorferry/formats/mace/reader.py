@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, require
+from tensorferry.formats.files import file_inside
 from tensorferry.formats.mace.container import arguments_of, read_constants, read_net, type_named
 from tensorferry.formats.mace.reads import Kernel, reads
 from tensorferry.formats.mace.schema import TYPES, WRONG_WITHOUT_NEON, Layout, has_kernel, probabilities, weights_file
 from tensorferry.formats.source import Layer, Source
-from tensorferry.ir import Builder, Graph, Quantization, Value
+from tensorferry.ir import Builder, Graph, Quantization, Value, limits
 from tensorferry.ir.types import channels_first_perm, channels_last_perm, format_shape, permuted
 
 _PASSING_SCALE_ON = ("Pad", "Pooling", "Transpose")
@@ -53,11 +54,12 @@ class MaceSource(Source):
         for name, shape in self._shapes.items():
             if min(shape, default=0) < 1 or self._types[name] not in ("float32", "float16", "int32"):
                 raise InvalidModelError(f"its input '{name}' must be float or int32, and have a shape")
+            limits.check_tensor_size(shape, "float32")
             self._types[name] = self._types[name].replace("16", "32")
             self.tensors[name] = Value(name, self._types[name], shape)
         if net.tensors:
-            self.files = [weights_file(path)]
-            self.tensors |= {value.name: value for value in read_constants(net, weights_file(path))}
+            self.files = [file_inside(path.parent, weights_file(path).name)]
+            self.tensors |= {value.name: value for value in read_constants(net, self.files[0])}
         for op in net.op:
             self._add(Layer(op.type, op.name, list(op.input), list(op.output), arguments_of(op, op.type), op))
 
@@ -114,6 +116,7 @@ class MaceSource(Source):
             raise InvalidModelError("it does not state the shape of each output")
         for stated, y in zip(layer.raw.output_shape, results, strict=True):
             shape = y.shape
+            limits.check_tensor_size(y.static_shape, y.dtype)
             if y.rank == 4 and kernel.layout and stated_as != kernel.layout:
                 shape = permuted(shape, channels_last_perm(4) if stated_as == Layout.NHWC else channels_first_perm(4))
             if tuple(stated.dims) != shape:
