@@ -70,7 +70,7 @@ class _TensorFlow(Format):
 
 
 class GraphDef(_TensorFlow):
-    name, title, suffixes = "graphdef", "GraphDef", (".pb",)
+    name, title, suffixes = "graphdef", "GraphDef", (".pb", ".pbtxt")
 
     def recognises(self, probe: Probe) -> bool:
         is_checkpoint = recognition.meta_graph_files(probe) or recognition.is_part_of_checkpoint(probe.path)

@@ -76,7 +76,7 @@ def _part_key(key: str, extents: Any) -> bytes:
     def signed(number: int) -> bytes:
         length = max(number, ~number).bit_length() // 7 + 1
         header = (2**length - 1) << 7 * length
-        return ((number % 256**length) ^ header).to_bytes(length, "big")
+        return int.to_bytes(number % (1 << 8 * length) ^ header, length, "big")
 
     rank = bytes([1, len(extents)]) if extents else b"\0"
     return b"\0" + key.encode() + b"\0\1" + rank + b"".join(signed(e.start) + signed(e.length) for e in extents)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.formats.source import Layer
@@ -20,6 +21,14 @@ class Body:
     producers: Mapping[str, Layer]
     assignments: list[Layer] = field(default_factory=list)
     order: list[Layer] | None = None
+
+
+class _Variable(NamedTuple):
+    """The tensors that hold a loop's variable before it, after a step, and after the last step."""
+
+    initial: str
+    updated: str
+    result: str
 
 
 def kind(layer: Layer) -> str:
@@ -66,30 +75,38 @@ def _loop(
     def following(name: str, op: str) -> list[Layer]:
         return [layer for layer in readers[name] if kind(layer) == op]
 
-    added, initial, arguments, updates, results = [], [], [], [], []
-    condition = None
+    added, variables, condition = [], {}, None
     for enter in enters:
         merges = [] if enter.attrs.get("is_constant") else following(enter.outputs[0], "Merge")
         current = (merges or [enter])[0].outputs[0]
         returning = [producers[name] for merge in merges[:1] for name in merge.inputs if name != enter.outputs[0]]
         result = f"{enter.name} when the loop ends"
+        variables[current] = _Variable(enter.inputs[0], returning[0].inputs[0] if returning else current, result)
         for switch in following(current, "Switch") if merges else ():
             if (test := producers[switch.inputs[1]]).op == "LoopCond":
                 condition = test.inputs[0]
                 added.append(alias(switch.name, current, switch.outputs[1]))
                 added += [alias(end.name, result, end.outputs[0]) for end in following(switch.outputs[0], "Exit")]
-        initial.append(enter.inputs[0])
-        arguments.append(current)
-        updates.append(returning[0].inputs[0] if returning else current)
-        results.append(result)
     if condition is None:
         raise InvalidModelError(f"the loop '{frame}' has no condition")
-    body = Body(arguments, updates, producers, _assignments(arguments, readers))
-    attrs = {"cond": Body(arguments, [condition], producers), "body": body}
+    # Training brings in more constants, such as stacks for the gradients, which nothing but control inputs lead to.
+    changing = [variable.updated for name, variable in variables.items() if variable.updated != name]
+    reached = _reached([condition, *changing], producers, variables)
+    arguments = [name for name, variable in variables.items() if name in reached or variable.updated != name]
+    initial, updated, results = (list(column) for column in zip(*(variables[name] for name in arguments), strict=True))
+    assignments = [layer for name in arguments for layer in readers[name] if _assigns(layer, name)]
+    attrs = {"cond": Body(arguments, [condition], producers), "body": Body(arguments, updated, producers, assignments)}
     return [Layer("While", frame, initial, results, attrs, Extras({}, [])), *added]
 
 
-def _assignments(arguments: list[str], readers: Mapping[str, list[Layer]]) -> list[Layer]:
-    return [
-        layer for name in arguments for layer in readers[name] if is_assignment(layer.op) and layer.inputs[0] == name
-    ]
+def _reached(ends: list[str], producers: Mapping[str, Layer], starts: Container[str]) -> set[str]:
+    work, seen = list(ends), set()
+    for name in work:
+        if name not in seen and name not in starts and name in producers:
+            work += producers[name].inputs
+        seen.add(name)
+    return seen
+
+
+def _assigns(layer: Layer, variable: str) -> bool:
+    return is_assignment(layer.op) and layer.inputs[0] == variable

@@ -120,7 +120,8 @@ class Library:
     def __init__(self, graph_def: Any, definitions: Iterable[Any] = ()) -> None:
         """`definitions` describe operators, and tell the results of those that we do not know."""
         self._functions = {function.signature.name: function for function in graph_def.library.function}
-        self._result_names = {op.name: [result.name for result in op.output_arg] for op in definitions}
+        described = (*definitions, *(function.signature for function in self._functions.values()))
+        self._result_names = {op.name: [result.name for result in op.output_arg] for op in described}
         self._result_names |= {op: names.split() for op, names in RESULT_NAMES.items()}
         self._sizes: dict[str, int] = {}
 
@@ -203,10 +204,8 @@ class Library:
             name, *rest = reference.split(":")
             if len(rest) < 2:
                 return given.get(name, prefix + name)
-            known = self._result_names.get(ops[name])
-            if known is None and ops[name] in self._functions:
-                known = [result.name for result in self._functions[ops[name]].signature.output_arg]
-            if known is None and rest[0] not in (known := mentioned.setdefault(name, [])):
+            known = self._result_names.get(ops[name]) or mentioned.setdefault(name, [])
+            if ops[name] not in self._result_names and rest[0] not in known:
                 known.append(rest[0])
             return tensor_name(f"{prefix}{name}:{known.index(rest[0]) + int(rest[1])}")
 

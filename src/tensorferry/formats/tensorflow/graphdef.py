@@ -15,7 +15,7 @@ from tensorferry.formats.tensorflow.functions import Library, is_assignment
 from tensorferry.formats.tensorflow.reads import reads
 from tensorferry.formats.tensorflow.reads.control import DEAD, VARIABLES
 from tensorferry.formats.tensorflow.tensors import input_shape
-from tensorferry.ir import Array, Builder, Graph, Value
+from tensorferry.ir import Array, Builder, Graph, Value, limits
 from tensorferry.rewrite.boundary import return_floats
 
 Stored = Callable[[Layer], Array | None]
@@ -97,7 +97,7 @@ class GraphSource(Source):
 
 def origin_of(name: str, producers: Mapping[str, Layer]) -> str:
     """The tensor that `name` merely passes on."""
-    for _ in range(len(producers)):
+    for _ in range(limits.DEEPEST_NESTING):
         layer = producers.get(name)
         if not layer or not layer.inputs or kind(layer) not in ("Enter", "Identity", "Switch"):
             break

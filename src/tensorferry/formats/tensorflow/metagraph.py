@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
 from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.source import Layer
@@ -116,7 +118,7 @@ class _Variables:
         key, part = self._places.get(layer.name, (layer.name, ""))
         if key not in self._bundle:
             raise InvalidModelError("the saved variables hold no value for it")
-        array, shape = self._bundle[key][_indices(part)], layer.attrs.get("shape")
+        array, shape = np.asarray(self._bundle[key][_indices(part)]), layer.attrs.get("shape")
         if array.dtype != dtype_of(layer.raw.offered["dtype"]) or not compatible(shape or None, array.shape):
             saved = f"{array.dtype} {format_shape(array.shape)}"
             raise InvalidModelError(f"the saved value, {saved}, is not of its type", hint="use the files of one model")
@@ -125,7 +127,8 @@ class _Variables:
 
 def _saved_places(layers: list[Layer]) -> dict[str, tuple[str, str]]:
     """For each variable, its key and which part of that tensor it is."""
-    producers, saved = producers_of(layers), {}
+    producers = producers_of(layers)
+    saved: dict[str, tuple[str, str]] = {}
     for layer in layers:
         if layer.op == "RestoreV2":
             keys, parts = (_strings(name, producers) for name in layer.inputs[1:3])

@@ -147,7 +147,17 @@ _NEVER_READ = {
     "DtypeAndShape": {1: "DataType dtype", 2: "TensorShapeProto shape"},
     "FullTypeDef": {1: "FullTypeId type_id", 2: "repeated FullTypeDef args", 3: "string s", 4: "int64 i"},
     "NodeDebugInfo": {1: "repeated bytes original_node_names", 2: "repeated bytes original_func_names"},
-    "GraphDebugInfo": {},
+    "GraphDebugInfo": {
+        1: "repeated bytes files",
+        2: "map<StackTrace> traces",
+        4: "repeated FrameEntry frames_by_id",
+        5: "map<fixed64> name_to_trace_id",
+        6: "repeated TraceEntry traces_by_id",
+    },
+    "FrameEntry": {1: "fixed64 key", 2: "FileLineCol value"},
+    "TraceEntry": {1: "fixed64 key", 2: "StackTrace value"},
+    "StackTrace": {1: "repeated FileLineCol file_line_cols", 2: "packed fixed64 frame_id"},
+    "FileLineCol": {1: "int32 file_index", 2: "int32 line", 3: "int32 col", 4: "bytes func", 5: "bytes code"},
 }
 
 _SAVED = {

@@ -33,7 +33,7 @@ def starts_with_node(head: bytes | memoryview) -> bool:
     node = _first(head, 1)
     device = bytes(_first(node, 4))
     is_device = not device or b"/" in device or b":" in device
-    return head[:1] == b"\n" and node[:1] == b"\n" and bool(_OPERATOR.fullmatch(_first(node, 2))) and is_device
+    return bytes(head[:1]) == bytes(node[:1]) == b"\n" and bool(_OPERATOR.fullmatch(_first(node, 2))) and is_device
 
 
 def is_graph(probe: Probe) -> bool:

@@ -26,7 +26,9 @@ _STORAGE: dict[str, tuple[Any, str]] = {
     **{f"Q{name}": (name.lower(), "int_val") for name in ("INT8", "INT16", "INT32", "UINT8", "UINT16")},
 }
 """Each type in NumPy, and the field that lists its elements."""
-_BY_NUMBER = {DATA_TYPES[f"DT_{name}"]: (np.dtype(dtype), field) for name, (dtype, field) in _STORAGE.items()}
+_BY_NUMBER: dict[int, tuple[DType, str]] = {
+    DATA_TYPES[f"DT_{name}"]: (np.dtype(dtype), field) for name, (dtype, field) in _STORAGE.items()
+}
 _NUMBERS = {dtype: number for number, (dtype, _) in reversed(_BY_NUMBER.items())}
 _MOST_AXES = 32
 

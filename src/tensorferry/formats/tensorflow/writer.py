@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf import text_format
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.tensorflow import PRODUCER, legal_node_name
@@ -104,7 +105,10 @@ def write_graph_def(graph: Graph, path: Path) -> int:
     """Returns the number of nodes."""
     graph_def = pb.GraphDef()
     _GraphWriter(graph, graph_def)
-    path.write_bytes(graph_def.SerializeToString(deterministic=True))
+    is_text = path.suffix.lower() == ".pbtxt"
+    path.write_bytes(
+        text_format.MessageToBytes(graph_def) if is_text else graph_def.SerializeToString(deterministic=True)
+    )
     return len(graph_def.node)
 
 

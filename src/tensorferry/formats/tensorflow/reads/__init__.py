@@ -10,6 +10,7 @@ from tensorferry.formats.tensorflow.reads import (
     movement,
     quantization,
     recurrent,
+    signals,
 )
 from tensorferry.formats.tensorflow.reads.table import reads
 
@@ -24,4 +25,5 @@ __all__ = [
     "quantization",
     "reads",
     "recurrent",
+    "signals",
 ]

@@ -190,5 +190,5 @@ def floor(b: Builder, x: Value) -> Value:
 def greater_or_equal(b: Builder, x: Value, y: Value) -> Value:
     """In later versions that mask is noise >= 0."""
     if (noise := _noise(x)) and y.scalar is not None and y.rank <= x.rank and y.scalar <= noise.low:
-        return filled_like(b, noise.like, True, bool)
+        return filled_like(b, noise.like, True, "bool")
     return b.GreaterOrEqual(x, y)

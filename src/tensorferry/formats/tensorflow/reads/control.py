@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
 DEAD = object()
 """What a Switch gives to the branch that is not taken, and that branch to its Merge."""
+_FOR_GRADIENTS = object()
+"""What a branch gives out only for training to read."""
 
 Conditions = frozenset[tuple[Value, bool]]
 
@@ -45,6 +47,7 @@ def _passed_on(b: Builder, x: Any, *unread: Any) -> list[Any]:
 reads("DeepCopy", "GuaranteeConst", "Identity", "ReadVariableOp", "RefIdentity", "Snapshot", "StopGradient")(_passed_on)
 reads("CheckNumerics", "CheckNumericsV2", "PreventGradient", inert=["message"])(_passed_on)
 reads("EnsureShape", "PlaceholderWithDefault", inert=["shape"])(_passed_on)
+reads("FakeParam", "OptionalFromValue", "OptionalNone", inert=["shape"])(lambda b, *kept: _FOR_GRADIENTS)
 reads("Print", inert=("first_n", "message", "summarize"))(_passed_on)
 
 
@@ -83,8 +86,10 @@ def _truth(b: Builder, condition: Value) -> Value:
 
 def choose(b: Builder, condition: Value, taken: Any, otherwise: Any) -> Any:
     """Both are computed, and one is kept. An element of a list that was never set is zeros."""
-    if taken is otherwise:
+    if taken is otherwise or taken is _FOR_GRADIENTS:
         return taken
+    if otherwise is _FOR_GRADIENTS:
+        return otherwise
     if isinstance(taken, TensorList) and isinstance(otherwise, TensorList):
         require(len(taken.items) == len(otherwise.items), "the length of a list depends on the data")
         pairs = zip(taken.items, otherwise.items, strict=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -44,14 +44,17 @@ def _weighted(b: Builder, x: Value, rows: Array, columns: Array) -> Value:
     return b.to_channels_last(b.MatMul(rows.astype(np.float32), b.MatMul(planes, columns.T.astype(np.float32))))
 
 
+def _keys_cubic(t: Array, a: float = -0.5) -> Array:
+    return np.where(t <= 1, ((a + 2) * t - (a + 3)) * t * t + 1, ((a * t - 5 * a) * t + 8 * a) * t - 4 * a)
+
+
 def _cubic_weights(old: int, new: int, align_corners: bool, half_pixel: bool) -> Array:
     half, a = (np.float32(0.5), -0.5) if half_pixel else (np.float32(0), -0.75)
     points = (np.arange(new, dtype=np.float32) + half) * _ratio(old, new, align_corners) - half
     floors = np.floor(points)
     fractions, weights = np.rint((points - floors) * _CUBIC_STEPS) / _CUBIC_STEPS, np.zeros((new, old))
     for tap in (-1, 0, 1, 2):
-        t, cells = np.abs(fractions - tap), floors.astype(int) + tap
-        weight = np.where(t <= 1, ((a + 2) * t - (a + 3)) * t * t + 1, ((a * t - 5 * a) * t + 8 * a) * t - 4 * a)
+        weight, cells = _keys_cubic(np.abs(fractions - tap), a), floors.astype(int) + tap
         inside = np.clip(cells, 0, old - 1)
         weights[np.arange(new), inside] += weight * (cells == inside) if half_pixel else weight
     return np.asarray(weights / weights.sum(1, keepdims=True))
@@ -84,6 +87,42 @@ def _area_weights(old: int, new: int, align_corners: bool) -> Array:
 @reads("ResizeArea")
 def resize_by_area(b: Builder, x: Value, size: Value, *, align_corners: bool = False) -> Value:
     return _weighted(b, x, *(_area_weights(x.size(1 + i), new, align_corners) for i, new in enumerate(size.ints())))
+
+
+def _lanczos(radius: int) -> tuple[float, Callable[[Array], Array]]:
+    return radius, lambda t: np.sinc(t) * np.sinc(t / radius)
+
+
+_KERNELS: dict[str, tuple[float, Callable[[Array], Array]]] = {
+    **{f"lanczos{radius}": _lanczos(radius) for radius in (1, 3, 5)},
+    "keyscubic": (2, _keys_cubic),
+    "triangle": (1, lambda t: 1 - t),
+}
+"""The reach of each, and its weight at a distance below that."""
+
+
+@reads("ScaleAndTranslate")
+def resample(
+    b: Builder,
+    x: Value,
+    size: Value,
+    scale: Value,
+    shift: Value,
+    *,
+    kernel_type: str = "lanczos3",
+    antialias: bool = True,
+) -> Value:
+    """`tf.image.resize` with antialiasing, which widens the kernel by as much as the image shrinks."""
+    require(kernel_type in _KERNELS, f"the kernel {kernel_type} is not supported")
+    (reach, kernel), matrices = _KERNELS[kernel_type], []
+    for axis, (new, factor, offset) in enumerate(zip(size.ints(), scale.array, shift.array, strict=True), 1):
+        limits.check_tensor_size((new, old := x.size(axis)), np.float64)
+        points = (np.arange(new)[:, None] + 0.5 - offset) / factor
+        distances = np.abs(np.arange(old) + 0.5 - points) * (min(factor, 1) if antialias else 1)
+        weights = np.where((distances < reach) & (points >= 0) & (points <= old), kernel(distances), 0)
+        totals = weights.sum(1, keepdims=True)
+        matrices.append(weights / np.where(totals == 0, 1, totals))
+    return _weighted(b, x, *matrices)
 
 
 def _taps(
@@ -178,7 +217,9 @@ def suppress(b: Builder, boxes: Value, scores: Value, most: Value, overlap: Valu
 
 
 reads("NonMaxSuppression")(
-    lambda b, *operands, iou_threshold=0.5: suppress(b, *operands, Value.constant(np.float32(iou_threshold)))
+    lambda b, boxes, scores, most, *, iou_threshold=0.5: suppress(
+        b, boxes, scores, most, Value.constant(np.float32(iou_threshold))
+    )
 )
 
 

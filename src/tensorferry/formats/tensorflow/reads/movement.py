@@ -38,7 +38,8 @@ reads("BatchToSpace")(lambda b, x, crops, *, block_size: slicing.batch_to_space(
 reads("BatchToSpaceND")(slicing.batch_to_space)
 reads("BroadcastArgs")(indexing.broadcast_shapes)
 reads("BroadcastTo")(lambda b, x, shape: b.Expand(x, b.cast(shape, "int64")))
-reads("Concat")(lambda b, axis, *parts: concat(b, *parts, axis))
+reads("Concat")(lambda b, axis, *parts: b.Concat(*parts, axis=number(axis)))
+reads("ConcatV2")(lambda b, *operands: b.Concat(*operands[:-1], axis=number(operands[-1])))
 reads("DepthToSpace")(_block_move("DepthToSpace"))
 reads("ExpandDims")(lambda b, x, axis: b.Unsqueeze(x, [number(axis)]))
 reads("Fill")(slicing.fill)
@@ -85,9 +86,10 @@ reads("Where")(lambda b, x: b.Transpose(b.NonZero(x)))
 reads("ZerosLike")(lambda b, x: filled_like(b, x, 0))
 
 
-@reads("ConcatV2")
-def concat(b: Builder, *operands: Value) -> Value:
-    return b.Concat(*operands[:-1], axis=number(operands[-1]))
+@reads("DynamicPartition")
+def partition(b: Builder, x: Value, parts: Value, *, num_partitions: int) -> list[Value]:
+    require(num_partitions <= limits.MOST_UNROLLED_STEPS, "it has too many parts")
+    return [b.GatherND(x, b.Transpose(b.NonZero(b.Equal(parts, part)))) for part in range(num_partitions)]
 
 
 @reads("SplitV")

@@ -25,8 +25,8 @@ def number(value: Value) -> int:
     return only
 
 
-def filled_like(b: Builder, x: Value, fill: object, dtype: object = None) -> Value:
-    return b.ConstantOfShape(b.Shape(x), value=np.full(1, fill, dtype or x.dtype))  # type: ignore[call-overload]
+def filled_like(b: Builder, x: Value, fill: float, dtype: str | None = None) -> Value:
+    return b.ConstantOfShape(b.Shape(x), value=np.full(1, fill, dtype or x.dtype))
 
 
 def is_channels_first(data_format: str) -> bool:

@@ -44,11 +44,10 @@ def squeeze(node: Node) -> Op:
 
 @writes("Unsqueeze")
 def unsqueeze(node: Node) -> Op:
-    first, *others = sorted(axis % node.output.rank for axis in node.inputs[1].ints()) or [None]
-    y = Op("Identity", node.inputs[:1]) if first is None else Op("ExpandDims", [node.inputs[0], ints(first)])
-    for axis in others:
+    y: Operand = node.inputs[0]
+    for axis in sorted(axis % node.output.rank for axis in node.inputs[1].ints()):
         y = Op("ExpandDims", [y, ints(axis)])
-    return y
+    return y if isinstance(y, Op) else Op("Identity", [y])
 
 
 @writes("Transpose")
