@@ -67,13 +67,14 @@ def _by_layers(
     """The verdict is conclusive if the layers that were seen are those of both runtimes themselves."""
     traces, twin, method = got.traces(samples), got.runtime.exact_twin(), "layer by layer"
     is_conclusive, inexact = traces is not None, None
-    if traces is None:
-        stand_in = Side(got.graph, twin) if twin else Side.simulated(got.graph)
-        traces = stand_in.traces(samples) or []
-        if twin:
-            method, is_conclusive = "bit for bit, and layer by layer", True
-            pairs = _pairs(got.graph, stand_in.outputs(samples), found)
-            inexact = next((name for name, a, z in pairs if relative_error(a, z) > _BIT_FOR_BIT), None)
+    if twin:
+        exact, method, is_conclusive = Side(got.graph, twin), "bit for bit, and layer by layer", True
+        own, traces = traces or [], exact.traces(samples) or []
+        layers = [(name, a[name], z[name]) for a, z in zip(traces, own, strict=False) for name in z]
+        pairs = [*layers, *_pairs(got.graph, exact.outputs(samples), found)]
+        inexact = next((name for name, a, z in pairs if relative_error(a, z) > _BIT_FOR_BIT), None)
+    elif traces is None:
+        traces = Side.simulated(got.graph).traces(samples) or []
     as_read = LayerCheck()
     if checks_source and expected.is_independent:
         theirs = expected.traces(samples)
@@ -82,7 +83,7 @@ def _by_layers(
     check = check_layers(expected.graph, samples, traces, got.runtime.tolerance)
     mismatch = as_read.mismatch or check.mismatch
     if inexact and not mismatch:
-        mismatch = Mismatch(f"the output '{inexact}'", "it is not what the integer executor gives")
+        mismatch = Mismatch(f"'{inexact}'", "it is not what the integer executor gives")
     return Verdict(mismatch, method, check.error, check.layers, check.steps), is_conclusive
 
 

@@ -33,7 +33,7 @@ class Runtime(ABC):
         return None
 
     def exact_twin(self) -> Runtime | None:
-        """For an engine that cannot trace: an executor of ours that can, and that it must equal bit for bit."""
+        """An executor of ours that this engine must equal bit for bit, if there is one."""
         return None
 
     def load_as_users_do(self) -> None:  # noqa: B027

@@ -16,13 +16,15 @@ from tensorferry.execute.integer import IntegerExecutor, runs_on_integers
 from tensorferry.execute.runtime import Runtime
 from tensorferry.formats.c.processor import Processor
 from tensorferry.formats.c.steps import size_of
-from tensorferry.formats.c.writer import accessors, prefix_of
-from tensorferry.ir import Array, Graph
+from tensorferry.formats.c.writer import accessors, prefix_of, results_of
+from tensorferry.ir import Array, Graph, Value
 
 
 class CompiledRuntime(Runtime):
     def __init__(self, path: Path, graph: Graph, processor: Processor) -> None:
         self._graph = graph
+        reals = [node for node in graph.nodes if any(v.dtype.kind == "f" for v in (*node.inputs, *node.outputs))]
+        self._is_exact = all(map(runs_on_integers, reals))
         folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
@@ -35,26 +37,42 @@ class CompiledRuntime(Runtime):
         self._history: list[Sequence[Array]] = []
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        # The program starts afresh each time, so a model with state is given the earlier calls again.
-        self._history = [*self._history, inputs] if self._graph.state else [inputs]
-        return self.run_from_start(self._history)[-1]
+        return self.run_from_start(self._calls_until(inputs))[-1]
+
+    def trace(self, inputs: Sequence[Array]) -> dict[str, Array] | None:
+        calls, results, arrays = self._calls_until(inputs), results_of(self._graph), {}
+        if (printed := self._executable.trace(len(calls), self._as_bytes(calls))) is None:
+            return None
+        stream = io.BytesIO(printed)
+        for _ in calls:
+            while (number := int(np.frombuffer(stream.read(4), np.int32)[0])) >= 0:
+                arrays[results[number].name] = _read(stream, results[number])
+            arrays |= {y.name: _read(stream, y) for y in self._graph.outputs}
+        return arrays
 
     def run_from_start(self, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
         """The outputs of consecutive calls."""
-        pairs = (pair for inputs in calls for pair in zip(self._graph.inputs, inputs, strict=True))
-        given = b"".join(np.asarray(x, value.stored_dtype).reshape(value.static_shape).tobytes() for value, x in pairs)
-        printed, outputs = self._executable.run(len(calls), given), self._graph.outputs
+        stream = io.BytesIO(self._executable.run(len(calls), self._as_bytes(calls)))
         self.facts = self._executable.facts
-        if len(printed) != len(calls) * sum(map(size_of, outputs)):
-            raise TensorferryError("the compiled model did not give all of its outputs")
-        read = io.BytesIO(printed).read
-        return [
-            [np.frombuffer(read(size_of(y)), y.stored_dtype).reshape(y.static_shape) for y in outputs] for _ in calls
-        ]
+        return [[_read(stream, y) for y in self._graph.outputs] for _ in calls]
+
+    def _calls_until(self, inputs: Sequence[Array]) -> list[Sequence[Array]]:
+        """The program starts afresh each time, so a model with state is given the earlier calls again."""
+        self._history = [*self._history, inputs] if self._graph.state else [inputs]
+        return self._history
+
+    def _as_bytes(self, calls: Sequence[Sequence[Array]]) -> bytes:
+        pairs = (pair for inputs in calls for pair in zip(self._graph.inputs, inputs, strict=True))
+        return b"".join(np.asarray(x, value.stored_dtype).reshape(value.static_shape).tobytes() for value, x in pairs)
 
     def exact_twin(self) -> Runtime | None:
-        nodes = [node for node in self._graph.nodes if any(v.dtype.kind == "f" for v in (*node.inputs, *node.outputs))]
-        return IntegerExecutor(self._graph) if all(map(runs_on_integers, nodes)) else None
+        return IntegerExecutor(self._graph) if self._is_exact else None
+
+
+def _read(stream: io.BytesIO, value: Value) -> Array:
+    if len(data := stream.read(size_of(value))) != size_of(value):
+        raise TensorferryError("the compiled model did not give all of its outputs")
+    return np.frombuffer(data, value.stored_dtype).reshape(value.static_shape)
 
 
 def _harness_header(prefix: str, graph: Graph) -> str:
