@@ -170,6 +170,24 @@ def test_what_the_tfjs_converter_fuses():
     assert_close(evaluate(build_graph(source, {"outputs": "e,p,f"}), [x, v]), expected)
 
 
+@pytest.mark.parametrize(
+    "call", [node("y", "f", "x"), node("y", "Case", "first", "x", branches='list { func { name: "f" } }')]
+)
+def test_constants_from_outside_reach_into_functions(call):
+    body = constant("f/c", "", 4).replace("node", "node_def") + node(
+        "sum", "Add", "x", "f/c:output:0", field="node_def"
+    )
+    text = (
+        X + constant("first", "int_val: 0", dtype="DT_INT32") + call + f"library {{ {function('f', body, 'sum:z:0')} }}"
+    )
+    graph_def, c = parse_text(pb.GraphDef, text.encode()), normal(4)
+    assert_close(
+        evaluate(build_graph(source_from_graph_def(graph_def, {"f/c": c}, {}), {}), [x := normal(2, 4)]), [x + c]
+    )
+    with pytest.raises(InvalidModelError, match="no value"):
+        build_graph(source_from_graph_def(graph_def, {"other": c}, {}), {})
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_text_as_people_save_it(tmp_path, encoding):
     (tmp_path / "a gräph.txt").write_bytes(f"# gräph\n\n{SMALL}".replace("\n", "\r\n").encode(encoding))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
@@ -11,17 +11,21 @@ from tensorferry.formats.tensorflow.frames import Body, kind, producers_of, stru
 from tensorferry.formats.tensorflow.functions import FunctionName, Library, is_assignment
 from tensorferry.formats.tensorflow.reads import reads
 from tensorferry.formats.tensorflow.reads.control import DEAD, Guarded, guarded
-from tensorferry.ir import Builder, limits
+from tensorferry.ir import Array, Builder, limits
 from tensorferry.rewrite.folding import fold_built
 
 
+Stored = Callable[[Layer], Array | None]
+"""Gives the value of a constant or a variable that is kept outside the graph."""
+
+
 class Evaluator:
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self, library: Library, stored: Stored = lambda layer: None) -> None:
+        self._library, self._stored = library, stored
         self._bodies: dict[tuple[str, str], Body] = {}
         self._depth = self._steps = self._translated = 0
 
-    def translate(self, b: Builder, layer: Layer, inputs: Sequence[Any], **offered: Any) -> list[Any]:
+    def translate(self, b: Builder, layer: Layer, inputs: Sequence[Any]) -> list[Any]:
         operands = inputs[: len(inputs) - layer.raw.guards]
         if kind(layer) == "Merge":
             return reads.translate(b, layer.op, operands, layer.attrs)
@@ -31,7 +35,8 @@ class Evaluator:
             self._steps = 0
         conditions = frozenset().union(*(item.conditions for item in inputs if isinstance(item, Guarded)))
         operands = [item.value if isinstance(item, Guarded) else item for item in operands]
-        results = reads.translate(b, layer.op, operands, layer.attrs, **{**layer.raw.offered, "calls": self, **offered})
+        offered = {**layer.raw.offered, "calls": self, "stored": lambda: self._stored(layer)}
+        results = reads.translate(b, layer.op, operands, layer.attrs, **offered)
         return [guarded(result, conditions) for result in fold_built(b, results)] if conditions else results
 
     def count_step(self) -> None:

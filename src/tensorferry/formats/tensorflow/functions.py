@@ -50,6 +50,8 @@ class Extras:
     """Attributes that a translation may ignore: types, which values carry anyway, and hints."""
     controls: list[str]
     """The nodes that run before it."""
+    own_name: str = ""
+    """The node's name, without the calls that lead to it."""
     guards: int = 0
     """How many of its last inputs only tell whether its branch is taken."""
 
@@ -113,7 +115,7 @@ def _layer(node: Any, name: str, tensor: Callable[[str], str], bound: Mapping[st
         del inputs[3:]  # The moving averages do not reach the result.
     if "frame_name" in attrs:
         attrs["frame_name"] = name.removesuffix(node.name) + attrs["frame_name"]
-    return Layer(node.op, name, inputs, [name], attrs, Extras(offered, controls))
+    return Layer(node.op, name, inputs, [name], attrs, Extras(offered, controls, node.name))
 
 
 class Library:
@@ -203,7 +205,7 @@ class Library:
         def tensor(reference: str) -> str:
             name, *rest = reference.split(":")
             if len(rest) < 2:
-                return given.get(name, prefix + name)
+                return given.get(name) or tensor_name(prefix + reference)
             known = self._result_names.get(ops[name]) or mentioned.setdefault(name, [])
             if ops[name] not in self._result_names and rest[0] not in known:
                 known.append(rest[0])

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.source import Layer, Source
 from tensorferry.formats.tensorflow import boundary
-from tensorferry.formats.tensorflow.evaluation import Evaluator
+from tensorferry.formats.tensorflow.evaluation import Evaluator, Stored
 from tensorferry.formats.tensorflow.frames import kind, producers_of, structured
 from tensorferry.formats.tensorflow.functions import Library, is_assignment
 from tensorferry.formats.tensorflow.reads import reads
 from tensorferry.formats.tensorflow.reads.control import DEAD, VARIABLES
-from tensorferry.formats.tensorflow.tensors import input_shape
+from tensorferry.formats.tensorflow.tensors import input_shape, is_blank
 from tensorferry.ir import Array, Builder, Graph, Value, limits
 from tensorferry.rewrite.boundary import return_floats
-
-Stored = Callable[[Layer], Array | None]
-"""Gives the value of a constant or a variable that is kept outside the graph."""
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 _FIRST_WITH_SCALAR_PLACEHOLDERS = 22
@@ -46,11 +43,11 @@ class GraphSource(Source):
         self.former_names: dict[str, str] = {}
         """The tensors that go by a signature's keys, by their names in the graph."""
         self.notes: list[str] = []
-        self._stored, self._evaluator = stored, Evaluator(library)
+        self._evaluator = Evaluator(library, stored)
         self._is_live: dict[Layer, bool] = {}
 
     def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Any]:
-        results = self._evaluator.translate(b, layer, inputs, stored=lambda: self._stored(layer))
+        results = self._evaluator.translate(b, layer, inputs)
         self._is_live[layer] = any(result is not DEAD for result in results)
         return results
 
@@ -128,9 +125,14 @@ def source_from_graph_def(graph_def: Any, constants: Mapping[str, Array], option
     """
     if "signature" in options:
         raise UnsupportedError("a bare graph has no signatures", hint="choose its outputs with --outputs")
+
+    def stored(layer: Layer) -> Array | None:
+        tensor = layer.raw.offered.get("value")
+        if constants and layer.raw.own_name not in constants and tensor and is_blank(tensor):
+            raise InvalidModelError("the weights hold no value for it", hint="use the files of one model")
+        return constants.get(layer.raw.own_name)
+
     library = Library(graph_def)
-    source = GraphSource(
-        library, graph_layers(library, graph_def, graph_def.node), lambda node: constants.get(node.name)
-    )
+    source = GraphSource(library, graph_layers(library, graph_def, graph_def.node), stored)
     source.details = {"graph_version": graph_def.versions.producer}
     return source

@@ -98,6 +98,12 @@ def array_of(tensor: Any) -> Array:
     return np.pad(items, (0, count - items.size), "edge").reshape(shape)
 
 
+def is_blank(tensor: Any) -> bool:
+    """Whether it has elements, but lists none."""
+    is_listed = any(field.name.endswith(("_val", "_content")) for field, _ in tensor.ListFields())
+    return not is_listed and all(dim.size for dim in tensor.tensor_shape.dim)
+
+
 def store_array(tensor: Any, array: Array) -> None:
     tensor.dtype = type_number(array.dtype)
     tensor.tensor_shape.CopyFrom(shape_proto(array.shape))
