@@ -6,7 +6,7 @@ import tensorferry
 from tensorferry.formats.c.processors import processor_named
 from tensorferry.formats.c.toolchain import output_of
 
-from support import need_program
+from support import graph_of, need_program, normal
 from support.c_code import SANITIZERS, WARNINGS, RandomLayers, assert_matches_executor
 
 CPUS = ("portable", "avx2", "avx512-vnni", "neon", "neon-dot")
@@ -62,6 +62,21 @@ def test_clang_has_no_complaint(cpu, language, tmp_path):
     # The cross compiler's package has no C++ library, which <math.h> then needs.
     for quantized in (True,) if target and "++" in language else (True, False):
         compile_only(RandomLayers(3, quantized).each(**dict.fromkeys(LAYERS | OTHERS, 1)), tmp_path, cpu, compiler)
+
+
+@pytest.mark.parametrize("cpu", CPUS[1:4])
+def test_winograd_on_even_and_ragged_images(cpu, tmp_path):
+    def convolutions(b, *images):
+        w = normal(32, 32, 3, 3) / 17
+        for x, pads in zip(images, [(1, 1, 1, 1), (0, 2, 1, 0), (1, 1, 1, 1)], strict=True):
+            yield b.to_channels_last(b.Relu(b.Conv(b.to_channels_first(x), w, normal(32), pads=pads)))
+
+    graph = graph_of(lambda *given: list(convolutions(*given)), (1, 24, 24, 32), (1, 19, 15, 32), (2, 6, 10, 32))
+    if runs_here(cpu):
+        assert_matches_executor(graph, tmp_path, cpu, calls=1)
+    else:
+        compile_only(graph, tmp_path, cpu, [need_program("gcc"), "-O1"])
+    assert "winograd" in (tmp_path / "net.c").read_text()
 
 
 def test_code_for_a_feature_that_the_compiler_lacks_stops_at_once(tmp_path):

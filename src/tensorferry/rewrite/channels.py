@@ -18,6 +18,8 @@ _NAME = "prune_channels"
 RULE_NAMES.add(_NAME)
 _POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
 _REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin")
+_LEAST_SHARE = 1 / 32
+"""Removing fewer of a layer's channels saves less than an odd count costs vector kernels."""
 _NEAR_A_TIE = 1e-3
 """In steps. Runtimes may round such a number either way."""
 
@@ -58,7 +60,7 @@ def prune_channels(graph: Graph) -> None:
             continue
         needed = np.any([_needed(reader, ranges[reader.inputs[0]]) for reader in bundle.readers], axis=0)
         needed[0] |= not needed.any()
-        if not needed.all():
+        if (~needed).mean() >= _LEAST_SHARE:
             _remove(bundle, needed, ranges)
             current_journal().record(graph, _NAME, bundle.source.name)
 

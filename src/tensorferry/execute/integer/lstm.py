@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +67,7 @@ class Lstm(NamedTuple):
     @property
     def cell_shift(self) -> int:
         """From the cell's steps to a gate's, to the left."""
-        return round(np.log2(scale(self.cell) / _GATE_STEP))
+        return round(math.log2(scale(self.cell) / _GATE_STEP))
 
     @property
     def cell_bounds(self) -> tuple[int, int]:

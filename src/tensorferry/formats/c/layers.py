@@ -66,6 +66,13 @@ class Window:
     def constants(self) -> dict[str, int]:
         return dataclasses.asdict(self)
 
+    def rows_read(self, rows: int) -> int:
+        """By so many rows of the output, padding included."""
+        return (rows - 1) * self.stride_down + (self.kernel_height - 1) * self.dilation_down + 1
+
+    def columns_read(self, columns: int) -> int:
+        return (columns - 1) * self.stride_across + (self.kernel_width - 1) * self.dilation_across + 1
+
     def lead(self, itemsize: int = 1, together: int = 1, *, buffered: bool = False) -> int:
         """For `Step.leads`, if pixels are written in order, so many `together`.
 

@@ -10,9 +10,10 @@ from tensorferry.formats.c import rules
 from tensorferry.formats.c.literals import TYPES
 from tensorferry.formats.c.portable import writes
 from tensorferry.ir import Graph
-from tensorferry.rewrite import rules_in
+from tensorferry.rewrite import apply_rules, rules_in
 from tensorferry.rewrite.integers import align_operands, to_signed
 from tensorferry.rewrite.lowering import fall_back_to_float, lower_to_channels_last
+from tensorferry.rewrite.rules.rescaling_pools import rescaling_pool
 
 
 def lower_for_c(graph: Graph) -> None:
@@ -21,6 +22,8 @@ def lower_for_c(graph: Graph) -> None:
     ]:
         raise UnsupportedError("C has no type for some inputs", problems=foreign)
     own = rules_in(rules)
+    if graph.is_quantized:
+        apply_rules(graph, [rescaling_pool])
     lower_to_channels_last(graph, writes.is_legal, own)
     writes.require_legal(graph)
     if not graph.is_quantized:

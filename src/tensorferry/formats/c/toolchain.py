@@ -28,6 +28,10 @@ class Executable(ABC):
     def run(self, calls: int, inputs: bytes) -> bytes:
         """Start afresh and make `calls` inferences. The bytes are those of every tensor of every call, in order."""
 
+    def trace(self, calls: int, inputs: bytes) -> bytes | None:
+        """Like `run`, with each layer's result as harness.c writes it; None if it cannot."""
+        return None
+
 
 class HostExecutable(Executable):
     """A program that reads its standard input, run directly or by an `emulator`."""
@@ -46,10 +50,14 @@ class HostExecutable(Executable):
         self.name = compiler_version(compiler) + (f" and {emulator[0]}" if emulator else "")
         self._command = [*emulator, str(folder / "net")]
         sources = [source.absolute(), KERNELS / "harness.c"]
-        output_of([*compiler, "-std=c99", "-O1", *flags, "-I", folder, *sources, "-o", folder / "net", "-lm"])
+        options = ["-std=c99", "-O1", "-DTF_OBSERVER=observe", *flags, "-I", str(folder)]
+        output_of([*compiler, *options, *sources, "-o", folder / "net", "-lm"])
 
     def run(self, calls: int, inputs: bytes) -> bytes:
         return output_of([*self._command, str(calls)], inputs)
+
+    def trace(self, calls: int, inputs: bytes) -> bytes:
+        return output_of([*self._command, str(calls), "trace"], inputs)
 
 
 def host_compiler() -> list[str]:

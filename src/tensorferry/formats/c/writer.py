@@ -40,6 +40,11 @@ def accessors(prefix: str, graph: Graph, side: str) -> dict[str, Value]:
     return {f"{prefix}_{side}_{number}": value for number, value in enumerate(values)}
 
 
+def results_of(graph: Graph) -> list[Value]:
+    """An observer is told a tensor's place in this list."""
+    return [value for node in graph.nodes for value in node.outputs if value.uses or value.is_output]
+
+
 def write_c(program: Program, path: Path) -> None:
     header = path.with_suffix(".h")
     if header == path or re.search(r'["\\\x00-\x1f]|\?\?', header.name):
@@ -124,8 +129,11 @@ class _Source:
 
     def _run(self) -> str:
         lines, offset = [], self.program.offset
+        numbers = {value: number for number, value in enumerate(results_of(self.program.graph))}
         for node, step in self.program.steps.items():
             lines += [comment(str(node)), *(self._call(node, call) for call in step.calls)]
+            seen = [y for y in node.outputs if y in numbers and y.elements]
+            lines += [f"TF_OBSERVE({numbers[y]}, memory + {offset(y)}, {size_of(y)});" for y in seen]
         for entry in self.program.graph.state:
             lines.append(
                 f"memcpy(memory + {offset(entry.value)}, memory + {offset(entry.updated)}, {size_of(entry.value)});"

@@ -30,6 +30,14 @@
 #define TF_ROLLED
 #endif
 
+/* To see each layer's result, define TF_OBSERVER as the name of a function. */
+#ifdef TF_OBSERVER
+void TF_OBSERVER(int tensor, const void *data, int bytes);
+#define TF_OBSERVE(tensor, data, bytes) TF_OBSERVER(tensor, data, bytes)
+#else
+#define TF_OBSERVE(tensor, data, bytes)
+#endif
+
 struct count {
     int count;
 };

@@ -152,8 +152,9 @@ def resize(node: Node) -> Step:
     )
     constants = Window(*x.static_shape, *y.static_shape[1:]).constants
     neighbours = np.column_stack([first, second]).astype(np.int32)
-    operands = {"x": x, "neighbours": neighbours, "weights": weights.astype("int16" if y.quant else "float32"), "y": y}
-    generics = {"T": y.stored_dtype, "U": np.dtype("int16" if y.quant else "float32")}
+    weights = weights.astype("int16" if y.quant else "float32")
+    operands: dict[str, Operand] = {"x": x, "neighbours": neighbours, "weights": weights, "y": y}
+    generics = {"T": y.stored_dtype, "U": weights.dtype}
     return Step([Call("portable/resize.c", "resize_T", constants, operands, generics)])
 
 

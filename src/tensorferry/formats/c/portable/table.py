@@ -10,7 +10,7 @@ from tensorferry.errors import require
 from tensorferry.execute.integer import activations
 from tensorferry.formats.c.layers import in_place
 from tensorferry.formats.c.literals import TYPES
-from tensorferry.formats.c.steps import Call, Step
+from tensorferry.formats.c.steps import Call, Operand, Step
 from tensorferry.formats.tables import WriterTable
 from tensorferry.ir import Node
 
@@ -52,5 +52,5 @@ def _look_up(node: Node) -> Step:
     assert x is not None
     if np.array_equal(table, np.arange(256) ^ 128):
         return Step([Call("portable/bytes.c", "flip_signs", {"count": y.elements}, {"x": x, "y": y})], in_place(node))
-    operands = {"x": x, "table": table, "y": y}
+    operands: dict[str, Operand] = {"x": x, "table": table, "y": y}
     return Step([Call("portable/bytes.c", "look_up", {"count": y.elements}, operands)], in_place(node))

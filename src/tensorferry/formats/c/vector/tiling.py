@@ -13,7 +13,7 @@ from tensorferry.formats.c.vector.instructions import InstructionSet
 MOST_VECTORS, MOST_PIXELS = 8, 28
 """The size of the arrays in tiles.h."""
 _LATENCY = 4
-_NEAR_CACHE, _FAR_CACHE = 24 * 1024, 256 * 1024
+NEAR_CACHE, FAR_CACHE = 24 * 1024, 256 * 1024
 """What a layer can count on, of the first and of the second level."""
 _FAR_BYTES_A_CYCLE = 32
 
@@ -92,7 +92,7 @@ class Tiling(NamedTuple):
         if work.is_depthwise:
             cells = self.rows * (self.columns + 2) // 2
         weight_bytes = vectors * work.instructions.lanes * (work.dot if work.is_quantized else 4)
-        fetching = weight_bytes / _FAR_BYTES_A_CYCLE * (steps * weight_bytes > _NEAR_CACHE)
+        fetching = weight_bytes / _FAR_BYTES_A_CYCLE * (steps * weight_bytes > NEAR_CACHE)
         loading = (vectors + cells * (1.5 if work.dot > 1 else 1)) / 2
         step = max(products / 2, loading, _LATENCY * slides, fetching) + (vectors + cells + 2) / 8
         return steps * step + results * (4 + pixels * (3 if work.is_quantized else 1)) + 10
@@ -102,7 +102,7 @@ class Tiling(NamedTuple):
         window, work = self.shape.window, self.shape.work
         weight_bytes = self.shape.steps * self.shape.slides * work.dot * window.out_channels * itemsize
         row_bytes = window.stride_down * window.in_width * window.in_channels + window.out_width * window.out_channels
-        room = _NEAR_CACHE if weight_bytes <= _FAR_CACHE else _FAR_CACHE
+        room = NEAR_CACHE if weight_bytes <= FAR_CACHE else FAR_CACHE
         halo = 2 * (window.kernel_height - 1) * window.dilation_down // window.stride_down
         rows = min(max(room // (row_bytes * itemsize), halo, 1), window.out_height)
         return _ceiling(_ceiling(window.out_height, _ceiling(window.out_height, rows)), self.rows) * self.rows
@@ -132,5 +132,6 @@ def _tilings(shape: Shape) -> Iterator[Tiling]:
 
 
 @functools.lru_cache(256)
-def best_tiling(work: Work) -> Tiling:
-    return min((tiling for shape in _shapes(work) for tiling in _tilings(shape)), key=Tiling.cycles)
+def best_tiling(work: Work, *, as_it_is: bool = False) -> Tiling:
+    shapes = [Shape(work, 1)] if as_it_is else _shapes(work)
+    return min((tiling for shape in shapes for tiling in _tilings(shape)), key=Tiling.cycles)
