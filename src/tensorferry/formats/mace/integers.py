@@ -11,6 +11,7 @@ from tensorferry.formats.mace.writes import writes
 from tensorferry.formats.mace.writes.table import kernel_type
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.integers import bias_quantization
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2d")
@@ -73,15 +74,8 @@ def conform(graph: Graph, scheme: str | None) -> bool:
 
 def _give_float_ends(graph: Graph) -> None:
     for value in [value for value in (*graph.inputs, *graph.outputs) if value.quant]:
-        b, name, origin = Builder(value.label), value.name, value.origin
         graph.notes.append(f"MACE's callers exchange floats, so '{value.label}' is float32, not {value.stored_dtype}")
-        value.name, value.origin = "", None
-        if value in graph.inputs:
-            outer = graph.inputs[graph.inputs.index(value)] = Value(shape=value.dims)
-            graph.replace(value, b.requantize(outer, value.quant))
-        else:
-            outer = graph.swap_sink(value, b.requantize(value, None))
-        outer.name, outer.origin = name, origin
+        store_as(graph, value, None)
 
 
 def _change_sign(value: Value, dtype: str) -> None:

@@ -15,6 +15,7 @@ from tensorferry.ir.arguments import NO_CLAMP
 from tensorferry.ir.families import BROADCASTING
 from tensorferry.ir.types import inverse
 from tensorferry.rewrite import apply_rules, op, optional, rule, rules_in, var, weight
+from tensorferry.rewrite.boundary import wrap_output
 from tensorferry.rewrite.image_layout import LAYOUTS, image_layouts, transpose_boundary
 from tensorferry.rewrite.integers import align_operands
 from tensorferry.rewrite.lowering import fall_back_to_float, lower, lower_to_channels_last
@@ -188,5 +189,4 @@ def _protect_outputs(graph: Graph) -> None:
     """The engine reuses a buffer after its last reader, even if an output is in it. A copy has a buffer of its own."""
     for value in graph.outputs if len(graph.outputs) > 1 else ():
         if value.uses or value.produced_by("Reshape"):
-            copy = graph.swap_sink(value, Builder(value.label).Identity(value))
-            copy.name, copy.origin, value.name = value.name, value.origin, ""
+            wrap_output(graph, value, lambda b, y: b.Identity(y))
