@@ -34,6 +34,7 @@ def table(tmp_path):
         "# a comment\nSensor log, 2024\n\nx,y,z\n" + CLEAN,
         ",0,1,2\n0,1.5,-2,30\n1,4,0.25,6e-3\n",
         "0,1,2\n" + CLEAN,
+        "time,x,y,z,note\n1,1.5,-2,30,\n2,4,0.25,6e-3,\n",
         "timestamp,x,y,z\n10,1.5,-2,30\n20,4,0.25,6e-3\n",
         "2024-01-01 10:00,1.5,-2,30\n2024-01-01 10:01,4,0.25,6e-3\n",
     ],
@@ -74,6 +75,7 @@ def test_labels(table, opened):
         ("1,234\t2\t3\n", "may be decimal or group thousands"),
         ("a,1,2,3\nb,1,2,3\nTotal,2,4,6\n", "line 3 .* is a summary"),
         ("1,2\n", "has 2 columns of numbers"),
+        ("x,y,z,label\n1,2,3,walk\n1,2,3,Walk\n", "the labels 'walk' and 'Walk'"),
         ("only,words\n", "no rows of numbers"),
     ],
 )

@@ -52,6 +52,15 @@ class Finding:
         return Closeness.of(*self.arrays)
 
     @property
+    def own_sqnr(self) -> float | None:
+        return self.own.sqnr if self.own else None
+
+    @property
+    def sqnr(self) -> float:
+        """Its own, if that is known."""
+        return (self.own or self.total).sqnr
+
+    @property
     def layers(self) -> list[str]:
         return list(dict.fromkeys(node.name for node in self.nodes if node.name)) or [self.match.ours.label]
 
@@ -134,9 +143,9 @@ class _Examination:
             return None
         earlier = [self._found[value] for value in self._frontier(finding.nodes, self._found) if value in self._found]
         trials = [(*self._best_factor(finding.match, old), old) for old in earlier if old.match.theirs.quant]
-        least = (finding.own or finding.total).sqnr + _CONVINCING_DB
+        least = finding.sqnr + _CONVINCING_DB
         for factor, trial, old in sorted(trials, key=lambda found: found[1].is_rescaled):
-            is_explained = not trial.reason and (trial.own or trial.total).sqnr > least
+            is_explained = not trial.reason and trial.sqnr > least
             if (
                 is_explained
                 and (ratio := max(factor, 1 / factor)) > _NO_FACTOR
@@ -149,13 +158,13 @@ class _Examination:
 
     def _best_factor(self, match: Match, old: Finding) -> tuple[float, Finding]:
         """What `old` must be multiplied by for the layer after it to agree best."""
-        tried = {}
+        tried: dict[float, Finding] = {}
         best = 0.0
         for width in _SEARCHED_OCTAVES:
             for power in {best + width * step for step in range(-2, 3)} - tried.keys():
                 scaled = dataclasses.replace(old, arrays=(old.arrays[0], [x * 2**power for x in old.arrays[1]]))
                 tried[power] = self._examine(match, {**self._found, old.match.ours: scaled}, forgives_gains=True)
-            best = max(sorted(tried), key=lambda power: (tried[power].own or tried[power].total).sqnr)
+            best = max(sorted(tried), key=lambda power: tried[power].sqnr)
         return 2**best, tried[best]
 
     def _frontier(self, nodes: Sequence[Node], known: Collection[Value]) -> list[Value]:
@@ -199,7 +208,7 @@ class _Examination:
         else:
             traces = [{value.label: array} for array in finding.arrays[1]]
             mismatch = check_layers(part, samples, traces, self._tolerance).mismatch
-            finding.reason = mismatch and mismatch.reason
+            finding.reason = mismatch.reason if mismatch else None
         return finding
 
     def _beyond_rounding(self, finding: Finding, expected: Array, got: Array, bound: float) -> str | None:
@@ -210,7 +219,7 @@ class _Examination:
         )
         if not error <= bound * (1 if self._is_real_data else _NOISE_ALLOWANCE):
             return f"a channel is off by {error:.1%} of the largest number, more than rounding explains"
-        is_clipped = self._is_real_data and step and finding.own and finding.own.sqnr < _CLIPPED_DB
+        is_clipped = self._is_real_data and step and finding.sqnr < _CLIPPED_DB
         return (
             "its quantized range does not suit this data" if is_clipped and not _is_logit(finding.match.ours) else None
         )

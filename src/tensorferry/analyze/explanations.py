@@ -87,7 +87,12 @@ def changed_constants(ours: Sequence[Node], theirs: Sequence[Node], results: tup
         [v for node in nodes for v in node.inputs if v.is_constant and v.quant and v.quant.bits <= 8 and v.rank > 1]
         for nodes in (ours, theirs)
     ]
-    if len(weights[0]) == len(weights[1]) == 1 and weights[0][0].elements == weights[1][0].elements:
+    may_be_folded = any(node.op in ("BatchNormalization", "Div", "Mul") for node in (*ours, *theirs))
+    if (
+        not may_be_folded
+        and len(weights[0]) == len(weights[1]) == 1
+        and weights[0][0].elements == weights[1][0].elements
+    ):
         # Sorted, they can be compared in any layout.
         first, second = (np.sort(found[0].array, axis=None) for found in weights)
         if not np.allclose(first, second, rtol=_SAME_SCALE, atol=0):

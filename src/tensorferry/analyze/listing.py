@@ -62,7 +62,7 @@ def _entry(layer: Layer, tensors: Mapping[str, Value], nodes: Sequence[Node]) ->
     inputs, weights = described(layer.inputs), costs.parameters(nodes)
     if not any(entry.get("constant") for entry in inputs):  # Some formats keep the weights inside the layer.
         inputs += [describe(value.name or f"{layer.name}/{number}", value) for number, value in enumerate(weights)]
-    entry = {"name": layer.name, "op": layer.op, "inputs": inputs, "outputs": described(layer.outputs)}
+    entry: Entry = {"name": layer.name, "op": layer.op, "inputs": inputs, "outputs": described(layer.outputs)}
     entry |= {"attributes": plain(layer.attrs), "macs": sum(map(costs.macs, nodes))}
     entry["parameters"] = sum(value.elements for value in weights)
     refusal = next((node.attrs[REFUSAL] for node in nodes if REFUSAL in node.attrs), None)

@@ -11,6 +11,8 @@ from tensorferry.ir import Graph, Node
 from tensorferry.ir.replay import extract
 from tensorferry.rewrite.simplify import simplify
 
+_OPEN_SIZES = "it has sizes that are known only when the model runs"
+
 
 def obstacles(graph: Graph, target: Format, options: FormatOptions) -> dict[str, str]:
     """The reason for each layer that the target cannot take, by name. Open dimensions stay open."""
@@ -35,8 +37,8 @@ def _refusal(graph: Graph, nodes: Sequence[Node], target: Format, options: Forma
     read = dict.fromkeys(value for node in nodes for value in node.inputs)
     inputs = [value for value in read if value.producer not in inside and not value.is_constant]
     outputs = [v for node in nodes for v in node.outputs if v.is_output or not inside.issuperset(v.uses)]
-    if target.needs_fixed_shapes and not all(value.is_static for value in (*inputs, *outputs)):
-        return "it has sizes that are known only when the model runs"
+    if target.needs_fixed_shapes and not all(value.is_static for value in inputs):
+        return _OPEN_SIZES
     piece = extract(graph, inputs, outputs)
     piece.metadata = dict(graph.metadata)
     try:
@@ -44,4 +46,4 @@ def _refusal(graph: Graph, nodes: Sequence[Node], target: Format, options: Forma
         target.lower(piece, options)
     except UnsupportedError as error:
         return error.problems[0] if error.problems else error.message
-    return None
+    return _OPEN_SIZES if target.needs_fixed_shapes and not all(value.is_static for value in outputs) else None

@@ -32,7 +32,7 @@ def partition(graph: Graph, cuts: Sequence[Collection[Value]], elsewhere: Collec
     if any(not level % 2 for _, level in works):
         idle = {node.name for node, stage in stages.items() if elsewhere and stage not in works and not stage[1] % 2}
         stages = _stages(graph, cuts, {*elsewhere, *idle}) if idle else stages
-    made = defaultdict(list)
+    made: dict[Stage, list[Value]] = defaultdict(list)
     for node, stage in stages.items():
         made[stage] += node.outputs
     needed, pieces = set(graph.outputs), []

@@ -47,7 +47,9 @@ def _graph_def(operators: Sequence[Entry]) -> Any:
         node = graph.node.add(name=name, op=op)
         shapes = [each["shape"] and ["" if dim is None else dim for dim in each["shape"]] for each in results]
         node.attr["_output_shapes"].list.shape.extend(map(shape_proto, shapes))
-        types = {key: results[0][key] for key in ("dtype", "scale", "zero_point") if results and key in results[0]}
+        types: dict[str, Any] = {
+            key: results[0][key] for key in ("dtype", "scale", "zero_point") if results and key in results[0]
+        }
         for key, fact in {**types, **facts}.items():
             node.attr[key].s = (fact if isinstance(fact, str) else json.dumps(fact)).encode(errors="replace")
         return node

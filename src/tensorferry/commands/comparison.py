@@ -55,7 +55,7 @@ class Comparison:
                 "b": finding.match.theirs.label,
                 "sqnr": finding.total.sqnr,
                 "error": finding.total.error,
-                "own_sqnr": finding.own and finding.own.sqnr,
+                "own_sqnr": finding.own_sqnr,
                 "own_error": finding.own and finding.own.error,
                 "rescaled": finding.is_rescaled,
                 "diverges": finding.reason,

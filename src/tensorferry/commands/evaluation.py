@@ -80,7 +80,8 @@ def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[
         raise UsageError("an iterator can feed only one model", hint="give the function that makes it")
     opened = [open_model(path, options) for path in paths]
     datasets = [_labelled(model, data, options) for model in opened]
-    scores, firsts = [], bytearray()
+    scores: list[Score] = []
+    firsts = bytearray()
     with open_workers(options.get("cluster")) as workers:
         for path, model, dataset in zip(paths, opened, datasets, strict=True):
             runtime, count, correct, near, unlike = model.side.runtime.name, 0, 0, 0, 0
@@ -98,7 +99,7 @@ def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[
                 score.difference_error = math.sqrt(max(unlike / count - score.difference**2, 0) / count)
             scores.append(score)
     classes = list(datasets[0].classes)
-    notes = [note for each in (*opened, *datasets) for note in each.notes]
+    notes = [note for model, dataset in zip(opened, datasets, strict=True) for note in (*model.notes, *dataset.notes)]
     width = opened[0].graph.outputs[0].elements
     if classes and width > 2 and width != len(classes):
         notes.append(f"the data names {len(classes)} classes, counted in sorted order, and the model has {width}")
@@ -128,7 +129,7 @@ class _Ranks:
             assert labels is not None
             ((scores,),) = self.model.calls([inputs])
             found.append(_ranks(self.model.graph.outputs[0], scores, labels)[: len(labels) - padding])
-        return np.minimum(np.concatenate(found), _TOP).astype(np.uint8)
+        return np.asarray(np.minimum(np.concatenate(found), _TOP), np.uint8)
 
 
 def _ranks(output: Value, scores: Array, labels: Array) -> Array:

@@ -15,7 +15,7 @@ from tensorferry.analyze import costs, listing
 from tensorferry.analyze.listing import Entry
 from tensorferry.analyze.memory import peak_bytes
 from tensorferry.commands import manifest
-from tensorferry.errors import TensorferryError, UsageError
+from tensorferry.errors import InvalidModelError, TensorferryError, UsageError
 from tensorferry.formats.base import Format
 from tensorferry.formats.options import FormatOptions, StrPath, WriteOptions
 from tensorferry.formats.reading import parse_source, read_graph, survey
@@ -74,7 +74,7 @@ class Inspection:
         rows += [] if self.macs is None else [("MACs", f"{self.macs:,}")]
         if self.peak_activation_bytes is not None:
             rows.append(("activations", f"{format_bytes(self.peak_activation_bytes)} at the peak"))
-        rows += [("problem", problem) for problem in self.problems]
+        rows += [("" if place else "problem", problem) for place, problem in enumerate(self.problems)]
         if target := self.target:
             sizes = f"converts: {target.get('operators')} operators, {format_bytes(target.get('bytes', 0))}"
             arena = f", {target['arena_bytes']:,} bytes of arena" if "arena_bytes" in target else ""
@@ -131,13 +131,12 @@ def inspect(
     pipeline.check_pairing(options, reader, writer)
     try:
         source, graph = read_graph(reader, path, options)
-    except UsageError:
-        raise
     except TensorferryError as error:
-        if not error.problems:
+        is_damage_or_a_slip = isinstance(error, InvalidModelError) or options.keys() & {"inputs", "outputs"}
+        if is_damage_or_a_slip and not error.problems:
             raise
         result = _unreadable(path, reader, source := parse_source(reader, path, options), options, error)
-        result.target = writer and _refusal(writer, error)
+        result.target = _refusal(writer, error) if writer else None
     else:
         result = _readable(path, reader, source, graph, options)
         if writer:
@@ -198,7 +197,11 @@ def _between(source: Source, graph: Graph) -> list[Layer]:
 def _unreadable(
     path: Path, form: Format, source: Source, options: FormatOptions, error: TensorferryError
 ) -> Inspection:
-    known, failures = survey(source, options)
+    try:
+        known, failures = survey(source, options)
+    except TensorferryError:  # It cannot be told which tensors are the outputs.
+        everything = [name for layer in source.layers for name in layer.outputs[:1] if name]
+        known, failures = survey(source, {**options, "outputs": everything})
     nodes = nodes_between((), known.values())
     operators = listing.list_layers(source, source.layers, known, nodes)
     for layer, operator in zip(source.layers, operators, strict=True):
@@ -215,7 +218,13 @@ def _unreadable(
     weights = max(stated, costs.parameters(nodes), key=lambda values: sum(value.elements for value in values))
     found = {"inputs": inputs, "outputs": outputs, "state": state, "operators": operators}
     return _described(
-        path, form, source, weights, **found, problems=error.problems, notes=[*filter(None, [error.hint])]
+        path,
+        form,
+        source,
+        weights,
+        **found,
+        problems=[error.message.removeprefix(f"cannot read {path}: "), *error.problems],
+        notes=[*filter(None, [error.hint])],
     )
 
 

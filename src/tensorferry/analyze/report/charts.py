@@ -72,7 +72,7 @@ def errors(findings: Sequence[Finding]) -> Chart | None:
 
     boxes = []
     for place, finding in enumerate(findings):
-        own = finding.own and finding.own.sqnr
+        own = finding.own_sqnr
         tip = f"{finding.layers[-1]}: own {format_sqnr(own)}, so far {format_sqnr(finding.total.sqnr)}"
         kind = "bad" if finding.reason else "error"
         boxes.append(_bar(place, len(findings), 0 if own is None else share(own), kind, tip))
@@ -82,7 +82,7 @@ def errors(findings: Sequence[Finding]) -> Chart | None:
 
 def worst_layers(findings: Sequence[Finding]) -> list[Histogram]:
     """Those that diverge, and then those with the lowest SQNR of their own."""
-    ranked = sorted(findings, key=lambda finding: (not finding.reason, (finding.own or finding.total).sqnr))
+    ranked = sorted(findings, key=lambda finding: (not finding.reason, finding.sqnr))
     return [_histogram(finding) for finding in ranked[:_WORST_SHOWN]]
 
 

@@ -79,8 +79,8 @@ def _spots(operators: Sequence[Entry], findings: Mapping[str, Finding]) -> list[
                 made[tensor["name"]] = Spot(tensor["name"], _shape(tensor), "input", tensor["name"])
                 spots.append(made[tensor["name"]])
         finding = findings.get(entry["name"])
-        problem = entry.get("problem") or (finding and finding.reason)
-        lines = [entry["name"], problem, finding and finding.own and f"own SQNR {format_sqnr(finding.own.sqnr)}"]
+        problem = entry.get("problem") or (finding.reason if finding else None)
+        lines = [entry["name"], problem, f"own SQNR {format_sqnr(finding.own_sqnr)}" if finding else None]
         kind = "bad" if problem else "weighted" if entry["macs"] or entry["parameters"] else "plain"
         parents = list(dict.fromkeys(made[tensor["name"]] for tensor in read))
         spot = Spot(entry["op"], _shape(entry["outputs"][0]), kind, "\n".join(filter(None, lines)), parents)

@@ -50,7 +50,7 @@ class ImagePart(Part):
         return Batch([self._slot.prepare(images[np.newaxis], self.name(index))[0]], labels, rows[-1] - chosen[-1])
 
     def _decode(self, path: str) -> Array:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
 
         resizing = self._slot.resizing
         try:
@@ -60,7 +60,7 @@ class ImagePart(Part):
                     image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
                 return np.asarray(resizing.apply(image.convert(self._mode)))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-            reason = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
+            reason = "it is no image" if isinstance(error, UnidentifiedImageError) else first_line(error)
             raise TensorferryError(f"cannot read {path}: {reason}", hint="remove or repair it") from None
 
     def name(self, index: int) -> str:

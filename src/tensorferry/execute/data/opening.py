@@ -65,7 +65,7 @@ def _file_parts(path: Path, slots: Sequence[Slot], notes: list[str]) -> tuple[Se
     labels, classes = _folder_labels(path, files)
     if kind == "images":
         return [images.ImagePart(files, labels, slots)], classes, None
-    labelled = list(zip(files, labels or [None] * len(files), strict=True))
+    labelled = [(file, labels[place] if labels else None) for place, file in enumerate(files)]
     if kind == "arrays":
         return [array_part(str(file), open_arrays(file), slots, label) for file, label in labelled], classes, None
     spool = Spool()

@@ -6,6 +6,7 @@ import csv
 import itertools
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -22,6 +23,7 @@ from tensorferry.ir.types import fixed_product
 SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 _LINES_SNIFFED = 200
 _ROWS_AT_A_TIME = 256
+_MOST_COLUMNS_NAMED = 12
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _GROUPED_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 _LABEL = re.compile(r"labels?|class|target", re.IGNORECASE)
@@ -74,7 +76,7 @@ class Table:
             first += 1  # The header that pandas gives columns without names.
         self.start = rows[first][0]
         self.headings = [cells for _, cells in rows[:first]]
-        self.names = next((cells for cells in self.headings if len(cells) == width), None)
+        self.names = next((cells[:width] for cells in self.headings if len(cells) >= width), None)
         self._marks: dict[str, str] = {}
 
     @staticmethod
@@ -143,6 +145,8 @@ def table_part(
         raise TensorferryError(f"{path} has {len(measured)} columns of numbers, which do not fit {slot}", hint=hint)
     if unused := [table.title(place) for place in range(len(table.is_number)) if place not in chosen + labelled]:
         notes.append(f"left out of the table: column {', '.join(unused)}")
+    if table.names and len(chosen) <= _MOST_COLUMNS_NAMED:
+        notes.append(f"the model receives the columns in this order: {', '.join(map(table.title, chosen))}")
     stored: StoredArray | None = None
     classes: dict[str, int] = {}
     labels, rows = [], table.rows()
@@ -151,6 +155,7 @@ def table_part(
         stored = spool.add(np.array(numbers), stored)
         labels += [classes.setdefault(cells[place], len(classes)) for _, cells in block for place in labelled]
     table.check_marks()
+    _check_spelling(path, list(classes))
     assert stored
     count = stored.shape[0]
     steps = _steps(slot, len(chosen)) or count
@@ -166,6 +171,17 @@ def table_part(
     indices = class_indices(list(classes))
     given = np.array([indices[name] for name in classes])[labels[steps - 1 :: steps]] if labelled else label
     return ArrayPart(str(path), [Column(stored, slot, fit)], given), class_names(indices)
+
+
+def _check_spelling(path: Path, classes: Sequence[str]) -> None:
+    """One class in two spellings would shift the number of every class after it."""
+    seen: dict[str, str] = {}
+    for name in classes if class_names(class_indices(classes)) else ():
+        plain = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
+        if seen.setdefault(plain, name) != name:
+            raise TensorferryError(
+                f"{path} has the labels {seen[plain]!r} and {name!r}", hint="spell each class one way"
+            )
 
 
 def _steps(slot: Slot, width: int) -> int | None:
