@@ -16,6 +16,8 @@ from tensorferry.quantization.schemes import Grid, Range, Scheme
 from tensorferry.rewrite.boundary import return_floats
 
 Ranges = Callable[[Value, Grid], Range]
+_LARGEST_MULTIPLIER = 0.99
+"""A result finer than its accumulator gains nothing, and kernels overflow on it or refuse it."""
 
 
 class Assembly:
@@ -67,8 +69,9 @@ class Assembly:
             if joined or not (value in self.placement.fused or (quant and quant.dtype == grid.dtype)):
                 self._feed(node, value, joined or self._own(value, grid))
         if node.op in WEIGHTED and (x := twin.inputs[0].quant):
-            least = float(x.scale) * float(self._weight_quantization(node, scheme, 0.0).scale.max())
-            self._least_scales[self.placement.onward(node.output)[-1]] = least / scheme.largest_multiplier
+            for_bias = weights.scale_for_bias(scheme, x, weights.real_bias(node))
+            least = float(x.scale) * float(self._weight_quantization(node, scheme, for_bias).scale.max())
+            self._least_scales[self.placement.onward(node.output)[-1]] = least / _LARGEST_MULTIPLIER
         if node.op in scheme.fixed_ranges:
             result: Quantization | None = grid.fixed(scheme.fixed_ranges[node.op])
         elif self.placement.inherits(node):
@@ -119,7 +122,7 @@ class Assembly:
 def without_idle_clamps(source: Graph) -> Graph:
     """A copy without the ReLUs and bounds that the range of their input has made idle."""
     graph = source.copy()
-    for node in graph.nodes:
+    for node in (node for node in graph.nodes if node.op in ("Clip", "Max", "Min", "Relu")):
         x, y, bounds = node.inputs[0], node.output, clamp_bounds(node)
         if node.op in ("Max", "Min") and len(node.inputs) == 2 and (bound := node.inputs[1].scalar) is not None:
             bounds = (bound, np.inf) if node.op == "Max" else (-np.inf, bound)

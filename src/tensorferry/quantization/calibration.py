@@ -83,8 +83,9 @@ class Calibration:
     count: int = 0
     extremes: dict[str, Extremes] = field(default_factory=dict)
     """Of all the samples, by the tensor's name."""
+    fitted_extremes: dict[str, Extremes] = field(default_factory=dict)
+    """Of all but those held out, like the histograms."""
     histograms: dict[str, Histogram] = field(default_factory=dict)
-    """Of all but those held out."""
     fitted: list[Sample] = field(default_factory=list)
     held_out: list[Sample] = field(default_factory=list)
     """Empty if there is only one sample."""
@@ -110,10 +111,11 @@ def calibrate(
     result.notes = [*dataset.notes, *_doubts(result, [layouts.get(value) for value in graph.inputs])]
     if watched:
         with open_workers(options.get("cluster")) as workers:
-            result.extremes = _merged(workers.map(_FindExtremes(graph, watched), dataset, "calibrating"))
-            names = [value.name for value in counted if value.name in result.extremes]
-            if names := [name for name in names if result.extremes[name].is_bounded]:
-                job = _Count(graph, {name: watched[name] for name in names}, result.extremes)
+            find = _FindExtremes(graph, watched)
+            seen = result.fitted_extremes = _merged(workers.map(find, others, "calibrating"))
+            result.extremes = _merged([seen, *map(find, held_out.shards())])
+            if names := [value.name for value in counted if value.name in seen and seen[value.name].is_bounded]:
+                job = _Count(graph, {name: watched[name] for name in names}, seen)
                 result.histograms = _merged(workers.map(job, others, "choosing ranges"))
     return result
 

@@ -66,7 +66,8 @@ class IntegerQuantizer:
         else:
             assembly = tuner.build(recipe := Recipe(options["recipe"]))
         sensitivity = functools.cache(lambda: mixing.sensitivity(tuner, recipe))
-        loss, raised = tuner.judge.loss(assembly.graph) if calibration.count else None, {}
+        loss = tuner.judge.loss(assembly.graph) if calibration.count else None
+        raised: dict[str, str] = {}
         if loss and loss.sqnr < options.get("min_sqnr", loss.sqnr) and sensitivity():
             assembly, raised = mixing.raise_until(tuner, recipe, list(sensitivity()), options["min_sqnr"])
             loss = tuner.judge.loss(assembly.graph)
@@ -80,6 +81,8 @@ class IntegerQuantizer:
         method = ", ".join(["given scales"] * bool(overrides.given) + [str(recipe)] * bool(calibration.count))
         advice = ", or try --sensitivity, --keep-float and --min-sqnr"
         result.report(self._placement.scheme.name, method, calibration, loss, advice)
+        if loss and loss.sqnr < options.get("min_sqnr", loss.sqnr):
+            result.graph.notes.append(f"warning: {options['min_sqnr']:g} dB is out of reach, even in float")
         if raised:
             result.facts["raised"] = raised
             result.rows["raised"] = f"{some(raised)} to {next(iter(raised.values()))}"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,8 +23,8 @@ class _Windows:
             self.starts, self.offsets = np.arange(0, math.prod(shape), w[1]), np.arange(w[1])
             return
         attrs, sizes, rank = node.attrs, shape[2:], len(shape) - 2
-        spans, pads = windows.extents(w[2:], attrs["dilations"]), attrs.get("pads")
-        pads = pads or windows.same_pads(sizes, spans, attrs["strides"], upper=attrs["auto_pad"] == "SAME_UPPER")
+        spans, is_upper = windows.extents(w[2:], attrs["dilations"]), attrs["auto_pad"] == "SAME_UPPER"
+        pads: Any = attrs.get("pads") or windows.same_pads(sizes, spans, attrs["strides"], upper=is_upper)
         self.padded = np.zeros((*shape[:2], *(sizes[i] + pads[i] + pads[rank + i] for i in range(rank))), np.float32)
         self.inner = [slice(None), slice(None), *(slice(pads[i], pads[i] + sizes[i]) for i in range(rank))]
         room = [size - span + 1 for size, span in zip(self.padded.shape[2:], spans, strict=True)]

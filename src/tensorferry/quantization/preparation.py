@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection
 
-from tensorferry.ir import Builder, Graph, Node, Value, windows
+from tensorferry.ir import Builder, Graph, Node, Value, protos, windows
 from tensorferry.ir.arguments import clamp_bounds, keeps_quantization, pad_fill
-from tensorferry.ir.families import WEIGHTED
+from tensorferry.ir.families import RANDOM, WEIGHTED
 from tensorferry.ir.naming import assign_names
+from tensorferry.ir.types import FLOAT32
 from tensorferry.quantization.schemes import Scheme
 from tensorferry.rewrite import apply_rules, op, rule, var
+from tensorferry.rewrite.boundary import wrap_input, wrap_output
 from tensorferry.rewrite.decompositions.convolution import grouped_conv_as_concat
 from tensorferry.rewrite.lowering import lower
+from tensorferry.rewrite.simplify import simplify
+
+_TYPED_BY_ATTRIBUTE = RANDOM | {"ConstantOfShape", "EyeLike"}
 
 
 def has_kernel(scheme: Scheme, node: Node) -> bool:
@@ -71,6 +77,25 @@ def with_float_weights(source: Graph) -> Graph:
     return graph
 
 
+def _compute_in_float32(graph: Graph) -> None:
+    """Only float32 is quantized. Inputs and outputs keep their type."""
+    others, nodes = [value for value in graph.values if value.dtype in ("float16", "float64")], graph.nodes
+    if graph.state or any(node.is_opaque or node.op in _TYPED_BY_ATTRIBUTE for node in nodes):
+        return
+    for value in others:
+        dtype, value.dtype = value.dtype, FLOAT32
+        if value.is_constant:
+            value.data = value.stored.astype(FLOAT32)
+        elif cast := value.produced_by("Cast"):
+            cast.attrs["to"] = protos.element_type_of(FLOAT32)
+        if value in graph.inputs:
+            wrap_input(graph, value, Value("", dtype, value.dims), functools.partial(Builder.cast, dtype=FLOAT32))
+        elif value.is_output:
+            wrap_output(graph, value, functools.partial(Builder.cast, dtype=dtype))
+    if others:
+        simplify(graph)
+
+
 def prepare(source: Graph, scheme: Scheme, whole: Collection[str] = ()) -> Graph:
     """A copy in which every value has a name. The layers in `whole` are not spelled out."""
 
@@ -80,6 +105,7 @@ def prepare(source: Graph, scheme: Scheme, whole: Collection[str] = ()) -> Graph
         return has_kernel(scheme, node) or (node.op in WEIGHTED | {"Div", "Pow"} and not _is_trained(node))
 
     graph = with_float_weights(source)
+    _compute_in_float32(graph)
     apply_rules(graph, [whole_pool_as_mean])
     lower(graph, is_legal, [grouped_conv_as_concat])
     assign_names(graph)

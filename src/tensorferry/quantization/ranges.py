@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tensorferry.ir import Array, Graph, Value
@@ -14,6 +16,7 @@ _TAIL = 1e-5
 _SHARES = np.geomspace(1 / 64, 1, 97)
 """The parts of an extreme that are tried as a bound."""
 _LOGIT_SHARES = np.linspace(1, 0, 21)[:-1]
+_ENOUGH_NUMBERS, _MOST_HEADROOM = 20_000, 1.5
 _EVERYTHING: Range = (-np.inf, np.inf)
 
 
@@ -34,6 +37,17 @@ def mse_range(histogram: Histogram, factors: Array | float, grid: Grid) -> Range
     errors = below[:, None] + above + grid.steps(lows, highs.T) ** 2 / 12 * (counts.sum() - histogram.zeros)
     best_low, best_high = np.unravel_index(errors.size - 1 - errors.ravel()[::-1].argmin(), errors.shape)
     return lows.item(best_low), highs.item(best_high)
+
+
+def headroom(count: int, grid: Grid) -> float:
+    """What to widen a range by that rests on `count` numbers, since other data reaches further.
+
+    It balances the coarser step against the expected clipping of a tail that falls off exponentially.
+    """
+    if grid.bits > 8:
+        return _MOST_HEADROOM**2
+    tail = math.log(max(count, 3))
+    return min(1 + max(math.log(_ENOUGH_NUMBERS / max(count, 1)), 0) / (2 * tail), _MOST_HEADROOM)
 
 
 def _softmax(logits: Array) -> Array:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorferry.errors import UsageError
 from tensorferry.ir import Array, Graph, Quantization, Value
-from tensorferry.ir.arguments import clamp_bounds
+from tensorferry.ir.arguments import NO_CLAMP, clamp_bounds
 from tensorferry.quantization import equalization, ranges
 from tensorferry.quantization.assembly import Assembly
 from tensorferry.quantization.calibration import Calibration
@@ -24,8 +24,6 @@ from tensorferry.quantization.schemes import Grid, Range, Scheme
 _CLIPPING = {"mse": ranges.mse_range, "percentile": ranges.percentile_range}
 _EQUALIZING = {"activations": equalization.for_activations, "weights": equalization.for_weights}
 RECIPES = ("best", "minmax", *_CLIPPING)
-_HEADROOM = 2.0
-"""With 16 bits, a number beyond the samples' range costs more than one bit does."""
 _MOST_LOGITS = 50_000
 _WORTH_A_CHANGE = 0.3
 """Decibels. A smaller gain on a few samples is chance."""
@@ -39,6 +37,8 @@ class Recipe:
     is_tuned: bool = False
     """Whether ranges heed what reads them, and weights and biases are fitted."""
     equalizing: str | None = None
+    is_on_trial: bool = False
+    """Whether a plain recipe is kept from the held-out samples, as a tuned one always is."""
 
     def __str__(self) -> str:
         parts = [f"{self.ranges} ranges", *([f"equalized {self.equalizing}"] if self.equalizing else [])]
@@ -109,23 +109,25 @@ class Tuner:
         }
 
     def _range(self, value: Value, grid: Grid, recipe: Recipe) -> Range:
-        if value.name not in self.calibration.extremes:
+        is_blind = value.producer and (recipe.is_tuned or recipe.is_on_trial)
+        seen = (self.calibration.fitted_extremes if is_blind else self.calibration.extremes).get(value.name)
+        if seen is None:
             return 0, 0  # It was empty for every sample.
         factors = self.variant(recipe.equalizing)[1].get(value.name, 1.0)
-        low, high = self.calibration.extremes[value.name].times(factors).range()
-        histogram, reader = self.calibration.histograms.get(value.name), value.sole_consumer
+        low, high = seen.times(factors).range()
         if value.producer is None or low == high:
             return low, high
-        if grid.bits > 8:
-            return (_HEADROOM * low, _HEADROOM * high) if recipe.is_tuned else (low, high)
-        if recipe.is_tuned and reader and reader.op == "Softmax":
+        reader = value.sole_consumer if recipe.is_tuned else None
+        if reader and reader.op == "Softmax" and grid.bits <= 8:
             return self._logit_range(value.name, (low, high), grid)
-        if recipe.is_tuned and (useful := self._useful.get(value.name)) and np.isfinite(useful).all():
-            return max(low, useful[0]), min(high, useful[1])
-        # The rare large numbers of an output are often the ones that matter, like a detector's scores.
-        if recipe.ranges in _CLIPPING and histogram and not value.is_output:
+        useful = self._useful.get(value.name, NO_CLAMP) if recipe.is_tuned and grid.bits <= 8 else NO_CLAMP
+        # The rare large numbers of an output, or of a gate, are often the ones that matter, like a detector's scores.
+        may_clip = grid.bits <= 8 and not value.is_output and np.isinf(useful).any()
+        if may_clip and recipe.ranges in _CLIPPING and (histogram := self.calibration.histograms.get(value.name)):
             low, high = _CLIPPING[recipe.ranges](histogram, factors, grid)
-        return max(low, self._useful.get(value.name, (low,))[0]) if recipe.is_tuned else low, high
+        wider = ranges.headroom(seen.count, grid) if recipe.is_tuned else 1
+        bounds = clamp_bounds(value.producer) or NO_CLAMP
+        return max(low * wider, useful[0], bounds[0]), min(high * wider, useful[1], bounds[1])
 
     def _logit_range(self, name: str, bounds: Range, grid: Grid) -> Range:
         if name not in self._logit_ranges:
@@ -142,9 +144,9 @@ class Tuner:
 
     def best(self, may_equalize: bool) -> tuple[Recipe, Assembly]:
         """The ranges are chosen first, since that is cheap. Plain min/max has the last word."""
-        plain, scheme = self.build(Recipe()), self.placement.scheme
+        scheme = self.placement.scheme
         if not self.calibration.held_out or not scheme.activations or not scheme.weights:
-            return Recipe(), plain
+            return Recipe(), self.build(Recipe())
         recipe = Recipe(is_tuned=True)
         if scheme.activations.bits <= 8:
             tried = [Recipe(name, is_tuned=True) for name in (*_CLIPPING, "minmax")]
@@ -156,8 +158,9 @@ class Tuner:
                 other = self.build(candidate := dataclasses.replace(recipe, equalizing=kind))
                 if (other_score := self._score(other)) > score + _WORTH_A_CHANGE:
                     recipe, assembly, score = candidate, other, other_score
+        plain = self.build(Recipe(is_on_trial=True))
         is_worse = self.judge.loss(assembly.graph).mean_sqnr < self.judge.loss(plain.graph).mean_sqnr - _A_TIE
-        return (Recipe(), plain) if is_worse else (recipe, assembly)
+        return (Recipe(), self.build(Recipe())) if is_worse else (recipe, assembly)
 
     @functools.cached_property
     def _heads(self) -> dict[str, list[Array]]:
@@ -175,6 +178,6 @@ class Tuner:
         found = results(assembly.graph, self.calibration.held_out, [twins[name] for name in self._heads] or None)
         scores = []
         for (name, exact), arrays in zip(self._heads.items(), found, strict=False):
-            bounds = self._logit_ranges.get(name, (-np.inf, np.inf))
+            bounds = self._logit_ranges.get(name, NO_CLAMP)
             scores.append(sqnr((np.clip(a, *bounds), z) for a, z in zip(exact, arrays, strict=True)))
         return mean_decibels(scores)

@@ -53,7 +53,7 @@ class Quantized:
             return
         held_out = len(calibration.held_out)
         self.facts |= {"held_out": held_out, "sqnr_db": loss.sqnr, "top1_agreement": loss.agreement}
-        where = f"{held_out} of {calibration.count} samples, held out" if held_out else "the calibration sample"
+        where = f"{held_out} of the {calibration.count} samples" if held_out else "the calibration sample"
         worst = f" (at '{loss.output}', the worst output)" if len(self.graph.outputs) > 1 else ""
         self.rows["loss"] = f"{loss}{worst} against float on {where}"
         if loss.is_poor:

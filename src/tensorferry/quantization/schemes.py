@@ -48,7 +48,7 @@ class Grid:
     def spanning(
         self, low: npt.ArrayLike, high: npt.ArrayLike, axis: int | None = None, least_scale: npt.ArrayLike = 0
     ) -> Quantization:
-        """A tensor that was only ever zero is given a span of 1."""
+        """What is only ever zero gets `least_scale`, or without one a span of 1."""
         scale = np.maximum(self.steps(low, high), least_scale)
         scale = np.where(scale > 0, np.maximum(scale, _SMALLEST_SCALE), self.steps(0, 1))
         whole = np.trunc if self.truncates_zero_point else np.rint
@@ -110,8 +110,6 @@ class Scheme:
     fixed_ranges: Mapping[str, Range] = field(default_factory=lambda: _FIXED, hash=False)
     has_groups: bool = True
     """Whether a convolution may have groups without being depthwise."""
-    largest_multiplier: float = 255.0
-    """Of a weighted layer: the scale of its input times that of its weights, over that of its result."""
     wider: str | None = None
     """The scheme of a layer that is raised to 16 bits."""
 
@@ -136,7 +134,6 @@ SCHEMES = {
             dataclasses.replace(_UINT8, is_narrow=True),
             _UINT8,
             kernels=_KERNELS - {"MatMul"} | _names("LogSoftmax ReduceSum"),
-            largest_multiplier=0.99,
         ),
         Scheme("int16x8", _INT8.weights, _INT16, bias="int64", kernels=_WIDE_KERNELS),
         Scheme("int16", _INT16, _INT16, kernels=_WIDE_KERNELS),

@@ -28,16 +28,18 @@ class Extremes:
 
     low: Array
     high: Array
+    count: int = 0
+    """Of the numbers in all channels."""
 
     @classmethod
     def of(cls, channels: Array) -> Extremes:
-        return cls(channels.min((0, 2), initial=0), channels.max((0, 2), initial=0))
+        return cls(channels.min((0, 2), initial=0), channels.max((0, 2), initial=0), channels.size)
 
     def __add__(self, other: Extremes) -> Extremes:
-        return Extremes(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+        return Extremes(np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.count + other.count)
 
     def times(self, factors: Array | float) -> Extremes:
-        return Extremes(self.low * factors, self.high * factors)
+        return Extremes(self.low * factors, self.high * factors, self.count)
 
     def range(self) -> Range:
         """Of the whole tensor."""

@@ -32,14 +32,17 @@ def real_bias(node: Node) -> Array:
     return np.broadcast_to(bias.array if bias else np.float32(0), channels)
 
 
+def scale_for_bias(scheme: Scheme, x: Quantization, bias: Array) -> Array:
+    """A filter of zeros, or nearly, would have a scale at which its bias overflows."""
+    return np.asarray(np.abs(bias.astype(np.float64)) / _LARGEST_BIAS[scheme.bias] / x.scale)
+
+
 def least_weight_scale(scheme: Scheme, node: Node, bias: Array) -> Array:
-    """A filter of zeros, or nearly, would have a scale at which its bias overflows. `node` has its other scales."""
+    """For each filter of a node whose input and result have their scales."""
     x, y = node.inputs[0].quant, node.output.quant or node.output.consumers[0].output.quant
     assert x and y
-    for_multiplier = float(y.scale) * 2.0 ** -(x.bits + _SMALLEST_MULTIPLIER_BITS)
-    return np.asarray(
-        np.maximum(np.abs(bias.astype(np.float64)) / _LARGEST_BIAS[scheme.bias], for_multiplier) / x.scale
-    )
+    for_multiplier = float(y.scale) / float(x.scale) * 2.0 ** -(x.bits + _SMALLEST_MULTIPLIER_BITS)
+    return np.asarray(np.maximum(scale_for_bias(scheme, x, bias), for_multiplier))
 
 
 def quantized_constant(real: Array, quant: Quantization, like: Value | None = None) -> Value:

@@ -60,7 +60,8 @@ class Network:
         for layer in layers.values():
             {"Add": self._add, "Concat": self._concat}.get(layer.head.op, self._weighted)(layer)
         for value in layers:
-            operands = {"x": self._integers[value], "scale": self._by_channel(value, self._quants[value].scale)}
+            steps = self._by_channel(value, self._quants[value].scale)
+            operands: dict[str, Value | Array] = {"x": self._integers[value], "scale": steps}
             self.graph.replace(self._twins[value], self._node("Dequantizer", "", value, "float32", operands))
         self.graph.prune()
         used = {node.op for node in self.graph.nodes}
@@ -113,7 +114,8 @@ class Network:
         name = measured(self._fused, y).name
         histogram = self._calibration.histograms.get(name) if self._is_tuned and readers else None
         is_summed = any(own.head.op == "Add" for own in (layer, *readers))
-        return scales.activation_quantization(self._calibration.extremes[name], histogram, is_power_of_two=is_summed)
+        seen = histogram.extremes if histogram else self._calibration.extremes[name]
+        return scales.activation_quantization(seen, histogram, is_power_of_two=is_summed)
 
     def _finish(
         self, layer: FusedLayer, op: str, quant: Quantization, operands: Mapping[str, Any], **attrs: Any
