@@ -175,15 +175,7 @@ def _written(target: File, options: FormatOptions, report: Verification, must_lo
         runtime.load_as_users_do()
     except MissingRuntimeError as error:
         _require_asked_runtime(target, options, error.message)
-        if target.form.can_read:
-            report.notes.append(f"the written file was only read back, not run in its own runtime: {error.message}")
-        else:
-            report.notes.append(f"the {target.form.title} writer went unchecked: {error.message}")
-        try:
-            return Side.simulated(_read_back(target) if target.form.can_read else target.graph)
-        except ExecutionError as error:
-            report.notes.append(f"the result could not be run: {' '.join([error.message, *error.problems[:3]])}")
-            return None
+        return _stand_in(target, error.message, report)
     except Exception as error:
         if must_load:
             problems = error.problems if isinstance(error, TensorferryError) else []
@@ -195,12 +187,26 @@ def _written(target: File, options: FormatOptions, report: Verification, must_lo
     return Side(target.graph, runtime)
 
 
-def _read_back(target: File) -> Graph:
+def _stand_in(target: File, reason: str, report: Verification) -> Side | None:
+    """Without the target's runtime: the file read back, or failing that the graph that it was written from."""
+    graph = _read_back(target) if target.form.can_read else None
+    what = "file was only read back, not run in its own runtime" if graph else "writer went unchecked"
+    report.notes.append(f"the {target.form.title} {what}: {reason}")
+    try:
+        return Side.simulated(graph or target.graph)
+    except ExecutionError as error:
+        report.notes.append(f"the result could not be run: {' '.join([error.message, *error.problems[:3]])}")
+        return None
+
+
+def _read_back(target: File) -> Graph | None:
     """The written file as a graph whose origins lead on to the source."""
     inputs, outputs = ([value.name for value in side] for side in (target.graph.inputs, target.graph.outputs))
     by_name = FormatOptions(inputs=dict.fromkeys(inputs), outputs=outputs)
     try:
         _, graph = read_graph(target.form, target.path, {} if target.form.keeps_order else by_name)
+    except MissingRuntimeError:
+        return None
     except TensorferryError as error:
         message = f"the written file cannot be read back: {error.message}"
         raise VerificationError(message, problems=error.problems, hint=_OUR_FAULT) from None

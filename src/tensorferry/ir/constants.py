@@ -51,7 +51,10 @@ def fold_constants(node: Node) -> list[Value] | None:
     if node.op not in MOVEMENT and not all(map(_is_native, (*node.inputs, *node.outputs))):
         return None
     results = apply_kernel(node, stored)
-    return [Value.constant(np.asarray(data, value.dtype)) for data, value in zip(results, node.outputs, strict=True)]
+    name = node.inputs[0].name if node.op == "Transpose" else ""  # Weights keep their name in any layout.
+    return [
+        Value.constant(np.asarray(data, value.dtype), name) for data, value in zip(results, node.outputs, strict=True)
+    ]
 
 
 def _move_quantized(node: Node, stored: list[Array | None]) -> list[Value] | None:
