@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,18 +14,20 @@ from tensorferry.text import decode
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.source import Source
-    from tensorferry.ir import Graph
+    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.ir import Graph, Node
 
 TEXT_SUFFIX, WEIGHTS_SUFFIX = ".prototxt", ".caffemodel"
 
 _FIRST_FIELD = re.compile(r"\s*(name|input(_dim|_shape)?|layers?|state|force_backward)\s*[:{<]")
-_LAYER = re.compile(r"\blayers?\s*[:\s]?\s*+[{<]")
+_LAYER = re.compile(r"\blayers?[\s:\[]*+[{<]")
 
 
 class Caffe(Format):
     name, title, suffixes = "caffe", "Caffe", (TEXT_SUFFIX, WEIGHTS_SUFFIX)
     options = ("weights",)
     needs_fixed_shapes = True
+    keeps_order = False
     runtime_package = "opencv-python-headless"
 
     def recognises(self, probe: Probe) -> bool:
@@ -56,6 +58,16 @@ class Caffe(Format):
         if self.name in graph.metadata:
             return OpenCVRuntime.of_source(graph.metadata[self.name], graph)
         return OpenCVRuntime(*both_files(path), graph)
+
+    def reader_table(self) -> ReaderTable:
+        from tensorferry.formats.caffe.reads import reads
+
+        return reads
+
+    def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
+        from tensorferry.formats.caffe.writes import Step, writes
+
+        writes(op)(lambda node: Step.emitted(function(node)))
 
     def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.formats.caffe.reads import reads

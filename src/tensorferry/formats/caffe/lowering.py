@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorferry.errors import UnsupportedError
-from tensorferry.formats.caffe import spelling, windows
+from tensorferry.formats.caffe import choices, spelling, windows
 from tensorferry.formats.caffe.writes import writes
 from tensorferry.ir import Builder, Graph
 from tensorferry.ir.types import inverse, is_identity
@@ -24,7 +24,7 @@ def lower_for_caffe(graph: Graph) -> None:
     if _dequantize_weights(graph) | _put_channels_first(graph):
         simplify(graph)
     _compute_constant_outputs(graph)
-    lower(graph, writes.is_legal, rules_in(windows, spelling, matrices))
+    lower(graph, writes.is_legal, rules_in(windows, choices, spelling, matrices))
     writes.require_legal(graph)
 
 

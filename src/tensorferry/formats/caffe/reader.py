@@ -104,7 +104,7 @@ def _missing_weights(weights: Path | None, beside: Path) -> InvalidModelError:
     )
 
 
-def _fed_shapes(layer: Layer) -> list[list[int | str] | None]:
+def _fed_shapes(layer: Layer) -> Sequence[list[int | str] | None]:
     """The shape of each top of an input or data layer, where the prototxt tells it."""
     count = len(layer.outputs)
     if layer.op == "MemoryData":

@@ -27,7 +27,7 @@ _LAYERS: dict[str, dict[str, Any]] = {
     **{
         op: {}
         for op in (
-            *("AbsVal", "Axpy", "BNLL", "Crop", "Dropout", "ELU", "Eltwise", "Exp", "Flatten", "Mish", "Normalize"),
+            *("AbsVal", "BNLL", "Crop", "Dropout", "ELU", "Eltwise", "Exp", "Flatten", "Mish", "Normalize"),
             *("PReLU", "Permute", "Power", "PriorBox", "ReLU", "Reshape", "Scale", "ShuffleChannel", "Sigmoid"),
             *("Softmax", "Split", "TanH", "Threshold"),
         )
@@ -41,7 +41,7 @@ _LAYERS: dict[str, dict[str, Any]] = {
     "Interp": {"pad_beg": 0, "pad_end": 0, "shrink_factor": None},
     "LRN": {"k": 1},
     "Log": {"base": -1, "scale": 1, "shift": 0},
-    "MVN": {},
+    "MVN": {"eps": 1e-9},
     "Pooling": {"round_mode": None},
     "ReLU6": {"negative_slope": 0},
     "Slice": {"slice_dim": 1},
@@ -116,7 +116,12 @@ def _as_opencv_takes_it(layer: Layer, inputs: Sequence[str]) -> Fields:
 def _is_computed_otherwise(layer: Layer) -> bool:
     if layer.op == "PriorBox":
         return any(size % 1 for name in ("min_size", "max_size") for size in listed(layer.attrs.get(name)))
-    if layer.op == "Pooling" and layer.attrs.get("pool", "MAX") not in ("MAX", "AVE"):
+    if layer.op == "Scale" and len(layer.inputs) > 1:
+        return bool(layer.attrs.get("bias_term"))
+    if layer.op == "Scale":  # It is merged into a convolution as if it ran over the channels.
+        return (layer.attrs.get("axis", 1), layer.attrs.get("num_axes", 1)) != (1, 1)
+    is_half_padded = bool(layer.attrs.get("pad_h")) != bool(layer.attrs.get("pad_w"))
+    if layer.op == "Pooling" and (is_half_padded or layer.attrs.get("pool", "MAX") not in ("MAX", "AVE")):
         return True
     return len(layer.outputs) > 1 and layer.op not in ("Slice", "Split")
 

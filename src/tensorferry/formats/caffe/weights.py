@@ -54,7 +54,7 @@ def read_weights(path: Path) -> dict[str, list[list[Array]]]:
     data = map_file(path)
     if stranger := explain(Probe(path), surely=True):
         raise stranger
-    if data[:4] == b"\x89HDF":
+    if bytes(data[:4]) == b"\x89HDF":
         raise UnsupportedError(f"{path} holds weights in HDF5", hint="load them in Caffe and save a .caffemodel")
     try:
         net = parse_binary(_caffe.Net, data)

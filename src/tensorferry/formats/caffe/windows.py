@@ -77,7 +77,8 @@ def max_pool_with_even_padding(b: Builder, root: Node, x: Value) -> Value | None
     for i, (kernel, stride) in enumerate(zip(root.attrs["kernel_shape"], root.attrs["strides"], strict=True)):
         size, count, begin = x.size(2 + i), root.output.size(2 + i), root.attrs["pads"][i]
         for skipped, pad in enumerate(range(begin, kernel, stride)):
-            if (total := pooled_size(size, kernel, stride, pad, True)) >= skipped + count:
+            total = pooled_size(size, kernel, stride, pad)
+            if total >= skipped + count and (total - 1) * stride < size + pad:
                 break
         else:
             return None

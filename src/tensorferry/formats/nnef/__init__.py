@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,8 @@ from tensorferry.text import decode
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.source import Source
-    from tensorferry.ir import Graph
+    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.ir import Graph, Node
 
 GRAPH, QUANTIZATION, TENSOR_SUFFIX = "graph.nnef", "graph.quant", ".dat"
 TENSOR_MAGIC, GZIP_MAGIC = b"\x4e\xef", b"\x1f\x8b"
@@ -75,6 +76,16 @@ class NNEF(Format):
         from tensorferry.formats.nnef.runner import runtime_for
 
         return runtime_for(path, graph, is_source=self.name in graph.metadata)
+
+    def reader_table(self) -> ReaderTable:
+        from tensorferry.formats.nnef.reads import reads
+
+        return reads
+
+    def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
+        from tensorferry.formats.nnef.writes import Call, writes
+
+        writes(op)(lambda node: Call.emitted(function(node)))
 
     def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.formats.nnef.reads import COMPOUND, reads

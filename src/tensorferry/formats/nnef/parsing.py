@@ -15,6 +15,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, first_line
+from tensorferry.execute.runtime import MissingRuntimeError
 from tensorferry.formats.nnef import GRAPH, QUANTIZATION
 from tensorferry.ir import limits
 
@@ -59,7 +60,7 @@ def parse(text: str, quantization: str | None, inlined: Collection[str], kept: C
     try:
         import nnef  # noqa: F401
     except ImportError:
-        raise UnsupportedError("Khronos's parser is not installed", hint="pip install 'tensorferry[nnef]'") from None
+        raise MissingRuntimeError("Khronos's parser is not installed", hint="pip install 'tensorferry[nnef]'") from None
     defined = set(re.findall(r"\bfragment\s+(\w+)", code))
     job = [text, quantization, sorted(defined.union(inlined).difference(kept))]
     answer = _in_own_process(job) if re.search(r"\bextension\b", code) else _parsed(*job)

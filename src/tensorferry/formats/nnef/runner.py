@@ -70,7 +70,7 @@ def _suits_tract(item: Operation, shapes: dict[str, tuple[int, ...]], is_source:
             border == "ignore" or (border == "constant" and (item.name != "max_pool" or is_unpadded))
         )
     if item.name == "slice":
-        return min(*attrs["begin"], *attrs["end"]) >= 0
+        return all(bound >= 0 for bound in (*attrs["begin"], *attrs["end"]))
     if item.name.startswith("arg"):
         return len(attrs["axes"]) == 1
     is_plain_elu = item.name != "elu" or attrs["alpha"] == 1

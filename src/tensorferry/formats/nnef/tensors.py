@@ -23,7 +23,7 @@ def file_of(label: str) -> str:
 
 def read_tensor(data: memoryview, name: str) -> Array:
     if len(data) < _HEADER.size or data[:2] != TENSOR_MAGIC:
-        is_pointer = data[:11] == b"version htt"
+        is_pointer = bytes(data[:23]) == b"version https://git-lfs"
         hint = "fetch the model with `git lfs pull`" if is_pointer else "download or save it again"
         raise InvalidModelError(f"{name} is {'a Git LFS pointer' if is_pointer else 'no NNEF tensor'}", hint=hint)
     _, major, minor, length, rank, *sizes, bits, code, is_signed = _HEADER.unpack_from(data)

@@ -48,12 +48,6 @@ def prelu(node: Node) -> Step:
     return Step("PReLU", [x], blobs=[by_channel])
 
 
-@writes("ThresholdedRelu")
-def thresholded_relu(node: Node) -> Step:
-    above = Step("Threshold", node.inputs, {"threshold": node.attrs["alpha"]})
-    return Step("Eltwise", [node.inputs[0], above], {"operation": Word("PROD")})
-
-
 def _threshold(comparison: Node) -> Step:
     x, limit = comparison.inputs[:: 1 if comparison.op == "Greater" else -1]
     if limit.scalar is not None and limit.rank <= x.rank:

@@ -62,11 +62,9 @@ def inner_product(node: Node) -> Step:
     return Step("InnerProduct", [x], parameters, blobs)
 
 
-def pooled_size(size: int, kernel: int, stride: int, pad: int, is_padded: bool) -> int:
-    """Caffe rounds up, and drops a window that starts beyond the input only if some axis `is_padded`."""
-    if is_padded:
-        return windows.window_count(size, kernel, stride, pad, pad, ceil=True)
-    return -(-(size - kernel) // stride) + 1
+def pooled_size(size: int, kernel: int, stride: int, pad: int) -> int:
+    """Caffe rounds up. It drops a window that starts beyond the input, but in OpenCV only on a padded axis."""
+    return windows.window_count(size, kernel, stride, pad, pad, ceil=True) if pad else -(-(size - kernel) // stride) + 1
 
 
 @writes("AveragePool", "MaxPool")
@@ -77,7 +75,7 @@ def pooling(node: Node) -> Step:
     for i, (kernel, stride) in enumerate(zip(attrs["kernel_shape"], attrs["strides"], strict=True)):
         size, count, (begin, end) = x.size(2 + i), node.output.size(2 + i), attrs["pads"][i::2]
         require(begin < kernel and (count - 1) * stride < size + begin, "a window holds only padding")
-        require(count == pooled_size(size, kernel, stride, begin, any(attrs["pads"][:2])), "Caffe rounds its size up")
+        require(count == pooled_size(size, kernel, stride, begin), "Caffe rounds its size up")
         if node.op == "AveragePool":
             beyond = max((count - 1) * stride + kernel - begin - size, 0)
             counted = (begin, min(end, beyond)) if attrs["count_include_pad"] else (0, 0)

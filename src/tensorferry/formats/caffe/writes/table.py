@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tensorferry.errors import require
-from tensorferry.formats.tables import WriterTable
+from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.ir import Array, Node, Value
 
 
@@ -23,6 +23,13 @@ class Step:
     parameters: dict[str, Any] = field(default_factory=dict)
     blobs: Sequence[Array] = ()
 
+    @classmethod
+    def emitted(cls, emit: Emit) -> Step:
+        """The constants among the inputs are its weights."""
+        inputs = list(filter(None, emit.inputs))
+        blobs = [value.array for value in inputs if value.is_constant]
+        return cls(emit.op, [value for value in inputs if not value.is_constant], dict(emit.attrs), blobs)
+
     @property
     def values(self) -> list[Value]:
         """What it reads of the graph, also through other steps."""
@@ -33,6 +40,8 @@ class _Table(WriterTable[Step]):
     def translate(self, node: Node) -> Step:
         step = super().translate(node)
         tensors = step.values if node.op in ("Greater", "Less") else [*step.values, node.output]
+        is_reshape = step.type in ("Reshape", "Split")
+        require(is_reshape or node.output.rank > 1, "OpenCV mistakes tensors of fewer than two axes")
         for value in tensors:
             require(value.dtype == "float32", f"Caffe has only float32, not {value.dtype}")
             require(not value.is_constant, "its data is a constant")

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.nnef.tensors import MOST_AXES
-from tensorferry.formats.tables import WriterTable
+from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.ir import Node, Value
 
 TYPE_NAMES = {"float32": "scalar", "int32": "integer", "int64": "integer", "bool": "logical"}
@@ -30,6 +30,10 @@ class Call:
     def __init__(self, name: str, /, *operands: Operand, **attrs: Any) -> None:
         self.name, self.operands = name, operands
         self.attrs = {key: value for key, value in attrs.items() if value is not None}
+
+    @classmethod
+    def emitted(cls, emit: Emit) -> Call:
+        return cls(emit.op, *filter(None, emit.inputs), **emit.attrs)
 
 
 class Table(WriterTable[Call]):
