@@ -147,6 +147,13 @@ def test_configs_that_cannot_be_converted(tmp_path, config, message):
     assert message in refusal(write_h5(tmp_path / "m.h5", config))
 
 
+def test_only_some_versions_of_keras_3_override_a_saved_training_flag(tmp_path):
+    flip = {**layer("RandomFlip", "flip", trainable=True), "inbound_nodes": [[["x", 0, 0, {"training": True}]]]}
+    tensorferry.convert(write_h5(tmp_path / "m.h5", network((2,), flip), version="3.8.0"), tmp_path / "m.onnx")
+    assert_close(run_onnx(tmp_path / "m.onnx", [normal(1, 2)]), [normal(1, 2)])
+    assert "training=True" in refusal(write_h5(tmp_path / "m.h5", network((2,), flip), version="3.16.0"))
+
+
 def test_keras_1(tmp_path):
     assert "Keras 1" in refusal(write_h5(tmp_path / "m.h5", DENSE, version="1.2.2"))
 

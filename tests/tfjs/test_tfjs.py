@@ -107,7 +107,7 @@ def test_a_graph_model_with_a_signature(tmp_path, spell):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_json_as_windows_saves_it(tmp_path, encoding):
     path = write(tmp_path, DENSE, WEIGHTS)
-    path.write_text(path.read_text(), encoding, newline="\r\n")
+    path.write_text("// Exported for the web\n" + path.read_text(), encoding, newline="\r\n")
     tensorferry.convert(path, tmp_path / "m.onnx")
     assert_close(run_onnx(tmp_path / "m.onnx", [X]), [X @ WEIGHTS["dense/kernel"] + WEIGHTS["dense/bias"]])
 

@@ -1,4 +1,4 @@
-"""How masking has changed within Keras 3. A model was trained with the behaviour of the version that saved it."""
+"""What has changed within Keras 3. A model was trained with the behaviour of the version that saved it."""
 
 from __future__ import annotations
 
@@ -13,3 +13,4 @@ class Quirk(enum.Enum):
     MASKED_SOFTMAX_IS_ZERO = (3, 10), "a row that is all masked gives zeros, not equal shares"
     MASKED_ATTENTION_IS_ZERO = (3, 16), "the same in Attention and AdditiveAttention"
     SEQUENCES_END_MASKS = (3, 16), "recurrent layers and TimeDistributed pass no mask on"
+    SAVED_TRAINING_FLAG_HOLDS = (3, 16), "`predict` no longer overrides training=True, which some layers saved unasked"

@@ -11,6 +11,7 @@ from tensorferry.formats.keras.flattening import FlatModel, Tensor, Use
 from tensorferry.formats.keras.layers import reads
 from tensorferry.formats.keras.layers.table import EXPORT, WAYS_OUT, Keras
 from tensorferry.formats.keras.masks import MASK, add_masks, mask_of
+from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.keras.saved import SavedKeras
 from tensorferry.formats.keras.specs import Spec
 from tensorferry.formats.keras.state import add_state
@@ -47,6 +48,8 @@ class KerasSource(Source):
             return [mask_of(b, kwargs["of"], args[0], args[1], self.keras)]
         if use.spec is None:
             return reads.translate(b, layer.op, args, {})
+        if self.keras.is_3 and not self.keras.has(Quirk.SAVED_TRAINING_FLAG_HOLDS):
+            kwargs.pop("training", None)
         weights = [_constant(item, layer) for item in use.weights.stored]
         return self.keras.call(b, use.spec, args, weights, **kwargs)
 

@@ -22,7 +22,7 @@ class TensorFlowJs(Format):
 
     def recognises(self, probe: Probe) -> bool:
         text = decode(Probe(probe.path / MODEL_FILE).head if probe.path.is_dir() else probe.head)
-        return text.lstrip().startswith("{") and bool(re.search(_SIGN, text))
+        return text.lstrip().startswith(("{", "//", "#")) and bool(re.search(_SIGN, text))
 
     def parse(self, path: Path, options: FormatOptions) -> Source:
         from tensorferry.formats.tfjs.reader import read_tfjs

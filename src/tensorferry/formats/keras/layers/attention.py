@@ -130,7 +130,7 @@ def multi_head_attention(
         for name, axis in (("query_mask", -1), ("value_mask", -2), ("key_mask", -2))
         if name in tensors
     ]
-    masks.append(tensors.pop("attention_mask", None))  # type: ignore[arg-type]
+    masks.append(tensors.pop("attention_mask", None))
     require(not tensors, f"its attribute {', '.join(tensors)} is not understood")
     if use_causal_mask:
         masks.append(b.Unsqueeze(b.GreaterOrEqual(_distance(b, query, value), 0), [0]))

@@ -12,6 +12,7 @@ from tensorferry.errors import InvalidModelError, require
 from tensorferry.formats.idioms import slicing
 from tensorferry.formats.keras.layers.functions import Activation
 from tensorferry.ir import Array, Builder, Value, limits
+from tensorferry.ir.builder import Operand
 
 GATES = {"RNN": (0,), "GRU": (0, 1, 2), "LSTM": (0, 3, 1, 2)}
 """For each of ONNX's gates, its place among Keras's."""
@@ -74,7 +75,7 @@ class Cell:
         b = self.b
         kernel, recurrent, *bias = (self._reordered(w.array) for w in self.weights)
         both = [part if self.reset_after else np.stack([part, np.zeros_like(part)]) for part in bias]
-        operands = [
+        operands: list[Operand] = [
             b.transpose(x, (1, 0, 2)),
             kernel.T[None],
             recurrent.T[None],
