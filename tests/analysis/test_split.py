@@ -6,6 +6,8 @@ import hypothesis
 import numpy as np
 import onnx
 import pytest
+from ai_edge_litert import schema_py_generated as fb
+from flatbuffers import flexbuffers
 from hypothesis import strategies
 
 import tensorferry
@@ -14,8 +16,8 @@ from tensorferry.commands import manifest
 from tensorferry.ir import Builder, Graph, State, Value
 from tensorferry.ir.naming import assign_names
 
-from support import assert_close, command, evaluate, need_program, normal, onnx_ops, run_onnx, run_tflite
-from support.analysis import detector
+from support import assert_close, command, evaluate, graph_of, need_program, normal, onnx_ops, run_onnx, run_tflite
+from support.analysis import detector, edited_tflite
 
 STORED = Path(__file__).parent / "manifest_v1"
 
@@ -53,7 +55,8 @@ def test_remote_operators_by_name_or_kind(tmp_path, net):
 
 
 def test_quantized_edges_stay_integers(tmp_path, int8):
-    parts = tensorferry.split(int8, tmp_path, at="r3").parts
+    (joined,) = (entry["name"] for entry in tensorferry.inspect(int8).operators if entry["op"] == "ADD")
+    parts = tensorferry.split(int8, tmp_path, at=joined).parts
     assert parts[0]["outputs"] == parts[1]["inputs"]
     assert parts[1]["inputs"][0]["dtype"] == "int8"
     x = [np.random.default_rng(0).integers(-128, 128, (1, 12, 12, 3), np.int8)]
@@ -72,6 +75,32 @@ def test_a_detector_becomes_c_and_onnx(tmp_path):
     ran = tensorferry.run(folder, x)
     assert ran.runtime.startswith("C built by") and len(ran.arrays["boxes"])
     assert_close(list(ran.arrays.values()), run_onnx(path, [x]))
+
+
+def test_a_custom_operator_stays_in_its_own_format(tmp_path):
+    def head(b, x):
+        return [b.MatMul(x, normal(5, 4)), b.Sigmoid(b.MatMul(x, normal(5, 3)))]
+
+    def add_postprocessing(model, subgraph):
+        anchors = np.abs(normal(6, 4)).tobytes()
+        model.buffers.append(fb.BufferT(data=np.frombuffer(anchors, np.uint8)))
+        first = len(subgraph.tensors)
+        subgraph.tensors.append(fb.TensorT(shape=[6, 4], buffer=len(model.buffers) - 1))
+        subgraph.tensors += [fb.TensorT(shape=[]) for _ in range(4)]
+        options = {"max_detections": 3, "max_classes_per_detection": 1, "num_classes": 2}
+        options |= {"nms_score_threshold": 0.1, "nms_iou_threshold": 0.5, **{f"{k}_scale": 10.0 for k in "yxhw"}}
+        code = fb.OperatorCodeT(builtinCode=32, deprecatedBuiltinCode=32, customCode=b"TFLite_Detection_PostProcess")
+        model.operatorCodes.append(code)
+        inputs, subgraph.outputs = [*subgraph.outputs, first], list(range(first + 1, first + 5))
+        operator = fb.OperatorT(len(model.operatorCodes) - 1, inputs, subgraph.outputs)
+        operator.customOptions = list(flexbuffers.Dumps(options))
+        subgraph.operators.append(operator)
+
+    tensorferry.save(graph_of(head, (1, 6, 5)), tmp_path / "head.tflite")
+    path, x = edited_tflite(tmp_path / "head.tflite", add_postprocessing), normal(1, 6, 5)
+    result = tensorferry.split(path, tmp_path / "parts", target="c")
+    assert ([part["format"] for part in result.parts], result.verification.status) == (["c", "tflite"], "passed")
+    assert_close(list(tensorferry.run(tmp_path / "parts", x).arrays.values()), run_tflite(path, [x]))
 
 
 @pytest.mark.parametrize("form", ["onnx", "tflite"])

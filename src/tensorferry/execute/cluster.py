@@ -24,6 +24,8 @@ from tensorferry.ir import Node, Value
 
 _PATIENCE_SECONDS = 15
 _AHEAD_FOR_EACH_THREAD = 4
+_NO_MONITORING = {"distributed.worker.profile.enabled": False, "distributed.admin.system-monitor.gil.enabled": False}
+"""Both cost processor time, and only a dashboard would show them."""
 _thread = threading.local()
 
 
@@ -46,17 +48,21 @@ def connect(cluster: str) -> Iterator[Workers]:
 
 def local_cluster(workers: int | None = None) -> Any:
     """One process for each processor, which only this machine can reach."""
+    import dask
     import distributed
 
     processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return distributed.LocalCluster(
-        n_workers=workers or processors,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Its health pages are served even without a dashboard.
-        silence_logs=logging.CRITICAL,
-    )
+    with dask.config.set(_NO_MONITORING):
+        return distributed.LocalCluster(
+            n_workers=workers or processors,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={
+                "dashboard_address": "127.0.0.1:0"
+            },  # Its health pages are served even without a dashboard.
+            silence_logs=logging.CRITICAL,
+        )
 
 
 class _Cluster(Workers):
