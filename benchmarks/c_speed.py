@@ -13,8 +13,10 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import tensorferry
+from tensorferry.execute.runtime import MissingRuntimeError
 from tensorferry.formats.c.literals import comment
 from tensorferry.formats.c.processors import processor_named
+from tensorferry.formats.c.runner import CompiledRuntime
 from tensorferry.formats.c.toolchain import host_compiler
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.families import WEIGHTED
@@ -29,6 +31,7 @@ HEADLINE = {
     "Anomaly float": "anomaly-tflite-float",
     "BlazeFace float": "blazeface-tflite-float16",
 }
+CPUS = ("portable", "avx2", "avx512-vnni", "neon", "neon-dot")
 ROUNDS, ROUND_SECONDS = 100, 0.002
 SHIM = """
 #include <string.h>
@@ -189,12 +192,40 @@ def profile(model, folder, cpu):
     measure.print_table(["Kernel", "Shapes", "µs", "MACs per ns"], rows)
 
 
+def exactness(models, folder):
+    """The arena, and how many of 200 inputs, half of them noise and half smooth, give other outputs in TFLite Micro."""
+    from tflite_micro.python.tflite_micro.runtime import Interpreter as Micro
+
+    def cells(model):
+        random, micro, expected = np.random.default_rng(0), Micro.from_file(str(model), arena_size=2**20), []
+        shape = micro.get_input_details(0)["shape"]
+        walks = random.normal(0, 6, (100, *shape)).cumsum(2) + random.normal(0, 40, (100, *[1] * len(shape)))
+        inputs = np.concatenate([random.integers(-128, 128, (100, *shape)), walks.clip(-128, 127)]).astype(np.int8)
+        for x in inputs:
+            micro.set_input(x, 0), micro.invoke(), expected.append(micro.get_output(0))
+        for cpu in CPUS:
+            done = tensorferry.convert(model, folder / "net.c", cpu=cpu, verify=False)
+            try:
+                got = CompiledRuntime(folder / "net.c", done.graph, processor_named(cpu)).run_from_start(
+                    inputs[:, None]
+                )
+            except MissingRuntimeError:
+                yield "cannot run here"
+                continue
+            differing = sum(not np.array_equal(ours, theirs) for (ours,), theirs in zip(got, expected, strict=True))
+            yield f"{differing} differ; {done.facts['arena_bytes']:,} B"
+
+    rows = ((title, *cells(model)) for title, model, _ in models if title in HEADLINE and "int8" in title)
+    measure.print_table(["Beside TFLite Micro", *CPUS], rows)
+
+
 def main():
     parser = measure.parser(__doc__)
     parser.add_argument("--cpu", default="native")
     parser.add_argument("--only", default="", help="models whose title has this in it")
     parser.add_argument("--large", action="store_true", help="ResNet-18 and MobileNetV2 instead")
     parser.add_argument("--profile", action="store_true", help="the time of each layer instead")
+    parser.add_argument("--exact", action="store_true", help="arenas, and outputs beside TFLite Micro, instead")
     arguments = parser.parse_args()
     corpus = measure.corpus(arguments.shared)
     small = [(title, corpus[name]["path"], {}) for title, name in HEADLINE.items()]
@@ -204,6 +235,8 @@ def main():
         models = [model for model in (large_models(folder) if arguments.large else small) if arguments.only in model[0]]
         if arguments.profile:
             profile(models[0][1], folder, arguments.cpu)
+        elif arguments.exact:
+            exactness(models, folder)
         else:
             compare(models, folder, arguments.cpu)
 

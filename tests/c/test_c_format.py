@@ -179,6 +179,8 @@ def other_operators(b, x, v):
         b.Conv(x, normal(6, 2, 3, 3), group=2),
         b.Conv(b.Reshape(x, [1, 2, 2, 6, 6]), normal(3, 2, 2, 3, 3), normal(3), pads=(1, 0, 1, 1, 0, 1)),
         b.ConvTranspose(x, normal(4, 3, 3, 3), normal(3), strides=(2, 3), pads=(1, 0, 1, 2), output_padding=(1, 2)),
+        b.Conv(x, b.Reshape(positive, [6, 4, 2, 3]), v, pads=(1, 0, 0, 2), strides=(2, 1), dilations=(1, 2)),
+        b.Conv(x, b.Reshape(positive, [8, 1, 3, 6]), group=4),
         b.Softmax(x, axis=1),
         b.LayerNormalization(x, normal(6), normal(6, seed=1)),
         b.LSTM(b.Reshape(x, [4, 2, 18]), normal(1, 20, 18), normal(1, 20, 5), hidden_size=5),

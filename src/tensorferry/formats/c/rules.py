@@ -1,4 +1,4 @@
-"""Operators spelled in those that C has fast kernels for. None of these changes an integer result."""
+"""Operators spelled in those that C has fast kernels for."""
 
 from __future__ import annotations
 
@@ -61,6 +61,26 @@ def repeat_channels(b: Builder, root: Node, x: Value, w: Value, bias: Value | No
         return b.Conv2D(x, b.transpose(w, (3, 1, 2, 0)), bias, **root.attrs)
     repeated = b.Expand(b.reshape(x, (x.elements, 1)), [x.elements, times])
     return b.rebuild(root, [b.reshape(repeated, (*x.shape[:3], w.size(3))), w, bias])[0]
+
+
+@rule(op["Conv2D", "DepthwiseConv2D"](var.x, var.w, optional(var.bias)))
+def computed_convolution(b: Builder, root: Node, x: Value, w: Value, bias: Value | None) -> Value | None:
+    """A convolution whose weights or bias are not constant -> products with the gathered cells of each window"""
+    attrs, (batch, height, width, outputs) = root.attrs, root.output.static_shape
+    if all(value.is_constant for value in root.inputs[1:]) or attrs.get("group", 1) > 1:
+        return None
+    x = b.pad(x, [(0, 0), attrs["pads"][::2], attrs["pads"][1::2], (0, 0)])
+    rows, columns = (
+        np.add.outer(np.arange(count) * attrs["strides"][i], np.arange(w.size(1 + i)) * attrs["dilations"][i])
+        for i, count in enumerate((height, width))
+    )
+    places = (rows[:, None, :, None] * x.size(2) + columns[:, None]).reshape(height, width, -1)
+    cells = b.Gather(b.reshape(x, (batch, -1, x.size(3))), places, axis=1)
+    if root.op == "Conv2D":
+        y = b.Dense(b.reshape(cells, (batch, height, width, -1)), b.reshape(w, (outputs, -1)))
+    else:
+        y = b.ReduceSum(b.Mul(cells, b.reshape(w, (-1, outputs))), [3], keepdims=0)
+    return b.clamp(b.Add(y, bias) if bias else y, attrs["clamp"])
 
 
 @rule(op.Dense(var.x, var.w, optional(var.bias)))

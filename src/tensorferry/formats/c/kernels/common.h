@@ -17,6 +17,13 @@
 #define TF_ALIGNED(bytes)
 #endif
 
+/* At -O2, gcc would leave every loop of a plain kernel scalar unless it knows the count. */
+#if defined(__GNUC__) && __GNUC__ >= 12 && !defined(__clang__) && !defined(TF_LANES)
+#if defined(__SSE2__) || defined(__ARM_NEON)
+#pragma GCC optimize("vect-cost-model=dynamic")
+#endif
+#endif
+
 /* TF_UNROLL goes before a loop whose count is a small constant, and TF_ROLLED before one that must stay. */
 #if defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed"

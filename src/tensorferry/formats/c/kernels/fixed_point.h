@@ -23,8 +23,8 @@ TF_INLINE int32_t shift_rounding(int32_t a, int shift) {
 }
 
 TF_INLINE int32_t rescale(int32_t a, int32_t mantissa, int exponent) {
-    if (exponent > 0) return high_product((int32_t)((uint32_t)a << exponent), mantissa);
-    return shift_rounding(high_product(a, mantissa), -exponent);
+    const int left = exponent > 0 ? exponent : 0;
+    return shift_rounding(high_product((int32_t)((uint32_t)a << left), mantissa), left - exponent);
 }
 
 TF_INLINE int32_t times(int32_t a, const struct multiplier *by) {
@@ -34,4 +34,17 @@ TF_INLINE int32_t times(int32_t a, const struct multiplier *by) {
 /* From steps to the integer that stands for them. */
 TF_INLINE int8_t stored(int32_t steps, const struct result *r) {
     return (int8_t)(bounded(steps, r->low - r->y_zero, r->high - r->y_zero) + r->y_zero);
+}
+
+/* The results of some channels from `first` on. Unless `per_channel`, one multiplier serves them all. */
+TF_INLINE void store_channels(int32_t *sums, int first, int count, const int32_t *bias, const int32_t *mantissas,
+                             const int8_t *exponents, int per_channel, const struct result *r, int8_t *y) {
+    const struct result storage = *r;
+    const struct multiplier shared = {mantissas[0], exponents[0]};
+    for (int i = 0; i < count; i++) sums[i] = (int32_t)((uint32_t)sums[i] + (uint32_t)bias[first + i]);
+    if (per_channel)
+        for (int i = 0; i < count; i++) sums[i] = rescale(sums[i], mantissas[first + i], exponents[first + i]);
+    else
+        for (int i = 0; i < count; i++) sums[i] = times(sums[i], &shared);
+    for (int i = 0; i < count; i++) y[i] = stored(sums[i], &storage);
 }

@@ -24,20 +24,17 @@ TF_INLINE void depthwise_sums_s8(const struct depthwise_s8 *p, const struct taps
 TF_APART void depthwise_s8(const struct depthwise_s8 *p, const int8_t *x, const int8_t *w, const int32_t *bias,
                            const int32_t *mantissas, const int8_t *exponents, int8_t *y) {
     const struct window *s = &p->window;
-    const struct result storage = p->storage;
-    const int channels = s->in_channels, step = p->per_channel;
+    const int channels = s->in_channels;
     for (int row = 0; row < s->batch * s->out_height; row++)
         for (int column = 0; column < s->out_width; column++) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
-            for (int first = 0; first < channels; first += 8) {
-                const int count = lesser(8, channels - first);
-                int32_t sums[8] = {0};
-                if (count == 8) depthwise_sums_s8(p, &t, x + first, w + first, 8, sums);
+            for (int first = 0; first < channels; first += 16) {
+                const int count = lesser(16, channels - first);
+                int32_t sums[16] = {0};
+                if (count == 16) depthwise_sums_s8(p, &t, x + first, w + first, 16, sums);
                 else depthwise_sums_s8(p, &t, x + first, w + first, count, sums);
-                for (int c = first; c < first + count; c++) {
-                    const int32_t total = (int32_t)((uint32_t)sums[c - first] + (uint32_t)bias[c]);
-                    *y++ = stored(rescale(total, mantissas[c * step], exponents[c * step]), &storage);
-                }
+                store_channels(sums, first, count, bias, mantissas, exponents, p->per_channel, &p->storage, y);
+                y += count;
             }
         }
 }
