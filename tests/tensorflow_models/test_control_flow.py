@@ -62,9 +62,11 @@ def test_what_gradients_add_to_branches_and_loops(tmp_path):
     check(tmp_path, model, X)
 
 
-def test_branches_of_different_shapes_are_refused(tmp_path):
-    with pytest.raises(UnsupportedError, match="shape"):
-        load(tmp_path, lambda x: tf.cond(x[0, 0, 0] > 0, lambda: x, lambda: x[:1]), X, outputs="y0")
+@pytest.mark.parametrize("sign", [1, -1])
+def test_branches_of_different_shapes(tmp_path, sign):
+    check(tmp_path, lambda x: tf.cond(x[0, 0, 0] > 0, lambda: x[:, 2:], lambda: x[:1]), X * sign, shapes=[(None, 5, 3)])
+    with pytest.raises(UnsupportedError, match="rank"):
+        load(tmp_path, lambda x: tf.cond(x[0, 0, 0] > 0, lambda: x, lambda: x[0]), X, outputs="y0")
 
 
 def recurrence(x, length=None):
