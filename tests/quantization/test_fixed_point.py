@@ -84,6 +84,12 @@ def test_a_mantissa_and_a_shift_just_reach_the_multiplier(multiplier):
     assert multiplier <= mantissa / 2.0**shift < multiplier * (1 + 1 / 128)
 
 
+def test_one_channel_is_transposed_by_the_input_node():
+    graph = graph_of(lambda b, x: conv(b, "only", b.to_channels_first(x), 2), (1, 8, 8, 1))
+    first = tensorferry.quantize(graph, "fixed-point", calibration=CALIBRATION[:, 0, :, :, None]).graph.nodes[0]
+    assert (first.op.partition("::")[2], first.attrs["perm"]) == ("InputQuantizer", (0, 3, 1, 2))
+
+
 def test_unsupported_attributes_are_all_named():
     def model(b, x):
         y = conv(b, "grouped", conv(b, "dilated", x, 4, dilations=(2, 2)), 4, group=2)

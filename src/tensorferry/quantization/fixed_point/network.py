@@ -20,6 +20,7 @@ from tensorferry.quantization.placement import layer_name
 from tensorferry.quantization.result import Layer
 from tensorferry.quantization.rounding import Inputs
 from tensorferry.quantization.stepping import Stepper, with_state
+from tensorferry.rewrite.image_layout import as_permutation
 
 _SUFFIXES = {"W": "Wi", "a_factor": "x1_shift", "b_factor": "x2_shift"}
 
@@ -96,13 +97,14 @@ class Network:
         if value not in self._integers:
             is_unsigned = all(own.head.op == "Conv" and not own.is_depthwise for own in self._readers[value])
             quant = self._quants[value] = scales.input_quantization(self._calibration.extremes[value.name], is_unsigned)
-            turn = value.produced_by("Transpose")
+            perm = value.producer and as_permutation(value.producer)
+            turn = value.producer if perm else None
             operands: dict[str, Value | Array] = {
                 "x": self._twins[turn.inputs[0] if turn else value],
                 "scale": self._by_channel(value, quant.scale),
                 "zero_point": self._by_channel(value, quant.zero_point).astype(quant.dtype),
             }
-            perm = turn.attrs["perm"] if turn else tuple(range(value.rank))
+            perm = perm or tuple(range(value.rank))
             self._integers[value] = self._node("InputQuantizer", "", value, quant.dtype.name, operands, perm=perm)
         return self._integers[value]
 
