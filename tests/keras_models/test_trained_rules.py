@@ -15,7 +15,7 @@ IMAGE = (1, 3, 4, 4)
 
 
 def rewritten(rule, function):
-    graph = graph_of(lambda b, x: b.requantize(function(b, b.requantize(x, COARSE)), None), IMAGE)
+    graph = graph_of(lambda b, x: b.Abs(function(b, b.requantize(x, COARSE))), IMAGE)
     before = evaluate(graph, [normal(*IMAGE)])
     apply_rules(graph, [rule])
     assert_close(evaluate(graph, [normal(*IMAGE)]), before)

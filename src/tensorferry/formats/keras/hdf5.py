@@ -6,11 +6,11 @@ import contextlib
 import math
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import h5py
 import numpy as np
-from h5py import h5d, h5l, h5s
+from h5py import h5a, h5d, h5l, h5s
 
 from tensorferry.errors import InvalidModelError, first_line
 from tensorferry.ir import Array, limits
@@ -57,21 +57,30 @@ class Hdf5File:
             if kinds[raw] not in (h5l.TYPE_HARD, h5l.TYPE_SOFT):
                 raise _outside(path, "an external link")
 
-    def attribute(self, group: str, name: str) -> Any:
-        return (self._file[self.paths[group]] if group else self._file).attrs.get(name)
+    def _texts(self, group: str, name: str) -> list[str] | None:
+        owner = self.paths[group] if group else b"."
+        if not h5a.exists(self._file.id, name.encode(), obj_name=owner):
+            return None
+        attribute = h5a.open(self._file.id, name.encode(), obj_name=owner)
+        shape, dtype = attribute.shape, attribute.dtype
+        if shape is None or not h5py.check_string_dtype(dtype):
+            return []
+        limits.check_tensor_size(shape, dtype)
+        items = np.empty(shape, dtype)
+        attribute.read(items)
+        return [item.decode(errors="replace") for item in items.flat]
 
     def text(self, group: str, name: str) -> str | None:
-        found = self.attribute(group, name)
-        return None if found is None else _as_text(found)
+        return next(iter(self._texts(group, name) or ()), None)
 
     def names(self, group: str, name: str) -> list[str]:
         """A list of texts, which Keras cuts into `name0`, `name1`... when it is too long for one attribute."""
-        if (whole := self.attribute(group, name)) is not None:
-            return [_as_text(item) for item in whole]
-        parts: list[Any] = []
-        while (part := self.attribute(group, f"{name}{len(parts)}")) is not None:
+        if (whole := self._texts(group, name)) is not None:
+            return whole
+        parts: list[list[str]] = []
+        while (part := self._texts(group, f"{name}{len(parts)}")) is not None:
             parts.append(part)
-        return [_as_text(item) for part in parts for item in part]
+        return [item for part in parts for item in part]
 
     def array(self, path: str) -> Array:
         """An empty one for text, which only layers that we cannot translate hold."""
@@ -96,7 +105,3 @@ class Hdf5File:
         if size:
             dataset.read(h5s.ALL, h5s.ALL, array)
         return (array.view(np.uint16).astype(np.uint32) << 16).view(np.float32) if is_bfloat16 else array
-
-
-def _as_text(item: object) -> str:
-    return item.decode(errors="replace") if isinstance(item, bytes) else str(item)
