@@ -1,5 +1,6 @@
 """The check in QEMU, what it measures, and the example."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -103,6 +104,16 @@ def compiled(source, *flags):
 def test_the_wrong_processor_stops_the_build(cpu, other, model):
     tensorferry.convert(model, model.with_suffix(".c"), cpu=cpu, verify=False)
     assert f"this file is for --cpu {cpu}" in compiled(model.with_suffix(".c"), f"-mcpu={other}").stderr
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_instrumenting_options_add_nothing_to_the_assembly(cpu, model):
+    source, options = model.with_suffix(".c"), ["-fstack-protector-all", "-finstrument-functions", "--coverage"]
+    tensorferry.convert(model, source, cpu=cpu, verify=False)
+    assert compiled(source, *PROCESSORS[cpu].flags, *options, "-S").returncode == 0
+    listing = source.with_suffix(".o").read_text()
+    (body,) = re.findall(r"^(?:dsp_dots|helium_single)\w+:$(.*?)\.size", listing, re.MULTILINE | re.DOTALL)
+    assert not re.search("__stack_chk|__cyg_profile|__gcov|\\.L", body)
 
 
 def test_portable_code_compiles_for_a_cortex_m0_without_floating_point(tmp_path):

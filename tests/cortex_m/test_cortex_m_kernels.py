@@ -87,7 +87,7 @@ def test_extreme_shapes_and_numbers(check, cpu, compiler):
         layer((1, 2, 3, 470), None, (3, 3), **same),
         layer((1, 3, 3, 77), 6, (3, 3), **same),  # Deep enough for every loop.
         layer((1, 1, 1, 1001), 13),
-        layer((1, 1, 2, 1), 1),
+        *(layer((1, 1, 2, 37), count) for count in (1, 2, 4, 5, 12)),
         layer((2, 2, 101, 21), 3, (3, 3), **same),  # Several strips to a row.
         layer((1, 2, 99, 21), None, (3, 3), strides=(1, 2), dilations=(1, 2), **same),
         layer((1, 8, 8, 5), None, (7, 7), pads=(3, 3, 3, 3)),

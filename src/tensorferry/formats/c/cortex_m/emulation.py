@@ -35,7 +35,7 @@ class Board(NamedTuple):
     def instructions(self, ticks: int, hundredths: int = 0) -> int:
         """The fast counter wraps, and the slow one tells how often."""
         wraps = round((hundredths * self.hertz / 100 - ticks) / 2**32) if hundredths else 0
-        return round((ticks + wraps * 2**32) * 1e9 / self.hertz / 2**_CLOCK_SHIFT)
+        return round((ticks + wraps * 2**32) * 1e9 / self.hertz / (1 << _CLOCK_SHIFT))
 
 
 def cross_compiler(flags: Sequence[str]) -> list[str]:

@@ -31,11 +31,11 @@ struct dsp_conv {
 static TF_ASSEMBLY void dsp_tile_K_N_F_R(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile,
                                          TF_REGISTER int8_t *y, TF_REGISTER int32_t zero) {
     __asm__("push {r1-r11, lr}\n"
-            "movw r2, #(16 * K) & 0xFFFF\n movt r2, #(16 * K) >> 16\n add r2, r1\n push {r2}\n"
+            "movw r2, #K\n add r2, r1, r2, lsl #4\n push {r2}\n"
             "1: ldrd r7, r11, [r0], #8\n"
             "ldr r1, [sp, #4]\n"
             TF_TILE_STEP("F", "r7", "r7", "r7", "r11", "r11", "r11")
-            TF_STEPS("K - 1", TF_TILE_STEP("F", "r4", "r5", "r6", "r8", "r9", "r10"))
+            TF_REPEAT("K - 1", "16", TF_TILE_STEP("F", "r4", "r5", "r6", "r8", "r9", "r10"))
             ".if F\n"
             "sub r8, r8, r4\n sub r9, r9, r5\n sub r10, r10, r6\n sub r11, r11, r7\n"
             "asr r8, r8, #8\n asr r9, r9, #8\n asr r10, r10, #8\n asr r11, r11, #8\n"

@@ -1,28 +1,38 @@
-/* Dense layers with the DSP instructions, eight channels at a time.
-   K is the number of steps of two products, and F stands for `is_fused`. */
+/* Dense layers with the DSP instructions, G channels at a time, which is 2, 4, 6 or 8.
+   K is the number of words of four inputs, and F stands for `is_fused`. */
 #include "cortex_m/dsp_products.h"
 
 struct dsp_dense {
     int out_width, in_channels, out_channels, per_channel, is_signed;
 };
 
-#define TF_DOTS_STEP(is_fused)                                                                                        \
-    "ldr r2, [r1], #4\n"                                                                                              \
-    "ldrd r3, r12, [r0], #8\n"                                                                                        \
-    TF_UNPACK("r3", is_fused) "smlad r4, r2, lr, r4\n smlad r5, r2, r3, r5\n"                                         \
-    TF_UNPACK("r12", is_fused) "smlad r6, r2, lr, r6\n smlad r7, r2, r12, r7\n"                                       \
-    "ldrd r3, r12, [r0], #8\n"                                                                                        \
-    TF_UNPACK("r3", is_fused) "smlad r8, r2, lr, r8\n smlad r9, r2, r3, r9\n"                                         \
-    TF_UNPACK("r12", is_fused) "smlad r10, r2, lr, r10\n smlad r11, r2, r12, r11\n"
+/* The two inputs in r2, times a word of weights. A fused one leaves lr alone. */
+#define TF_DOTS_WORD(word, low, high, is_fused)                                                                       \
+    ".if " is_fused "\n"                                                                                              \
+    "smlad " high ", r2, " word ", " high "\n sxtb16 " word ", " word "\n smlad " low ", r2, " word ", " low "\n"     \
+    ".else\n" TF_UNPACK(word, "0") "smlad " low ", r2, lr, " low "\n smlad " high ", r2, " word ", " high "\n"        \
+    ".endif\n"
 
-/* `w` has eight biases and [K][4 pairs of channels] words of weights. Gives what follows them. */
-static TF_ASSEMBLY const int32_t *dsp_dots_K_F(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *x,
-                                               TF_REGISTER int32_t *sums) {
-    __asm__("mov r3, r2\n"
-            "movw r2, #(4 * K) & 0xFFFF\n movt r2, #(4 * K) >> 16\n add r2, r1\n"
+/* As many of four channels as there are. */
+#define TF_DOTS_FOUR(channels, a, b, c, d, is_fused)                                                                  \
+    ".if " channels " >= 4\n ldrd r3, r12, [r0], #8\n" TF_DOTS_WORD("r12", c, d, is_fused)                            \
+    ".elseif " channels " == 2\n ldr r3, [r0], #4\n"                                                                  \
+    ".endif\n"                                                                                                        \
+    ".if " channels " > 0\n" TF_DOTS_WORD("r3", a, b, is_fused) ".endif\n"
+
+#define TF_DOTS_STEP(channels, is_fused)                                                                              \
+    TF_DOTS_FOUR(channels, "r4", "r5", "r6", "r7", is_fused)                                                          \
+    TF_DOTS_FOUR(channels " - 4", "r8", "r9", "r10", "r11", is_fused)
+
+/* `w` has eight biases and [2 * K][G / 2] words of weights. Stores eight sums, and gives what follows the weights. */
+static TF_ASSEMBLY const int32_t *dsp_dots_K_G_F(TF_REGISTER const int32_t *w, TF_REGISTER const int8_t *x,
+                                                 TF_REGISTER int32_t *sums) {
+    __asm__("mov r3, r2\n movw r2, #K\n add r2, r1, r2, lsl #2\n"
             "push {r2-r11, lr}\n"
             "ldm r0!, {r4-r11}\n"
-            TF_STEPS("K", TF_DOTS_STEP("F"))
+            TF_REPEAT("K", "8",
+                      "ldr lr, [r1], #4\n sxtb16 r2, lr\n" TF_DOTS_STEP("G", "F")
+                      ".if !F\n ldr lr, [r1, #-4]\n .endif\n sxtb16 r2, lr, ror #8\n" TF_DOTS_STEP("G", "F"))
             ".if F\n"
             "sub r5, r5, r4\n sub r7, r7, r6\n sub r9, r9, r8\n sub r11, r11, r10\n"
             "asr r5, r5, #8\n asr r7, r7, #8\n asr r9, r9, #8\n asr r11, r11, #8\n"
@@ -32,19 +42,15 @@ static TF_ASSEMBLY const int32_t *dsp_dots_K_F(TF_REGISTER const int32_t *w, TF_
 }
 
 /* `scales` has a fraction and a shift for each channel, or one for all. */
-TF_INLINE void dsp_dense_K_F(const struct dsp_dense *p, const int8_t *x, const int32_t *w, const int32_t *scales,
-                             int32_t zero, void *scratch, int8_t *y) {
-    uint32_t *const wide = (uint32_t *)scratch;
+TF_INLINE void dsp_dense_K_G_F(const struct dsp_dense *p, const int8_t *x, const int32_t *w, const int32_t *scales,
+                               int32_t zero, int8_t *y) {
+    const int count = lesser(p->out_channels, G);
     TF_ROLLED for (int row = 0; row < p->out_width; row++, x += p->in_channels, y += p->out_channels) {
         const int32_t *next = w;
-        for (int i = 0; i < K; i += 2) {
-            const lanes v = lanes_load(x + 2 * i);
-            wide[i] = even_lanes(v), wide[i + 1] = odd_lanes(v);
-        }
-        TF_ROLLED for (int c = 0; c < p->out_channels; c += 8) {
-            const int first = group_start(c, p->out_channels, 8), count = lesser(p->out_channels, 8);
+        TF_ROLLED for (int c = 0; c < p->out_channels; c += G) {
+            const int first = group_start(c, p->out_channels, G);
             int32_t sums[8], fraction = scales[0], shift = scales[1];
-            next = dsp_dots_K_F(next, wide, sums);
+            next = dsp_dots_K_G_F(next, x, sums);
             TF_UNROLL for (int i = 0; i < count; i++) {
                 if (p->per_channel) fraction = scales[2 * (first + i)], shift = scales[2 * (first + i) + 1];
                 y[first + i] = saturated(scaled(sums[i], fraction, shift, p->is_signed, zero));

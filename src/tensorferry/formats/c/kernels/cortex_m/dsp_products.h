@@ -9,10 +9,10 @@
     "sxtb16 lr, " word "\n"                                                                                           \
     ".if !" is_fused "\n sxtb16 " word ", " word ", ror #8\n .endif\n"
 
-/* `count` times `step`, in a loop of 16 if they are many. That ends when r1 is what is on top of the stack. */
-#define TF_STEPS(count, step)                                                                                         \
-    ".rept (" count ") % 16\n" step ".endr\n"                                                                        \
-    ".if (" count ") >= 16\n"                                                                                         \
-    "2: .rept 16\n" step ".endr\n"                                                                                    \
-    ".if (" count ") >= 32\n ldr r2, [sp]\n cmp r1, r2\n bne 2b\n .endif\n"                                           \
-    ".endif\n"
+/* `count` times `code`, so many `together` in a loop that ends when r1 equals the word on top of the stack. */
+#define TF_REPEAT(count, together, code)                                                                              \
+    ".macro tf_repeated\n" code ".endm\n"                                                                             \
+    ".rept (" count ") % " together "\n tf_repeated\n .endr\n"                                                        \
+    "2:\n .if (" count ") >= " together "\n .rept " together "\n tf_repeated\n .endr\n .endif\n"                      \
+    ".if (" count ") >= 2 * " together "\n ldr r2, [sp]\n cmp r1, r2\n bne 2b\n .endif\n"                             \
+    ".purgem tf_repeated\n"

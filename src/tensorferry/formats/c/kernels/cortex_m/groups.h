@@ -1,7 +1,14 @@
 /* What the kernels for the DSP instructions and for Helium share. */
 
-/* A function in assembly finds its arguments in r0 to r3, and does the same work at every level of optimization. */
+/* A function in assembly finds its arguments in r0 to r3, and does the same work at every level of optimization.
+   Some options make gcc put code of its own in front, which would overwrite them. */
+#if defined(__clang__)
 #define TF_ASSEMBLY __attribute__((naked, noinline))
+#else
+#define TF_ASSEMBLY                                                                                                   \
+    __attribute__((naked, noinline, no_instrument_function, no_profile_instrument_function,                           \
+                   optimize("no-stack-protector")))
+#endif
 #define TF_REGISTER __attribute__((unused))
 
 /* Keeps a compiler from loading more values ahead than it has registers for. */
