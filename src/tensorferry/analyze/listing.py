@@ -11,8 +11,8 @@ import numpy as np
 from tensorferry.analyze import costs
 from tensorferry.formats.source import Layer, Source
 from tensorferry.ir import Graph, Node, Value
-from tensorferry.ir.graph import REFUSAL
 from tensorferry.ir.naming import unique_names
+from tensorferry.ir.nodes import REFUSAL
 from tensorferry.summary import describe_tensor
 
 Entry: TypeAlias = dict[str, Any]

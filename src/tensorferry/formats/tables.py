@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.ir import Builder, Graph, Node, Value
-from tensorferry.ir.graph import REFUSAL
+from tensorferry.ir.nodes import REFUSAL
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Written = TypeVar("_Written")

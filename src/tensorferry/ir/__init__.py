@@ -2,7 +2,8 @@
 
 from tensorferry.ir import lowered, vocabulary
 from tensorferry.ir.builder import Builder
-from tensorferry.ir.graph import Graph, Node, Origin, State, Value
+from tensorferry.ir.graph import Graph, State
+from tensorferry.ir.nodes import Node, Origin, Value
 from tensorferry.ir.quantization import Quantization
 from tensorferry.ir.types import Array, Dim, DType, Shape
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from tensorferry.ir.families import MOVEMENT, RECURRENT, WEIGHTED
-from tensorferry.ir.graph import Node, Value
+from tensorferry.ir.nodes import Node, Value
 
 Clamp = tuple[float, float]
 NO_CLAMP: Clamp = (-math.inf, math.inf)

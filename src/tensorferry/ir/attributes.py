@@ -13,7 +13,7 @@ import numpy as np
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir import windows
 from tensorferry.ir.families import POOLS
-from tensorferry.ir.graph import Value
+from tensorferry.ir.nodes import Value
 from tensorferry.ir.operators import defaults_of
 from tensorferry.ir.types import Shape, compatible
 

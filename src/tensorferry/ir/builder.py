@@ -12,8 +12,8 @@ from tensorferry.errors import UnsupportedError
 from tensorferry.ir import constants, limits, protos
 from tensorferry.ir.arguments import NO_CLAMP, Clamp, keeps_quantization
 from tensorferry.ir.attributes import normalize
-from tensorferry.ir.graph import Node, Value
 from tensorferry.ir.inference import infer
+from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.operators import OPERATORS, standard_schema, type_variables
 from tensorferry.ir.quantization import Quantization
 from tensorferry.ir.types import INT64, Dim, channels_first_perm, channels_last_perm, is_identity, reshape_target

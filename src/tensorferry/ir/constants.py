@@ -11,8 +11,8 @@ import numpy as np
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir import limits
 from tensorferry.ir.families import MOVEMENT
-from tensorferry.ir.graph import Node, Value
 from tensorferry.ir.kernels import KERNELS, apply_kernel
+from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.types import Array, Dim, product
 
 SMALL = 4096

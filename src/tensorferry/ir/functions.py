@@ -12,8 +12,8 @@ import onnx
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import protos
 from tensorferry.ir.builder import Builder
-from tensorferry.ir.graph import Node, Value
 from tensorferry.ir.inference import infer
+from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.operators import OPERATORS, schema_defaults
 from tensorferry.ir.types import OPSET, DType
 

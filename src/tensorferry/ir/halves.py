@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorferry.ir.graph import Value
+from tensorferry.ir.nodes import Value
 from tensorferry.ir.types import Array
 
 _FEWEST_ELEMENTS = 16

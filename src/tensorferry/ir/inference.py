@@ -12,7 +12,7 @@ import onnx
 from tensorferry.errors import InvalidModelError, first_line
 from tensorferry.ir import arguments, protos, windows
 from tensorferry.ir.constants import known_elements
-from tensorferry.ir.graph import Node, Value
+from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.operators import attribute_names
 from tensorferry.ir.types import FLOAT32, Dim, Shape, fixed_product, format_shape, open_dim, permuted, product
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.ir import arguments
-from tensorferry.ir.graph import Node
+from tensorferry.ir.nodes import Node
 from tensorferry.ir.protos import dtype_of
 from tensorferry.ir.types import Array
 

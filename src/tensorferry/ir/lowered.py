@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorferry.ir.arguments import NO_CLAMP, Clamp
 from tensorferry.ir.builder import Builder
-from tensorferry.ir.graph import Value
+from tensorferry.ir.nodes import Value
 from tensorferry.ir.operators import operator
 
 Ints = Sequence[int]

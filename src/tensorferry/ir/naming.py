@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from tensorferry.ir.graph import Graph, Value
+from tensorferry.ir.graph import Graph
+from tensorferry.ir.nodes import Value
 
 
 class Namer:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import onnx
 
 from tensorferry.errors import UnsupportedError
-from tensorferry.ir.graph import Value
+from tensorferry.ir.nodes import Value
 from tensorferry.ir.protos import attribute_value, schema_of
 from tensorferry.ir.types import OPSET
 

@@ -11,8 +11,9 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from tensorferry.errors import InvalidModelError
-from tensorferry.ir.graph import Graph, Node, Value
+from tensorferry.ir.graph import Graph
 from tensorferry.ir.naming import unique_names
+from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.types import OPSET, Array, Dim, DType, dim_label, open_dim
 
 STANDARD_DOMAIN = "ai.onnx"

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tensorferry.ir.builder import Builder
-from tensorferry.ir.graph import Graph, Node, State, Value, nodes_between
+from tensorferry.ir.graph import Graph, State, nodes_between
+from tensorferry.ir.nodes import Node, Value
 
 
 def replay(b: Builder, node: Node, arguments: Sequence[Value | None]) -> list[Value]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorferry.ir.arguments import NO_CLAMP, Clamp
 from tensorferry.ir.builder import Builder
-from tensorferry.ir.graph import Value
+from tensorferry.ir.nodes import Value
 from tensorferry.ir.operators import operator
 
 

@@ -12,8 +12,8 @@ from tensorferry.formats.onnx.opsets import Form, form_at
 from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.ir import Array, Builder, Graph, Node, Value, arguments, protos
 from tensorferry.ir.families import MOVEMENT
-from tensorferry.ir.graph import REFUSAL
 from tensorferry.ir.halves import as_half
+from tensorferry.ir.nodes import REFUSAL
 from tensorferry.ir.types import OPSET
 from tensorferry.rewrite import apply_rules, op, rule, var
 from tensorferry.rewrite.lowering import lower

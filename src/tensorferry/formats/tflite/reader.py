@@ -18,8 +18,8 @@ from tensorferry.formats.tflite import IDENTIFIER, schema
 from tensorferry.formats.tflite.reads import reads
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb
 from tensorferry.ir import Builder, Graph, Value
-from tensorferry.ir.graph import REFUSAL
 from tensorferry.ir.naming import Namer
+from tensorferry.ir.nodes import REFUSAL
 from tensorferry.rewrite.boundary import store_as
 
 ALIAS = "ALIAS"
