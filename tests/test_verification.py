@@ -55,6 +55,21 @@ def test_wrong_writer_entry_in_a_quantized_model(tmp_path, monkeypatch):
     )
 
 
+def test_three_steps_in_one_quantized_layer_fail(tmp_path, monkeypatch):
+    def shifted(node):
+        operator, (x, w, bias), y = right(node), node.inputs, node.output
+        offset = np.rint(3 * (y.quant.scale if y.quant else 0) / bias.quant.scale).astype(np.int32)
+        operator.inputs = [x, w, tensorferry.Value.constant(bias.stored + offset, quant=bias.quant)]
+        return operator
+
+    tensorferry.convert(
+        cnn(tmp_path), source := tmp_path / "int8.tflite", quantize="int8", calibration=normal(20, 3, 8, 8)
+    )
+    right = writes.entries["Conv2D"]
+    monkeypatch.setitem(writes.entries, "Conv2D", shifted)
+    assert_fails(command("convert", source, tmp_path / "net.tflite"), tmp_path / "net.tflite", "'relu'", "steps")
+
+
 def test_wrong_reader_entry(tmp_path, monkeypatch):
     tensorferry.save(graph_of(lambda b, x: b.Sin(b.Elu(x)), (1, 50)), tmp_path / "net.tflite")
     monkeypatch.setitem(reads._entries, "ELU", (lambda b, x: b.Elu(x, alpha=0.9), frozenset()))

@@ -32,7 +32,7 @@ _JUMPING = frozenset(
 
 
 def largest(array: Array) -> float:
-    magnitudes = np.abs(array.astype(np.float64))
+    magnitudes = np.abs(array.astype(np.float64)) if array.dtype.kind not in "OSU" else np.zeros(0)
     return float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
 
 
@@ -149,7 +149,7 @@ def _allowances(graph: Graph, seen: Collection[Value]) -> dict[Value, _Allowance
         for value in node.outputs:
             step = float(value.quant.scale.max()) if value.quant else 0.0
             is_rounded_again = not is_exact or value.quant != node.inputs[0].quant
-            found[value] = _Allowance(rounding + step if is_rounded_again else max(rounding, step), relative, may_jump)
+            found[value] = _Allowance(rounding + step * is_rounded_again, relative, may_jump)
     return found
 
 
@@ -177,24 +177,16 @@ def _judge(
     if expected.shape != got.shape:
         return f"its shape is {format_shape(got.shape)}, not {format_shape(expected.shape)}"
     gaps, is_real = differences(expected, got), value.dtype.kind not in "biuO"
-    size = largest(expected) if is_real else 0
-    bound = (
-        1.01 * allowance.rounding + (allowance.relative + tolerance) * size + _NEGLIGIBLE * (not value.quant)
-        if is_real
-        else 0
-    )
-    beyond = int(np.count_nonzero(gaps > bound))
-    worst = float(gaps.max(initial=0))
-    steps = round(min(worst / float(value.quant.scale.max() or 1), 2**31)) if value.quant else 0
-    if beyond > (_SHARE_THAT_MAY_JUMP * gaps.size if allowance.may_jump else 0):
-        amount = (
-            f"{steps} steps"
-            if value.quant
-            else f"{worst:.3g}" + (f", where the largest is {size:.3g}" if is_real else "")
-        )
+    size, step = largest(expected) if is_real else 0, float(value.quant.scale.max()) if value.quant else 0
+    bound = 1.01 * max(allowance.rounding, step, _NEGLIGIBLE * (not step)) + (allowance.relative + tolerance) * size
+    beyond, worst = int(np.count_nonzero(gaps > bound * is_real)), float(gaps.max(initial=0))
+    steps = round(min(worst / step, 2**31)) if step else 0
+    if beyond > _SHARE_THAT_MAY_JUMP * gaps.size * allowance.may_jump:
+        amount = f"{steps} steps" if step else f"{worst:.3g}, where the largest is {largest(expected):.3g}"
         return f"{beyond} of its {gaps.size} numbers differ, by up to {amount}"
-    if value.quant and allowance.relative <= _FLOAT_LAYER:
+    is_strict = allowance.relative <= _FLOAT_LAYER
+    if step and is_strict:
         result.steps = max(result.steps, steps)
-    elif not beyond and size and not (allowance.rounding and allowance.relative <= _FLOAT_LAYER):
+    elif size and not beyond and not (is_strict and allowance.rounding):
         result.error = max(result.error, worst / size)
     return None
