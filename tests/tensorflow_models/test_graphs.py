@@ -13,6 +13,7 @@ from tensorferry.formats.tensorflow.checksum import crc32c
 from tensorferry.formats.tensorflow.graphdef import source_from_graph_def
 from tensorferry.formats.tensorflow.protos import pb
 from tensorferry.formats.tensorflow.tensors import array_of
+from tensorferry.ir.types import format_shape
 
 from support import assert_close, evaluate, graph_of, normal
 
@@ -96,6 +97,13 @@ def test_an_old_placeholder_without_a_shape_is_no_scalar(load):
     parts = placeholder("x"), node("y", "Relu", "x")
     assert load(*parts, inputs="x=2x3").outputs[0].shape == (2, 3)
     assert load(*parts, "versions { producer: 27 }").outputs[0].shape == ()
+
+
+def test_a_convolution_tells_the_shape_of_an_input_that_states_none(load):
+    conv = node("y", "Conv2D", "x", "read", strides="list { i: [1, 1, 1, 1] }", padding='s: "SAME"')
+    parts = placeholder("x"), constant("w", "float_val: 1", 1, 1, 3, 2), node("read", "Identity", "w"), conv
+    assert format_shape(load(*parts).inputs[0].shape) == "?x?x?x3"
+    assert load(*parts, inputs="1x2x2x6").outputs[0].shape == (1, 2, 2, 2)
 
 
 def test_a_function_may_be_called_as_an_operator_and_leave_types_open(load):

@@ -10,10 +10,10 @@ import numpy as np
 
 from tensorferry.errors import TensorferryError
 from tensorferry.formats.source import Layer
-from tensorferry.formats.tensorflow.frames import kind, producers_of
+from tensorferry.formats.tensorflow.frames import kind, origin_of, producers_of
 from tensorferry.formats.tensorflow.functions import is_assignment
-from tensorferry.formats.tensorflow.tensors import array_of, dtype_of, is_tensor_type
-from tensorferry.ir import DType, Shape, Value
+from tensorferry.formats.tensorflow.tensors import array_of, dtype_of, is_tensor_type, shape_of
+from tensorferry.ir import Dim, DType, Shape, Value
 from tensorferry.ir.types import open_dim
 
 _NO_RESULT = re.compile(
@@ -23,6 +23,7 @@ _TRAINS = re.compile(r"(Resource)?(Sparse)?Apply.*|.*CrossEntropyWithLogits|CTCL
 _ONE_RESULT = re.compile(r"FusedBatchNorm.*|Merge")
 _PREDICTS = ("ArgMax", "Sigmoid", "Softmax")
 _PREDICATES = re.compile(r"(Not)?Equal|(Greater|Less)(Equal)?|Logical.*|Is(Finite|Inf|Nan)|All|Any")
+_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative", "FusedDepthwiseConv2dNative", "_FusedConv2D")
 _DECODERS = ("DecodeBmp", "DecodeImage", "DecodeJpeg", "DecodePng")
 _OWN_TYPES = {
     **dict.fromkeys(_DECODERS, "uint8"),
@@ -87,6 +88,23 @@ def _inputs_needed(layers: Sequence[Layer], inputs: Sequence[str]) -> dict[str, 
                 needs[result] |= needs[name]
                 work.append(result)
     return needs
+
+
+def convolved_shapes(layers: list[Layer]) -> dict[str, Shape]:
+    """What a convolution reads is an image with its filter's channels, even if the graph states no shape for it."""
+    producers = producers_of(layers)
+    found: dict[str, Shape] = {}
+    for layer in layers:
+        if layer.op in _CONVOLUTIONS and len(layer.inputs) > 1:
+            image, weights = (origin_of(name, producers) for name in layer.inputs[:2])
+            filters = producers.get(weights)
+            tensor = filters and filters.raw.offered.get("value")
+            sizes = shape_of(tensor.tensor_shape) if tensor else filters and filters.attrs.get("shape")
+            if sizes and len(sizes) == 4:
+                shape: list[Dim] = [open_dim() for _ in range(3)]
+                shape.insert(1 if layer.attrs.get("data_format") == "NCHW" else 3, sizes[2])
+                found.setdefault(image, tuple(shape))
+    return found
 
 
 def stated_types(layers: list[Layer]) -> dict[str, Value]:

@@ -14,7 +14,6 @@ from tensorferry.formats.tensorflow.reads.control import DEAD, Guarded, guarded
 from tensorferry.ir import Array, Builder, limits
 from tensorferry.rewrite.folding import fold_built
 
-
 Stored = Callable[[Layer], Array | None]
 """Gives the value of a constant or a variable that is kept outside the graph."""
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tensorferry.errors import InvalidModelError
 from tensorferry.formats.source import Layer
 from tensorferry.formats.tensorflow.functions import Extras, alias, is_assignment
+from tensorferry.ir import limits
 
 
 @dataclass
@@ -38,6 +39,16 @@ def kind(layer: Layer) -> str:
 
 def producers_of(layers: list[Layer]) -> dict[str, Layer]:
     return {name: layer for layer in layers for name in layer.outputs}
+
+
+def origin_of(name: str, producers: Mapping[str, Layer]) -> str:
+    """The tensor that `name` merely passes on."""
+    for _ in range(limits.DEEPEST_NESTING):
+        layer = producers.get(name)
+        if not layer or not layer.inputs or kind(layer) not in ("Enter", "Identity", "Switch"):
+            break
+        name = layer.inputs[0]
+    return name
 
 
 def structured(layers: list[Layer]) -> list[Layer]:

@@ -10,12 +10,12 @@ from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.source import Layer, Source
 from tensorferry.formats.tensorflow import boundary
 from tensorferry.formats.tensorflow.evaluation import Evaluator, Stored
-from tensorferry.formats.tensorflow.frames import kind, producers_of, structured
+from tensorferry.formats.tensorflow.frames import origin_of, producers_of, structured
 from tensorferry.formats.tensorflow.functions import Library, is_assignment
 from tensorferry.formats.tensorflow.reads import reads
 from tensorferry.formats.tensorflow.reads.control import DEAD, VARIABLES
 from tensorferry.formats.tensorflow.tensors import input_shape, is_blank
-from tensorferry.ir import Array, Builder, Graph, Value, limits
+from tensorferry.ir import Array, Builder, Graph, Value
 from tensorferry.rewrite.boundary import return_floats
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -36,7 +36,10 @@ class GraphSource(Source):
             names = [layer.outputs[0] for layer in layers if layer.op in _PLACEHOLDERS]
             inputs = {name: self.tensors[name] for name in names if name in self.tensors}
         self.inputs = list(inputs)
-        self.tensors |= {name: Value(name, value.dtype, input_shape(value.dims)) for name, value in inputs.items()}
+        convolved = boundary.convolved_shapes(layers)
+        for name, value in inputs.items():
+            shape = convolved.get(name) if value.dims is None else value.dims
+            self.tensors[name] = Value(name, value.dtype, input_shape(shape))
         self.layers = [
             layer for layer in structured(layers) if layer.op not in _PLACEHOLDERS or layer.outputs[0] not in inputs
         ]
@@ -90,16 +93,6 @@ class GraphSource(Source):
                     f"{layer} changes {variable}, so the model keeps state between calls, which is not supported",
                     hint="export it with the state as inputs and outputs",
                 )
-
-
-def origin_of(name: str, producers: Mapping[str, Layer]) -> str:
-    """The tensor that `name` merely passes on."""
-    for _ in range(limits.DEEPEST_NESTING):
-        layer = producers.get(name)
-        if not layer or not layer.inputs or kind(layer) not in ("Enter", "Identity", "Switch"):
-            break
-        name = layer.inputs[0]
-    return name
 
 
 def variable_of(assignment: Layer, producers: Mapping[str, Layer]) -> Layer | None:

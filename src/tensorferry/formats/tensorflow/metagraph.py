@@ -11,9 +11,9 @@ from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedE
 from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.source import Layer
 from tensorferry.formats.tensorflow.bundle import Bundle
-from tensorferry.formats.tensorflow.frames import producers_of
+from tensorferry.formats.tensorflow.frames import origin_of, producers_of
 from tensorferry.formats.tensorflow.functions import CALLS, Library, alias, node_name, tensor_name
-from tensorferry.formats.tensorflow.graphdef import GraphSource, graph_layers, origin_of, variable_of
+from tensorferry.formats.tensorflow.graphdef import GraphSource, graph_layers, variable_of
 from tensorferry.formats.tensorflow.reads.control import VARIABLES
 from tensorferry.formats.tensorflow.tensors import array_of, dtype_of, shape_of
 from tensorferry.ir import Array, Value

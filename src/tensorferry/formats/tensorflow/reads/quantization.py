@@ -13,6 +13,7 @@ from tensorferry.ir import Array, Builder, Quantization, Value
 
 def _fake_quant(b: Builder, x: Value, low: Array, high: Array, bits: int, narrow: bool) -> Value:
     require(2 <= bits <= 16, "it must have 2 to 16 bits")
+    require(low.size == high.size and (low.size == 1 or low.size == x.size(-1)), "its ranges do not fit its channels")
     if not low.any() and not high.any():
         return b.Mul(x, 0)  # A range that was never trained.
     require((low < high).all(), "its range is empty")
