@@ -119,7 +119,7 @@ def _onnx_style(entry: Mapping[str, Any]) -> Encoding:
     require(not entry.get("block_size") and "y_scale" in entry, "scales for blocks are not supported")
     bits = min(int(dtype.rpartition("int")[2]), 33)
     shift = 0 if dtype.startswith("u") else 2 ** (bits - 1)
-    return _unsigned(bits, entry["y_scale"], np.add(entry.get("y_zero_point") or 0, shift))
+    return _unsigned(bits, entry["y_scale"], np.asarray(entry.get("y_zero_point") or 0, np.float64) + shift)
 
 
 def write_encodings(
