@@ -8,6 +8,7 @@ import pytest
 
 import tensorferry
 from tensorferry.formats.c import writer
+from tensorferry.formats.c.library import KERNELS
 from tensorferry.formats.c.toolchain import output_of
 from tensorferry.ir import Builder, Graph, Quantization, State, Value
 
@@ -108,6 +109,11 @@ def test_names_stay_in_their_comments(tmp_path, monkeypatch, name):
 def test_a_file_name_that_cannot_be_included_is_refused(model, tmp_path):
     assert command("convert", model, tmp_path / 'a"b.c').status == 2
     assert command("convert", model, tmp_path / "net.h", "--to", "c").status == 2
+
+
+def test_no_kernel_has_a_name_that_a_model_could_get():
+    names = re.findall(r"\b(\w+)\(", "".join(path.read_text() for path in KERNELS.rglob("*.[ch]")))
+    assert [name for name in names if re.search(r"_(init|run|(in|out)put_\d+)$", name)] == []
 
 
 def test_long_arrays_as_strings(tmp_path, monkeypatch):

@@ -82,6 +82,9 @@ def _largest(sizes: Mapping[Node, int], what: str) -> list[str]:
 
 
 def compile_graph(graph: Graph, processor: Processor) -> Program:
+    if huge := {v.label: size_of(v) for v in graph.values if size_of(v) > _LARGEST_ARENA}:
+        problems = [f"'{name}' takes {size:,} bytes" for name, size in huge.items()]
+        raise UnsupportedError(f"a tensor may take at most {_LARGEST_ARENA:,} bytes of RAM", problems=problems)
     views, pool = Views(graph), _ConstantPool()
     steps: dict[Node, Step] = {}
     for node in graph.nodes:
@@ -127,7 +130,7 @@ class _ConstantPool:
 
 def _is_idle(call: Call, views: Views) -> bool:
     """Whether it is a copy of one run of bytes to where they are already."""
-    if call.function != "copy_run":
+    if call.function != "copy_bytes":
         return False
     places = []
     for part in call.operands.values():

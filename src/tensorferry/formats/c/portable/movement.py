@@ -70,7 +70,7 @@ def _copy(x: Value, read: Walk, y: Value, write: Walk | None = None) -> list[Cal
     in_bytes = [(size, source * itemsize, target * itemsize) for size, source, target in loops]
     constants = {"count": run * itemsize, **layers.loop_constants(in_bytes, _DEEPEST_COPY, ("from", "to"))}
     operands = {"x": Part(x, read.start), "y": Part(y, write.start)}
-    return [Call("portable/bytes.c", "copy_strided" if loops else "copy_run", constants, operands)]
+    return [Call("portable/bytes.c", "copy_strided" if loops else "copy_bytes", constants, operands)]
 
 
 def _rearranged(node: Node) -> Step:

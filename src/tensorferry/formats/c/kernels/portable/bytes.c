@@ -9,7 +9,7 @@ struct gather {
     int indices;
 };
 
-TF_INLINE void copy_run(const struct count *p, const void *x, void *y) {
+TF_INLINE void copy_bytes(const struct count *p, const void *x, void *y) {
     memcpy(y, x, (size_t)p->count);
 }
 
