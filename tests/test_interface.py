@@ -48,7 +48,7 @@ def members(name, kind):
         [*fields, *(key for key in vars(kind) if not key.startswith("_"))] if listed is None else listed.split()
     ):
         yield f"{name}.{member}"
-        if inspect.isroutine(method := getattr(kind, member, None)):
+        if callable(method := getattr(kind, member, None)) and inspect.isroutine(method):
             yield from parameters(f"{name}.{member}", method)
 
 

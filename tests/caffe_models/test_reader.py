@@ -48,7 +48,7 @@ PRIORS = "min_size: [3, 6] max_size: [5, 9] aspect_ratio: [2, 3, 2] variance: [0
         ("PriorBox", f"prior_box_param {{ {PRIORS} clip: true }}", [IMAGE, (2, 3, 20, 30)], []),
         (
             "PriorBox",
-            "prior_box_param { min_size: 4 aspect_ratio: 2 flip: false step: 8 variance: 1 }",
+            "prior_box_param { min_size: 4 aspect_ratio: 2 flip: false clip: false step: 8 variance: 1 }",
             [IMAGE] * 2,
             [],
         ),
@@ -68,6 +68,13 @@ def test_addition_as_opencv_runs_it(tmp_path, kind, parameters, shapes, weights)
     )
     assert_close(evaluate(tensorferry.load(path), inputs), run_opencv(path, inputs))
     assert tensorferry.convert(path, tmp_path / "net.onnx").verification.status == "passed"
+
+
+def test_priors_are_not_clipped_by_default(tmp_path):
+    text = layer("PriorBox", "prior_box_param { min_size: 4 step: 8 }", ["x0", "x1"])
+    path = caffe_model(tmp_path, text, IMAGE, IMAGE)
+    assert evaluate(tensorferry.load(path), [normal(*IMAGE)] * 2)[0].max() > 1
+    assert tensorferry.convert(path, tmp_path / "net.onnx").verification.source_runtime.startswith("OpenCV")
 
 
 @pytest.mark.parametrize(

@@ -212,9 +212,9 @@ def test_our_messages_agree_with_tensorflows():
             assert (field.name, field.is_repeated) == (twin.name, twin.is_repeated)
             assert field.type == twin.type or field.type in (field.TYPE_BYTES, field.TYPE_INT32), field.full_name
             if field.enum_type:
-                assert {v.name: v.number for v in field.enum_type.values} == {
-                    v.name: v.number for v in twin.enum_type.values
-                }
+                mine, others = ({v.name: v.number for v in f.enum_type.values} for f in (field, twin))
+                assert mine == {name: others.get(name, number) for name, number in mine.items()}
+                assert len(mine) > 0.9 * len(others)  # Each release may add a type.
             if field.message_type and (
                 field.message_type.name.endswith("Entry") or field.message_type.name not in seen
             ):

@@ -31,8 +31,7 @@ def formats(as_json: bool) -> None:
     click.echo(f"{'format':12}{'':13}{'runtime':30}schemes")
     for form in (all_formats()[str(entry["name"])] for entry in listed):
         ways = ", ".join(way for way, able in (("read", form.can_read), ("write", form.can_write)) if able)
-        click.echo(
-            f"{form.name:12}{ways:13}{form.installed_runtime() or 'none installed':30}{', '.join(form.schemes)}".rstrip()
-        )
+        runtime = form.installed_runtime() or "none installed"
+        click.echo(f"{form.name:12}{ways:13}{runtime:30}{', '.join(form.schemes)}".rstrip())
         if form.cpus:
             click.echo(f"{'':12}--cpu {', '.join(form.cpus)}")

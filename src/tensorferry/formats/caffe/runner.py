@@ -107,6 +107,8 @@ def _as_opencv_takes_it(layer: Layer, inputs: Sequence[str]) -> Fields:
     if ignored or is_training(layer.raw) or _is_computed_otherwise(layer):
         raise MissingRuntimeError(f"OpenCV does not compute {layer} as Caffe does")
     block = {name: value for name, value in layer.raw.get(block_of(layer.op), {}).items() if "filler" not in name}
+    if layer.op == "PriorBox":
+        block.setdefault("clip", False)  # OpenCV's default is not Caffe's.
     bottoms = tuple(name + _BLOB for name in layer.inputs)
     tops = tuple(name + _BLOB * (1 + (name in inputs)) for name in layer.outputs)
     frame = {"name": layer.name, "type": layer.op, "bottom": bottoms, "top": tops}

@@ -20,18 +20,29 @@ def sequence_lstm(node: Node) -> Step:
     (batch, units), time = lstm.hidden.static_shape, int(not node.attrs["time_major"])
     steps, (from_input, from_hidden) = lstm.x.size(time), lstm.gate_multipliers()
     constants = {
-        "batch": batch, "steps": steps, "depth": lstm.x.size(2), "units": units,
-        "batch_stride": steps if time else 1, "step_stride": 1 if time else batch,
-        "x_zero": zero_point(lstm.x), "y_zero": zero_point(lstm.hidden), "low": -128, "high": 127,
-        "cell_shift": lstm.cell_shift, "cell_bounds": lstm.cell_bounds,
+        "batch": batch,
+        "steps": steps,
+        "depth": lstm.x.size(2),
+        "units": units,
+        "batch_stride": steps if time else 1,
+        "step_stride": 1 if time else batch,
+        "x_zero": zero_point(lstm.x),
+        "y_zero": zero_point(lstm.hidden),
+        "low": -128,
+        "high": 127,
+        "cell_shift": lstm.cell_shift,
+        "cell_bounds": lstm.cell_bounds,
         "mantissas": [*from_input.mantissa, *from_hidden.mantissa],
         "exponents": [*from_input.exponent, *from_hidden.exponent],
         **dict(zip(("keep", "admit", "emit"), map(multiplier_constants, lstm.product_multipliers()), strict=True)),
     }
     rows = [np.hstack([w.stored, r.stored]) for w, r in zip(lstm.weights, lstm.recurrent, strict=True)]
     operands: dict[str, Operand] = {
-        "x": lstm.x, "old_hidden": lstm.hidden, "old_cell": lstm.cell,
-        "w": np.stack(rows, 1), "bias": np.stack([bias.stored for bias in lstm.biases], 1),
+        "x": lstm.x,
+        "old_hidden": lstm.hidden,
+        "old_cell": lstm.cell,
+        "w": np.stack(rows, 1),
+        "bias": np.stack([bias.stored for bias in lstm.biases], 1),
         "sigmoid": SIGMOID.astype(np.uint16),
         **dict(zip(("y", "hidden", "cell"), node.outputs, strict=True)),
     }

@@ -14,8 +14,14 @@ def tiling_constants(tiling: Tiling, band_rows: int, line: int, is_staged: bool)
     shape, window = tiling.shape, tiling.shape.window
     return {
         **window.constants,
-        "band_rows": band_rows, "tile_rows": tiling.rows, "tile_columns": tiling.columns, "vectors": tiling.vectors,
-        "is_staged": is_staged, "line": line, "runs": shape.runs, "run_length": shape.run_length,
+        "band_rows": band_rows,
+        "tile_rows": tiling.rows,
+        "tile_columns": tiling.columns,
+        "vectors": tiling.vectors,
+        "is_staged": is_staged,
+        "line": line,
+        "runs": shape.runs,
+        "run_length": shape.run_length,
         "pixel_step": window.stride_across * window.in_channels,
         "tap_step": window.dilation_across * window.in_channels,
         "slides": shape.slides,

@@ -88,8 +88,11 @@ def winograd(layer: Convolution, direct: Tiling) -> Step | None:
             "high": np.inf,
             **packing.tiling_constants(products, count, window.in_channels, False),
         },
-        "height": window.out_height, "width": window.out_width, "band_floats": band_floats,
-        "input_plane": input_plane, "output_plane": output_plane,
+        "height": window.out_height,
+        "width": window.out_width,
+        "band_floats": band_floats,
+        "input_plane": input_plane,
+        "output_plane": output_plane,
     }
     operands: dict[str, Operand] = {
         "x": layer.x,
