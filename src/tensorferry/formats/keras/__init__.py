@@ -1,12 +1,14 @@
-"""Keras models as .h5 (Keras 2.0 to 3) and .keras, read without Keras."""
+"""Keras models as .h5 (Keras 2.0 to 3), .keras, and JSON with its weights, read without Keras."""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.options import FormatOptions
+from tensorferry.text import decode
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
@@ -17,11 +19,17 @@ if TYPE_CHECKING:
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 ZIP_SIGNATURE = b"PK\x03\x04"
 CONFIG, METADATA, WEIGHTS = "config.json", "metadata.json", "model.weights.h5"
+_FIRST_KEY = re.compile(r'\s*\{\s*"(class_name|module|config|backend|keras_version)"')
+
+
+def is_json(head: bytes) -> bool:
+    """Whether a file begins like what `model.to_json()` gives."""
+    return bool(_FIRST_KEY.match(decode(head)))
 
 
 class Keras(Format):
     name, title = "keras", "Keras"
-    options = ("verify_with",)
+    options = ("verify_with", "weights")
     runtime_package = "keras"
 
     def recognises(self, probe: Probe) -> bool:
@@ -30,13 +38,13 @@ class Keras(Format):
         if probe.head.startswith(ZIP_SIGNATURE):
             first_member = probe.head[30:].decode("latin-1")
             return probe.path.suffix == ".keras" or first_member.startswith((CONFIG, METADATA, WEIGHTS))
-        return probe.head.startswith(HDF5_SIGNATURE)
+        return probe.head.startswith(HDF5_SIGNATURE) or is_json(probe.head)
 
     def parse(self, path: Path, options: FormatOptions) -> Source:
         from tensorferry.formats.keras.containers import open_model
         from tensorferry.formats.keras.reader import KerasSource
 
-        return KerasSource(open_model(path))
+        return KerasSource(open_model(path, _weights(options)))
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.execute.runtime import MissingRuntimeError
@@ -45,7 +53,7 @@ class Keras(Format):
             raise MissingRuntimeError("Keras is used only with --verify-with tensorflow")
         from tensorferry.formats.keras.runner import KerasRuntime
 
-        return KerasRuntime(path, graph)
+        return KerasRuntime(path, _weights(options), graph)
 
     def reader_table(self) -> ReaderTable:
         from tensorferry.formats.keras.layers import reads
@@ -54,6 +62,10 @@ class Keras(Format):
 
     def operators(self) -> tuple[list[str], list[str]]:
         return [op for op in self.reader_table().ops if "(" not in op] + ["TimeDistributed"], []
+
+
+def _weights(options: FormatOptions) -> Path | None:
+    return Path(options["weights"]) if "weights" in options else None
 
 
 FORMATS = [Keras()]

@@ -1,4 +1,4 @@
-"""The files that Keras saves a model in: one HDF5 file, or a zip or a folder of JSON and HDF5."""
+"""The files that Keras saves a model in: one HDF5 file, a zip or a folder of JSON and HDF5, or those two apart."""
 
 from __future__ import annotations
 
@@ -10,26 +10,30 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from tensorferry.errors import InvalidModelError, UnsupportedError, first_line
+from tensorferry.errors import InvalidModelError, UnsupportedError, UsageError, first_line
 from tensorferry.formats.base import Probe
 from tensorferry.formats.files import file_inside, map_file
-from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS, ZIP_SIGNATURE
+from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS, ZIP_SIGNATURE, is_json
 from tensorferry.formats.keras.hdf5 import Hdf5File, most_unpacked_bytes, open_hdf5
 from tensorferry.formats.keras.saved import SavedKeras, parse_json
-from tensorferry.formats.keras.weights import ByAttribute, ByGroup, Stored
+from tensorferry.formats.keras.weights import ByAttribute, ByGroup, ByPlace, Stored
 
-_SHARD_INDEX = "model.weights.json"
+_SHARD_INDEX, _WEIGHTS_GROUP = "model.weights.json", "model_weights"
 _VARIABLE = re.compile(r"(?!_?optimizer|_?metrics|_?compile)(.+/)?vars/\d+")
 
 
-def open_model(path: Path) -> SavedKeras:
+def open_model(path: Path, weights: Path | None = None) -> SavedKeras:
+    head = Probe(path).head
+    if is_json(head):
+        return _open_pair(path, weights or _weights_beside(path))
+    if weights:
+        raise UsageError("--weights goes with the file of model.to_json(), and this model has its own")
     if path.is_dir():
         return _open_folder(path)
-    head = Probe(path).head
     if head.startswith(ZIP_SIGNATURE):
         return _open_zip(path)
     if not head.startswith(HDF5_SIGNATURE):
-        raise InvalidModelError("it is neither an HDF5 file nor a .keras archive")
+        raise InvalidModelError("it is not an HDF5 file, a .keras archive or a model as JSON")
     with open_hdf5(path) as file:
         return _read_hdf5(file)
 
@@ -40,21 +44,54 @@ def _read_hdf5(file: Hdf5File) -> SavedKeras:
         if file.names("", "layer_names") or any(path.endswith("vars") for path in file.paths):
             raise InvalidModelError(
                 "it holds only weights, without the model's layers",
-                hint="build the model in Keras, call model.load_weights(...) and then model.save('model.keras')",
+                hint="give the file of model.to_json() as the source, and this one with --weights; or build the model "
+                "in Keras, call model.load_weights(...) and then model.save('model.keras')",
             )
         raise InvalidModelError("it is an HDF5 file, but holds no Keras model")
-    if "model_weights" not in file.paths:
+    if _WEIGHTS_GROUP not in file.paths:
         raise InvalidModelError("it holds no weights", hint="save it again with model.save(...)")
-    groups = {
-        layer: [
-            Stored(name, file.array(f"model_weights/{layer}/{name}"))
-            for name in file.names(f"model_weights/{layer}", "weight_names")
-        ]
-        for layer in file.names("model_weights", "layer_names")
-        if f"model_weights/{layer}" in file.paths
+    version, backend = (file.text("", key) or file.text(_WEIGHTS_GROUP, key) for key in ("keras_version", "backend"))
+    return SavedKeras(parse_json(config, "its model_config"), ByGroup(_groups(file)), version or "1", backend)
+
+
+def _groups(file: Hdf5File) -> dict[str, list[Stored]]:
+    root = _WEIGHTS_GROUP if _WEIGHTS_GROUP in file.paths else ""
+    paths = {layer: f"{root}/{layer}".removeprefix("/") for layer in file.names(root, "layer_names")}
+    return {
+        layer: [Stored(name, file.array(f"{path}/{name}")) for name in file.names(path, "weight_names")]
+        for layer, path in paths.items()
+        if path in file.paths
     }
-    version, backend = (file.text("", key) or file.text("model_weights", key) for key in ("keras_version", "backend"))
-    return SavedKeras(parse_json(config, "its model_config"), ByGroup(groups), version or "1", backend)
+
+
+def _variables(file: Hdf5File) -> list[Stored]:
+    # Keras 2 on Windows joins names with backslashes.
+    paths = {path.replace("\\", "/"): path for path in file.paths}
+    return [Stored(called, file.array(path)) for called, path in paths.items() if _VARIABLE.fullmatch(called)]
+
+
+def _weights_beside(path: Path) -> Path:
+    for ending in (".h5", ".hdf5", ".weights.h5", "_weights.h5"):
+        if (found := file_inside(path.parent, path.stem + ending)).is_file():
+            return found
+    raise InvalidModelError("it holds only the model's layers", hint="name the file of its weights with --weights")
+
+
+def _open_pair(path: Path, weights: Path) -> SavedKeras:
+    """What `model.to_json()` and `model.save_weights()` wrote."""
+    config = parse_json(map_file(path), "it")
+    if not weights.is_file() or not Probe(weights).head.startswith(HDF5_SIGNATURE):
+        raise InvalidModelError(f"{weights} is no HDF5 file of weights", hint="save them with model.save_weights(...)")
+    with open_hdf5(weights) as file:
+        # Only Keras 3 leaves its version out of the JSON.
+        version = str(config.get("keras_version") or file.text("", "keras_version") or "3")
+        groups = _groups(file)
+        stored = ByPlace(groups) if groups else _by_attribute(_variables(file), version)
+    return SavedKeras(config, stored, version, config.get("backend"), [weights])
+
+
+def _by_attribute(stored: list[Stored], version: str) -> ByAttribute:
+    return ByAttribute(stored, numbers_repeats=not version.startswith("2."))
 
 
 def _open_folder(folder: Path) -> SavedKeras:
@@ -110,10 +147,6 @@ def _open_members(member: Callable[[str], IO[bytes] | None]) -> SavedKeras:
     stored = []
     for name in shards:
         with open_hdf5(needed(name)) as file:
-            # Keras 2 on Windows joins names with backslashes.
-            paths = {path.replace("\\", "/"): path for path in file.paths}
-            stored += [
-                Stored(called, file.array(path)) for called, path in paths.items() if _VARIABLE.fullmatch(called)
-            ]
+            stored += _variables(file)
     version = str(metadata["keras_version"])
-    return SavedKeras(config, ByAttribute(stored, numbers_repeats=not version.startswith("2.")), version)
+    return SavedKeras(config, _by_attribute(stored, version), version)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib
+import json
 import os
 import re
 import warnings
@@ -16,6 +17,8 @@ import numpy as np
 from tensorferry.errors import first_line
 from tensorferry.execute.quiet import native_logs_hidden
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
+from tensorferry.formats.base import Probe
+from tensorferry.formats.keras import is_json
 from tensorferry.formats.keras.containers import open_model
 from tensorferry.formats.keras.layers.functions import functions, named_activation
 from tensorferry.formats.keras.layers.recurrent import cells
@@ -33,8 +36,8 @@ _TRAINING_MODULES = re.compile(r"\.(initializers|regularizers|constraints|init_o
 
 
 class KerasRuntime(Runtime):
-    def __init__(self, path: Path, graph: Graph) -> None:
-        saved = open_model(path)
+    def __init__(self, path: Path, weights: Path | None, graph: Graph) -> None:
+        saved = open_model(path, weights)
         source = KerasSource(saved)
         if unknown := next(_code_in(saved.config, source.keras), None):
             raise MissingRuntimeError(f"loading it would run the code of {unknown}")
@@ -50,7 +53,11 @@ class KerasRuntime(Runtime):
                 tfmot = _imported("tensorflow_model_optimization")
                 scopes.enter_context(tfmot.quantization.keras.quantize_scope())
                 scopes.enter_context(tfmot.sparsity.keras.prune_scope())
-            self._model = keras.models.load_model(str(path), compile=False)
+            if is_json(Probe(path).head):
+                self._model = keras.models.model_from_json(json.dumps(saved.config))
+                self._model.load_weights(str(saved.files[0]))
+            else:
+                self._model = keras.models.load_model(str(path), compile=False)
         self.name = f"Keras {keras.__version__} on TensorFlow {self._tf.__version__}"
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:

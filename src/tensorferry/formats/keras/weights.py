@@ -99,6 +99,20 @@ class ByGroup(Weights):
         return [Weights(self._groups.get(layer.name, ())) for layer in layers]
 
 
+class ByPlace(ByGroup):
+    """A file of weights alone may come from a model whose layers were numbered otherwise. Keras goes by their order."""
+
+    def among(self, layers: Sequence[Spec]) -> list[Weights]:
+        if list(self._groups) == [layer.name for layer in layers]:
+            return super().among(layers)
+        filled = [group for group in self._groups.values() if group]
+        weighted = [layer for layer in layers if (weight_count(layer) or WeightCount()).total]
+        if len(filled) != len(weighted):
+            raise InvalidModelError(f"the weights are those of {len(filled)} layers, and it has {len(weighted)}")
+        shares = dict(zip(map(id, weighted), filled, strict=True))
+        return [Weights(shares.get(id(layer), ())) for layer in layers]
+
+
 class ByName(Weights):
     """TF.js knows weights by their names alone, and lists them in any order."""
 

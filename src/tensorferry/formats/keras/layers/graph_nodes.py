@@ -23,6 +23,9 @@ def graph_def_from(description: Any) -> Any:
             attribute["s"] = _as_base64(attribute["s"])
         if "s" in attribute.get("list", ()):
             attribute["list"]["s"] = [_as_base64(item) for item in attribute["list"]["s"]]
+    for function in (description.get("library") or {}).get("function", ()):
+        for unread in ("argAttr", "resourceArgUniqueId"):  # Maps with numbers as keys.
+            function.pop(unread, None)
     try:
         return json_format.ParseDict(
             description, pb.GraphDef(), ignore_unknown_fields=True, max_recursion_depth=limits.DEEPEST_NESTING
