@@ -23,8 +23,10 @@ _SIXTEEN_BIT_LAYER = 4e-3
 """The 16-bit kernels interpolate in tables, so they are not within a step."""
 _ROUNDED_WITHIN = 5e-2
 """For a layer that rounds to integers in places that cannot be seen."""
-_NEGLIGIBLE = 1e-6
+_NEGLIGIBLE, _SMALLEST_SIZE = 1e-6, 1e-3
 _SHARE_THAT_MAY_JUMP = 2e-3
+_SHARE_THAT_MAY_SATURATE = 5e-2
+"""The integer LSTMs of LiteRT and TFLite Micro saturate their gates at different points."""
 _JUMPING = frozenset(
     "ArgMax ArgMin Cast Ceil Equal Floor Greater GreaterOrEqual Hardmax Less LessOrEqual Mod QuantizeLinear Round Sign "  # noqa: SIM905
     "ThresholdedRelu TopK DynamicQuantizeLinear".split()
@@ -56,7 +58,7 @@ def relative_error(expected: Array, got: Array) -> float:
     worst = float(differences(expected, got).max(initial=0))
     if expected.dtype.kind in "biuOSU":
         return np.inf if worst else 0.0
-    return worst / max(largest(expected), _NEGLIGIBLE * 1e3)
+    return worst / max(largest(expected), _SMALLEST_SIZE)
 
 
 @dataclass
@@ -79,7 +81,8 @@ class _Allowance(NamedTuple):
     rounding: float = 0.0
     """In real numbers: one step of each rounding since the last tensor that was seen."""
     relative: float = 0.0
-    may_jump: bool = False
+    outliers: float = 0.0
+    """The share of the numbers that may be off by any amount."""
 
 
 def check_layers(
@@ -145,12 +148,18 @@ def _allowances(graph: Graph, seen: Collection[Value]) -> dict[Value, _Allowance
         is_exact = keeps_quantization(node) or node.op in ("Clip", "Concat", "Relu", "Requantize")
         if rounding and not is_exact:
             relative = _ROUNDED_WITHIN
-        may_jump = any(item.may_jump for item in hidden) or (node.op in _JUMPING and bool(hidden))
+        outliers = max([_own_outliers(node, bool(hidden)), *(item.outliers for item in hidden)])
         for value in node.outputs:
             step = float(value.quant.scale.max()) if value.quant else 0.0
             is_rounded_again = not is_exact or value.quant != node.inputs[0].quant
-            found[value] = _Allowance(rounding + step * is_rounded_again, relative, may_jump)
+            found[value] = _Allowance(rounding + step * is_rounded_again, relative, outliers)
     return found
+
+
+def _own_outliers(node: Node, has_hidden_inputs: bool) -> float:
+    if node.attrs.get("is_integer"):
+        return _SHARE_THAT_MAY_SATURATE
+    return _SHARE_THAT_MAY_JUMP * (node.op in _JUMPING and has_hidden_inputs)
 
 
 def _own_error(graph: Graph, node: Node) -> float:
@@ -181,12 +190,12 @@ def _judge(
     bound = 1.01 * max(allowance.rounding, step, _NEGLIGIBLE * (not step)) + (allowance.relative + tolerance) * size
     beyond, worst = int(np.count_nonzero(gaps > bound * is_real)), float(gaps.max(initial=0))
     steps = round(min(worst / step, 2**31)) if step else 0
-    if beyond > _SHARE_THAT_MAY_JUMP * gaps.size * allowance.may_jump:
+    if beyond > allowance.outliers * gaps.size:
         amount = f"{steps} steps" if step else f"{worst:.3g}, where the largest is {largest(expected):.3g}"
         return f"{beyond} of its {gaps.size} numbers differ, by up to {amount}"
     is_strict = allowance.relative <= _FLOAT_LAYER
     if step and is_strict:
         result.steps = max(result.steps, steps)
     elif size and not beyond and not (is_strict and allowance.rounding):
-        result.error = max(result.error, worst / size)
+        result.error = max(result.error, worst / max(size, _SMALLEST_SIZE))
     return None

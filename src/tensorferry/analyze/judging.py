@@ -23,7 +23,7 @@ CLOSE_ENOUGH = 2e-3
 """What rounding may add up to over a whole float model, where the layers cannot be seen."""
 INTEGER_DRIFT = 0.3
 """The same for right integer kernels, which differ by up to 72 of 255 steps at the output of a small CNN."""
-_BIT_FOR_BIT = 1e-6
+_BIT_FOR_BIT, _NUDGE = 1e-6, 2**-22
 _SMALLEST_PROBABILITY = 1e-30
 
 
@@ -44,6 +44,8 @@ def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
     note = "the outputs were the same for different inputs" if graph.inputs and _is_constant(wanted) else None
     if error <= _CLOSE and not (is_integer or note or _is_saturated(graph, wanted)):
         return Verdict(error=error)
+    if not error and (layers := _equal_layers(expected, got, samples)):
+        return Verdict(method="layer by layer", layers=layers, steps=0 if is_integer else None, note=note)
     bound = (INTEGER_DRIFT if is_integer else CLOSE_ENOUGH) + got.runtime.tolerance + expected.runtime.tolerance
     # An index that is picked among quantized scores may well flip.
     is_far = error > bound and not (is_integer and error == np.inf and _have_one_shape(wanted, found))
@@ -54,11 +56,33 @@ def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
         verdict, is_conclusive = _by_layers(expected, got, samples, found, checks_source=error > _CLOSE)
     except ExecutionError:
         return Verdict(at_outputs, error=error, note=note)
+    if at_outputs and not (verdict.mismatch or is_conclusive or is_integer or graph.state):
+        steady = [sample for sample, y in zip(samples, wanted, strict=True) if _is_steady(expected, sample, y)]
+        if 0 < len(steady) < len(samples):
+            verdict = judge(expected, got, steady)
+            verdict.note = f"the model magnifies rounding on {len(samples) - len(steady)} of the inputs, left out here"
+            return verdict
     verdict.mismatch = verdict.mismatch or (None if is_conclusive else at_outputs)
+    verdict.error = verdict.error if is_conclusive or is_integer else max(verdict.error, error)
     verdict.steps, verdict.note = verdict.steps if is_integer else None, note
     if is_far and not is_integer:
         verdict.note = f"every layer agrees, but the model magnifies rounding: '{worst}' is off by {error:.2g}"
     return verdict
+
+
+def _is_steady(side: Side, sample: Sample, outputs: list[Array]) -> bool:
+    """Whether the outputs stay close when the last bits of the inputs change."""
+    nudged = [x * x.dtype.type(1 + _NUDGE) if x.dtype.kind == "f" else x for x in sample]
+    return all(relative_error(a, z) <= _CLOSE for _, a, z in _pairs(side.graph, [outputs], side.outputs([nudged])))
+
+
+def _equal_layers(expected: Side, got: Side, samples: Sequence[Sample]) -> int:
+    """How many layers there are, if one runtime runs both files and every layer gives the same numbers in both."""
+    if not (expected.is_independent and expected.runtime.name == got.runtime.name):
+        return 0
+    theirs, ours = expected.traces(samples) or [], got.traces(samples) or []
+    pairs = [(a.get(name), z[name]) for a, z in zip(theirs, ours, strict=False) for name in z]
+    return len(ours[0]) if pairs and all(a is not None and np.array_equal(a, z) for a, z in pairs) else 0
 
 
 def _by_layers(

@@ -12,17 +12,24 @@ from tensorferry.ir.families import MOVEMENT
 Sample = list[Array]
 """One array of real numbers for each input."""
 
-_OPEN_SIZES = (32, 64, 224, 3, 1)
+_OPEN_SIZES = (32, 64, 224, 256, 512, 3, 1)
 """What to try for open dimensions other than the batch, until the model takes one."""
+_SECOND_OF_SOUND, _MOST_OPEN_CELLS = 16000, 2**18
 
 
 def sample_rounds(graph: Graph, seed: int = 0) -> Iterator[list[Sample]]:
     """Sets of samples to try in turn, because a model does not say which sizes and integers it accepts."""
-    has_open_sizes = any(isinstance(dim, str) for value in graph.inputs for dim in (value.dims or ("", ""))[1:])
+    most_open = max((_open_axes(value) for value in graph.inputs), default=0)
+    sizes = (*_OPEN_SIZES, _SECOND_OF_SOUND) if most_open == 1 else _OPEN_SIZES if most_open else _OPEN_SIZES[:1]
     has_integers = any(value.dtype.kind in "iu" for value in graph.inputs)
     for integer in (None, 1, 0) if has_integers else (None,):
-        for size in _OPEN_SIZES if has_open_sizes else _OPEN_SIZES[:1]:
-            yield random_samples(graph, seed, size, integer)
+        for size in sizes:
+            if size <= _OPEN_SIZES[0] or size**most_open <= _MOST_OPEN_CELLS:
+                yield random_samples(graph, seed, size, integer)
+
+
+def _open_axes(value: Value) -> int:
+    return 2 if value.dims is None else sum(isinstance(dim, str) for dim in value.dims[1:])
 
 
 def random_samples(graph: Graph, seed: int = 0, open_size: int = 32, integer: int | None = None) -> list[Sample]:
@@ -39,6 +46,8 @@ def random_samples(graph: Graph, seed: int = 0, open_size: int = 32, integer: in
             if value.dtype.kind in "iu":
                 low = int(divides)
                 drawn = rng.integers(low, max(_integer_bound(value), low + 1), shape)
+                if named := _compared_with(value)[kind : kind + 1]:
+                    drawn = np.full(shape, named[0])
                 sample.append(np.asarray(drawn if integer is None else np.full(shape, integer), value.dtype))
             else:
                 sample.append(_random_array(rng, value, shape, kind))
@@ -56,6 +65,13 @@ def _random_array(rng: np.random.Generator, value: Value, shape: list[int], kind
         return np.asarray(rng.integers(0, 10, shape)).astype(str).astype(object)
     drawn = rng.standard_normal(shape) if kind == 0 else rng.random(shape) if kind == 1 else rng.uniform(-12, 12, shape)
     return np.asarray(drawn).astype(value.dtype)
+
+
+def _compared_with(value: Value) -> list[int]:
+    """The numbers that a setting such as a sample rate is tested for, so that those branches are taken too."""
+    readers = [node for cast in value.uses if cast.op == "Cast" for node in cast.output.uses]
+    tests = [node for node in (*value.uses, *readers) if node.op == "Equal" and value.is_static and value.elements == 1]
+    return [int(other.scalar) for node in tests for other in node.inputs if other.scalar is not None]
 
 
 def _integer_bound(value: Value) -> int:
