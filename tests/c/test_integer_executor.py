@@ -9,7 +9,7 @@ import tensorferry
 from tensorferry.execute.integer import IntegerExecutor
 from tensorferry.ir import Quantization, Value
 
-from support import run_micro
+from support import evaluate, run_micro
 from support.c_code import RandomLayers, assert_matches_executor, load_compiled, random_inputs
 
 
@@ -70,7 +70,7 @@ def test_a_float_node_in_a_mixed_graph_runs_in_float_and_is_traced():
     np.testing.assert_array_equal(trace["y0"], graph.outputs[0].to_stored(trace["root"]))
 
 
-def write_int8_lstm(path, time_major, cell_scale, clip):
+def write_int8_lstm(path, time_major, cell_scale, clip, input_scale=0.03, gain=1):
     """TFLite's converter takes long to make one, so this is put together from the schema."""
     random, graph, buffers = np.random.default_rng(0), fb.SubGraphT(tensors=[]), [fb.BufferT()]
 
@@ -83,10 +83,10 @@ def write_int8_lstm(path, time_major, cell_scale, clip):
         graph.tensors.append(item)
         return len(graph.tensors) - 1
 
-    steps, scales = [9, 2] if time_major else [2, 9], random.uniform(0.002, 0.01, 8)
-    inputs = [tensor("int8", [*steps, 5], 0.03, 7)]
+    steps, scales = [9, 2] if time_major else [2, 9], gain * random.uniform(0.002, 0.01, 8)
+    inputs = [tensor("int8", [*steps, 5], input_scale, 7)]
     inputs += [tensor("int8", [30, 5 if i < 4 else 30], scale, most=127) for i, scale in enumerate(scales)]
-    inputs += [-1] * 3 + [tensor("int32", [30], 0.03 * scale, most=9000) for scale in scales[:4]] + [-1] * 2
+    inputs += [-1] * 3 + [tensor("int32", [30], input_scale * scale, most=9000) for scale in scales[:4]] + [-1] * 2
     inputs += [
         tensor("int8", [2, 30], 0.0077, -3, is_variable=True),
         tensor("int16", [2, 30], cell_scale, is_variable=True),
@@ -114,3 +114,11 @@ def test_lstm_and_its_state(time_major, cell_scale, clip, tmp_path):
     expected = run_micro(tmp_path / "m.tflite", calls[0], calls=3)
     np.testing.assert_array_equal([executor.run(inputs) for inputs in calls][-1], expected)
     np.testing.assert_array_equal(load_compiled(done).run_from_start(calls)[-1], expected)
+
+
+def test_saturated_gates_are_read_as_the_kernel_computes_them(tmp_path):
+    write_int8_lstm(tmp_path / "m.tflite", False, 2**-12, 0, input_scale=0.2, gain=2)
+    graph = tensorferry.load(tmp_path / "m.tflite")
+    (x,) = random_inputs(graph)
+    (expected,), (got,) = run_micro(tmp_path / "m.tflite", [x]), evaluate(graph, [graph.inputs[0].to_real(x)])
+    assert np.mean(np.abs(graph.outputs[0].to_stored(got).astype(int) - expected) > 8) < 0.01

@@ -1,5 +1,6 @@
-"""Builtin operators that today's converter no longer writes, in models made by hand and judged by LiteRT."""
+"""Operators that today's converter does not write, in models made by hand and judged by LiteRT."""
 
+import struct
 from typing import NamedTuple
 
 import flatbuffers
@@ -20,7 +21,7 @@ X = object()
 TANH, RELU = fb.ActivationFunctionType.TANH, fb.ActivationFunctionType.RELU
 
 
-def one_operator(path, name, options, shape, operands, results):
+def one_operator(path, name, options, shape, operands, results, custom=None):
     """`operands` are arrays, Variables, None, and X for the model's input; `results` are shapes."""
     tensors, buffers, inputs = [fb.TensorT(shape, name="x")], [fb.BufferT()], []
     for item in operands:
@@ -33,11 +34,10 @@ def one_operator(path, name, options, shape, operands, results):
     outputs = [len(tensors) + place for place in range(len(results))]
     tensors += [fb.TensorT(result, name=f"y{place}") for place, result in enumerate(results)]
     kind = getattr(fb.BuiltinOptions, type(options).__name__[:-1]) if options else 0
-    code, builder = getattr(fb.BuiltinOperator, name), flatbuffers.Builder()
-    graph = fb.SubGraphT(tensors, [0], outputs, [fb.OperatorT(0, inputs, outputs, kind, options)])
-    builder.Finish(
-        fb.ModelT(3, [fb.OperatorCodeT(min(code, 127), None, 1, code)], [graph], None, buffers).Pack(builder), b"TFL3"
-    )
+    code, builder = getattr(fb.BuiltinOperator, name, fb.BuiltinOperator.CUSTOM), flatbuffers.Builder()
+    graph = fb.SubGraphT(tensors, [0], outputs, [fb.OperatorT(0, inputs, outputs, kind, options, custom)])
+    codes = [fb.OperatorCodeT(min(code, 127), custom and name, 1, code)]
+    builder.Finish(fb.ModelT(3, codes, [graph], None, buffers).Pack(builder), b"TFL3")
     path.write_bytes(builder.Output())
     return path
 
@@ -71,9 +71,9 @@ CASES = {
     ),
     "BIDIRECTIONAL_SEQUENCE_LSTM": (
         fb.BidirectionalSequenceLSTMOptionsT(TANH, mergeOutputs=True, timeMajor=False),
-        (2, 4, 5),
-        [X, *lstm_weights(1), *lstm_weights(2), *STATE, *STATE, *[None] * 9],
-        [(2, 4, 6)],
+        (1, 4, 5),  # With these options and a larger batch, LiteRT's results differ from run to run.
+        [X, *lstm_weights(1), *lstm_weights(2), *[Variable((1, 3))] * 4, *[None] * 9],
+        [(1, 4, 6)],
     ),
     "RNN": (fb.RNNOptionsT(RELU), (2, 5), [X, *rnn_weights(1)], [(2, 3)]),
     "UNIDIRECTIONAL_SEQUENCE_RNN": (fb.SequenceRNNOptionsT(False, TANH), (2, 4, 5), [X, *rnn_weights(1)], [(2, 4, 3)]),
@@ -96,6 +96,13 @@ CASES = {
     ),
     "EMBEDDING_LOOKUP": (None, (4, 3), [np.int32([3, 0]), X], [(2, 3)]),
     "MATRIX_SET_DIAG": (None, (4, 3), [X, normal(3)], [(4, 3)]),
+    "Convolution2DTransposeBias": (
+        None,
+        (1, 4, 6, 2),
+        [X, normal(3, 4, 3, 2), normal(3)],
+        [(1, 8, 6, 3)],
+        list(struct.pack("<3i", 1, 1, 2)),
+    ),
     "RELU_0_TO_1": (None, (4, 3), [X], [(4, 3)]),
 }
 

@@ -95,6 +95,7 @@ MINIMUM                      MaximumMinimum             4 f32 i32 i64 qu8 qi8:2 
 MIRROR_PAD                   MirrorPad                  5 f32 i32 i64 qu8 qi8:2 qi16:3
 MUL                          Mul                        6 f32 i32 i64:5 qu8 qi8:2 qi16:4
 NEG                          Neg                        8 f32 i32 i64
+NON_MAX_SUPPRESSION_V4       NonMaxSuppressionV4        2 f32
 PAD                          Pad                        5 f32 i32 i64 qu8 qi8:2 qi16:3
 PADV2                        PadV2                      5 f32 i32 i64 qu8 qi8:2 qi16:3
 POW                          Pow                        4 f32

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from tensorferry.formats.tflite.integers import runs_quantized
+from tensorferry.formats.tflite.suppression import suppress_each_class
 from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.tflite.writes.movement import MOST_JOINED
 from tensorferry.ir import Builder, Graph, Node, Value
@@ -29,12 +30,15 @@ def concat_in_batches(b: Builder, root: Node) -> Value | None:
     return b.Concat(*joined, axis=axis)
 
 
+_OWN_RULES = [concat_in_batches, suppress_each_class]
+
+
 def lower_for_tflite(graph: Graph) -> None:
     graph.half_weights |= any(value.is_constant and value.dtype == "float16" for value in graph.values)
     wrap_indices(graph)
     if graph.is_quantized:
         apply_rules(graph, [rescaling_pool])
-    lower_to_channels_last(graph, writes.is_legal, [concat_in_batches])
+    lower_to_channels_last(graph, writes.is_legal, _OWN_RULES)
     writes.require_legal(graph)
     if not graph.is_quantized:
         return
@@ -46,7 +50,7 @@ def lower_for_tflite(graph: Graph) -> None:
         graph.notes.append(
             f"TFLite has no integer kernel for these as they are quantized, so they run in float: {listed}"
         )
-    lower(graph, writes.is_legal, [concat_in_batches])
+    lower(graph, writes.is_legal, _OWN_RULES)
     writes.require_legal(graph)
 
 

@@ -18,6 +18,8 @@ WEIGHTS, RECURRENT, PEEPHOLES, BIASES, PROJECTION, HIDDEN, CELL, NORMS = 1, 5, 9
 """Where each group of inputs starts. Gates are in the order input, forget, cell, output."""
 _INPUT, _FORGET, _CANDIDATE, _OUTPUT = range(4)
 _PEEPHOLE_OF = {_INPUT: 0, _FORGET: 1, _OUTPUT: 2}
+_INTEGER_GATE = (-8, 8)
+"""The integer kernel saturates the input's share of a gate here, before it adds the state's."""
 
 
 def steps_of(b: Builder, x: Value, time: int) -> list[Value]:
@@ -33,6 +35,7 @@ def sequence_lstm(
     cell_clip: float = 0,
     proj_clip: float = 0,
     time_major: bool = False,
+    is_integer: bool = False,
     verbatim: Any = None,
 ) -> list[Value]:
     """Gives every step's output, then the last hidden state and cell."""
@@ -41,11 +44,14 @@ def sequence_lstm(
     require(
         fused_activation_function in ("TANH", *CLAMPS), f"the activation {fused_activation_function} is not supported"
     )
-    projected = {
-        gate: steps_of(b, b.Dense(x, w, None if given[NORMS + gate] else given[BIASES + gate]), time)
-        for gate in range(4)
-        if (w := given[WEIGHTS + gate])
-    }
+
+    def project(gate: int) -> Value:
+        if given[NORMS + gate]:
+            return b.Dense(x, given[WEIGHTS + gate])
+        z = b.Dense(x, given[WEIGHTS + gate], given[BIASES + gate])
+        return b.clamp(z, _INTEGER_GATE) if is_integer else z
+
+    projected = {gate: steps_of(b, project(gate), time) for gate in range(4) if given[WEIGHTS + gate]}
 
     def activate(z: Value) -> Value:
         return b.Tanh(z) if fused_activation_function == "TANH" else b.clamp(z, CLAMPS[fused_activation_function])

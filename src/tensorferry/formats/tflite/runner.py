@@ -71,10 +71,16 @@ class _FirstGraphRuntime(Runtime):
         if [detail["name"] for detail in session.outputs] == names:
             session.invoke(inputs)
             return [session.read(detail["index"]) for detail in session.outputs]
-        everything = self.trace(inputs)
+        everything = self._all_tensors(inputs)
         return [everything[name] for name in names]
 
-    def trace(self, inputs: Sequence[Array]) -> dict[str, Array]:
+    def trace(self, inputs: Sequence[Array]) -> dict[str, Array] | None:
+        try:
+            return self._all_tensors(inputs)
+        except MissingRuntimeError:
+            return None  # XNNPACK has some custom operators that LiteRT itself lacks.
+
+    def _all_tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
         session, wanted = self._open(True), {value.name for value in self._graph.values if value.producer}
         session.invoke(inputs)
         return {name: session.read(index) for name, index in session.results.items() if name in wanted}

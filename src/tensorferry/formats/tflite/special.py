@@ -1,17 +1,19 @@
-"""Builtin operators that stay whole on the way back to TFLite, and are expanded for any other target."""
+"""Operators that stay whole on the way back to TFLite, and are expanded for any other target."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorferry.errors import require
+from tensorferry.formats.idioms import windows
 from tensorferry.formats.tflite.schema import DOMAIN
 from tensorferry.ir import Builder, Value, limits
 from tensorferry.ir.operators import operator
 
-SPECTRUM, SUPPRESSION = "Spectrum", "PaddedNonMaxSuppression"
+SPECTRUM, SUPPRESSION, UPSAMPLING = "Spectrum", "PaddedNonMaxSuppression", "Convolution2DTransposeBias"
 
 
 @operator(SPECTRUM)
@@ -43,6 +45,23 @@ def part_of_spectrum(b: Builder, z: Value, part: str) -> Value:
     return y
 
 
+@operator(UPSAMPLING)
+def transposed_convolution(
+    b: Builder,
+    x: Value,
+    w: Value,
+    bias: Value,
+    *,
+    shape: Sequence[int],
+    padding: str,
+    strides: Sequence[int],
+    verbatim: Any,
+) -> Value:
+    """MediaPipe's custom operator, which XNNPACK runs too."""
+    filters = b.transpose(w, (3, 0, 1, 2))
+    return windows.transposed_convolution(b, x, filters, bias, b.sizes(shape), padding, strides, (1, 1))
+
+
 @operator(SUPPRESSION)
 def padded_suppression(
     b: Builder,
@@ -53,7 +72,7 @@ def padded_suppression(
     least_score: Value,
     sigma: Value | None = None,
     *,
-    verbatim: Any,
+    verbatim: Any = None,
 ) -> list[Value]:
     """The chosen indices padded with zeros, their scores if there is a `sigma`, and how many there are."""
     require(not sigma or sigma.scalar == 0, "soft suppression is not supported")

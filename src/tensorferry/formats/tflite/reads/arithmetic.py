@@ -84,9 +84,9 @@ def fake_quant(b: Builder, x: Value, *, min: float, max: float, num_bits: int, n
 @reads("CAST", inert=("in_data_type", "out_data_type"))
 def cast(b: Builder, x: Value, *, declared: list[Value]) -> Value:
     """It converts the stored integers, and knows nothing of scales."""
-    require(
-        not declared[0].quant and "c" not in (x.dtype.kind, declared[0].dtype.kind), "these types are not supported"
-    )
+    require(not declared[0].quant and declared[0].dtype.kind != "c", "these types are not supported")
+    if x.dtype.kind == "c":
+        x = special.part_of_spectrum(b, x, "REAL")
     if x.quant:
         x = b.Add(b.Round(b.Div(x, x.quant.scale)), x.quant.zero_point.astype(np.float32))
     return b.cast(x, declared[0].dtype)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import struct
+
 import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.idioms import arithmetic, windows
+from tensorferry.formats.tflite import special
 from tensorferry.formats.tflite.reads.table import activate, reads
+from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.ir import Builder, Value
 from tensorferry.rewrite.integers import bias_quantization
 
@@ -76,6 +80,17 @@ def transpose_conv(
         b, x, b.transpose(w, (3, 0, 1, 2)), _bias(x, w, bias), shape, padding, (stride_h, stride_w), (1, 1)
     )
     return activate(b, y, fused_activation_function)
+
+
+@reads(CUSTOM + special.UPSAMPLING)
+def custom_transpose_conv(
+    b: Builder, x: Value, w: Value, bias: Value, *, options: bytes, declared: list[Value], verbatim: object
+) -> Value:
+    """Its options are a C struct, and the file states the size of its result."""
+    padding, stride_w, stride_h = struct.unpack_from("<3i", options)
+    require(padding in (1, 2) and x.is_static and not x.quant, "it needs a float input of a fixed shape")
+    window = {"padding": "SAME" if padding == 1 else "VALID", "strides": (stride_h, stride_w)}
+    return b.add(special.UPSAMPLING, [x, w, bias], {**window, "shape": declared[0].shape, "verbatim": verbatim})[0]
 
 
 def _define_pool(name: str, op: str) -> None:

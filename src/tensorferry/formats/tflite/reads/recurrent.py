@@ -19,6 +19,9 @@ def sequence_lstm(
 ) -> list[Value]:
     require(not diagonal_recurrent_tensors, "diagonal recurrent weights are not supported")
     require(len(operands) >= lstm.CELL + 1, "it lacks its state")
+    if (cell := operands[lstm.CELL]) and cell.quant:
+        largest = float(cell.quant.scale.max()) * 2**15
+        options |= {"is_integer": True, "cell_clip": min(options.get("cell_clip") or largest, largest)}
     return b.add(lstm.NAME, operands, {**options, "verbatim": verbatim}, 3)
 
 

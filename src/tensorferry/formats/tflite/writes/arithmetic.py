@@ -7,7 +7,7 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.formats.tflite import special
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS, builtin
-from tensorferry.formats.tflite.schema import type_of
+from tensorferry.formats.tflite.schema import CUSTOM, type_of
 from tensorferry.formats.tflite.writes.table import Operator, as_int32, ints, like, named_clamp, writes
 from tensorferry.ir import Node, Value, arguments
 from tensorferry.ir.arguments import NO_CLAMP
@@ -156,4 +156,9 @@ def spectrum(node: Node) -> Operator:
 
 @writes(special.SUPPRESSION)
 def suppression(node: Node) -> Operator:
-    return Operator("NON_MAX_SUPPRESSION", node.inputs, verbatim=node.attrs["verbatim"])
+    return Operator("NON_MAX_SUPPRESSION_V4", node.inputs, verbatim=node.attrs.get("verbatim"))
+
+
+@writes(special.UPSAMPLING)
+def custom_transpose_conv(node: Node) -> Operator:
+    return Operator(CUSTOM + node.op, node.inputs, verbatim=node.attrs["verbatim"])
