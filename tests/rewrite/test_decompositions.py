@@ -48,7 +48,9 @@ def resize(scales, roi=None, **attrs):
 
 LENGTHS, START = np.int32([8, 3, 1, 5, 8, 2]), normal(2, 6, 3)
 CASES = {
-    "compute_in_float32": [lambda b, x: b.cast(b.Neg(b.cast(x, "float16")), "float32")],
+    "compute_in_float32": [
+        lambda b, x, dtype=dtype: b.cast(b.Neg(b.cast(x, dtype)), "float32") for dtype in ("float16", "float64")
+    ],
     "compute_in_int32": [lambda b, x: b.Max(integers(b, x, "int8"), 2)],
     "elementwise_on_fewer_axes": [lambda b, x: b.Add(six_axes(b, x), normal(2, 1, 1, 3, 7))],
     "axis_operator_on_fewer_axes": [
@@ -259,13 +261,23 @@ CASES = {
 WITH_OPEN_SIZES = {
     "conv_with_computed_padding",
     "expand_as_broadcast",
+    "gather_elements_as_gather",
     "reshape_by_computed_shape",
     "shape_as_slice",
     "size_as_product",
 }
 
 
-@pytest.mark.parametrize("name", RULES)
+def test_only_sizes_are_narrowed_to_int32():
+    def halves(b, x):
+        return [b.Div(b.Add(b.Shape(x), 1), 2), b.Div(b.cast(x, "int64"), 2)]
+
+    graph = graph_of(halves, OPEN)
+    apply_rules(graph, (), repairs=[RULES["compute_in_int32"]], is_legal=lambda node: node.output.dtype != "int64")
+    assert sorted(node.output.dtype.name for node in graph.nodes if node.op == "Div") == ["int32", "int64"]
+
+
+@pytest.mark.parametrize("name", sorted(RULES.keys() - {"compute_both_branches"}))  # See test_branches.py.
 def test_decomposition_keeps_the_result(name):
     for function in CASES[name]:
         before = graph_of(function, OPEN if name in WITH_OPEN_SIZES else IMAGE)

@@ -18,12 +18,14 @@ from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.runtime import MissingRuntimeError
 from tensorferry.execute.samples import Sample, sample_rounds
 from tensorferry.formats.base import Format
+from tensorferry.formats.constants import source_runtime
 from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.reading import read_graph
 from tensorferry.ir import Graph
-from tensorferry.ir.families import RANDOM
+from tensorferry.ir.families import POOLS, RANDOM
 from tensorferry.ir.naming import assign_names
 from tensorferry.ir.types import compatible
+from tensorferry.rewrite.input_shapes import with_input_shapes
 
 _OUR_FAULT = "this is a fault in tensorferry or in a plugin; --no-verify writes the file anyway"
 
@@ -129,7 +131,7 @@ def _reference(
     """The best judge that runs, and the samples that it runs on."""
     if source:
         try:
-            side = Side(source.graph, source.form.runtime(source.path, source.graph, options))
+            side = Side(source.graph, source_runtime(source.form, source.path, source.graph, options))
             samples = usable_samples(side, graph, given)
             report.source_runtime = side.runtime.name
             return side, samples
@@ -149,9 +151,12 @@ def _reference(
 
 def usable_samples(side: Side, graph: Graph, given: Sequence[Sample]) -> list[Sample]:
     """Those on which the model runs, and among them those with finite outputs, if there are any."""
-    failure: Exception = ExecutionError("no input was found that it takes")
+    failures: list[Exception] = []
+    giving_nothing: list[Sample] = []
     for drawn in [given] if given else sample_rounds(graph):
-        running, finite = [], []
+        if not given and _is_too_small(graph, drawn[0]):
+            continue
+        running, finite, is_empty = [], [], True
         for arrays in drawn:
             sample = list(arrays) if given else list(map(to_source, graph.inputs, arrays))
             try:
@@ -159,14 +164,32 @@ def usable_samples(side: Side, graph: Graph, given: Sequence[Sample]) -> list[Sa
             except MissingRuntimeError:
                 raise
             except Exception as error:
-                failure = error
+                failures.append(error)
                 continue
             running.append(sample)
+            is_empty &= any(isinstance(y, np.ndarray) and not y.size for y in outputs)
             if all(np.isfinite(y).all() for y in outputs if isinstance(y, np.ndarray) and y.dtype.kind == "f"):
                 finite.append(sample)
-        if running:
+        if not is_empty:
             return finite or running
-    raise failure
+        giving_nothing = giving_nothing or finite or running
+    if not giving_nothing:
+        raise next(iter(failures), ExecutionError("no input was found that it takes"))
+    return giving_nothing
+
+
+def _is_too_small(graph: Graph, sample: Sample) -> bool:
+    """Runtimes disagree on a pooling window that is larger than its input."""
+    if not any(node.op in POOLS and not node.output.is_static for node in graph.nodes):
+        return False
+    shapes = {value: array.shape for value, array in zip(graph.inputs, sample, strict=True)}
+    if all(value.dims and value.dims[1:] == shape[1:] for value, shape in shapes.items()):
+        return False
+    try:
+        with_input_shapes(graph, shapes)
+    except TensorferryError:
+        return True
+    return False
 
 
 def _written(target: File, options: FormatOptions, report: Verification, must_load: bool) -> Side | None:

@@ -32,6 +32,21 @@ def _load_plugins(context: click.Context, parameter: click.Parameter, paths: tup
         plugins.load_file(path)
 
 
+def _parse_constants(
+    context: click.Context, parameter: click.Parameter, items: tuple[str, ...]
+) -> dict[str, Any] | None:
+    constants = {}
+    for item in items:
+        name, _, text = item.rpartition("=")
+        try:
+            constants[name] = json.loads(text.lower())
+        except ValueError:
+            name = ""
+        if not name:
+            raise click.BadParameter(f"'{item}' is not like rate=16000, training=false or size=[480,640]")
+    return constants or None
+
+
 def byte_count(text: str) -> int:
     """40000, 40kB and 40KiB."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kM])(i?))?B?", text, re.IGNORECASE)
@@ -54,10 +69,18 @@ general = together(
 )
 reading = together(
     click.option("--from", "source_format", metavar="FORMAT", help="The source's format, if it is not recognised."),
-    click.option("--weights", type=PATH, metavar="FILE", help="Caffe's weights, if they are not beside the prototxt."),
+    click.option("--weights", type=PATH, metavar="FILE", help="The weights of a prototxt or of Keras's JSON."),
     click.option("--signature", metavar="NAME", help="Which signature of a SavedModel or TFLite file to read."),
     click.option("--inputs", metavar="x=1x96x96x3,mask", help="Fix input shapes, or cut the graph at inner tensors."),
     click.option("--outputs", metavar="boxes,scores", help="Choose and order the outputs; inner tensors are allowed."),
+    click.option(
+        "--constant",
+        "constants",
+        multiple=True,
+        callback=_parse_constants,
+        metavar="NAME=VALUE",
+        help="Give an input one value for good, such as a sample rate or a training flag.",
+    ),
 )
 writing = together(
     click.option("--opset", type=int, metavar="N", help="ONNX: the opset. By default the lowest from 13 that will do."),

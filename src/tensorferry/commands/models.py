@@ -15,6 +15,7 @@ from tensorferry.execute.floating import ExecutionError, FloatExecutor
 from tensorferry.execute.runtime import MissingRuntimeError
 from tensorferry.execute.samples import Sample
 from tensorferry.formats.base import Format
+from tensorferry.formats.constants import source_runtime
 from tensorferry.formats.options import FormatOptions, ReadOptions, StrPath
 from tensorferry.formats.reading import read_graph
 from tensorferry.formats.registry import source_format
@@ -47,7 +48,7 @@ class Model:
     def side(self) -> Side:
         if self.runs_in_its_own is not False:
             try:
-                side = Side(self.graph, self.form.runtime(self.path, self.graph, self.options))
+                side = Side(self.graph, source_runtime(self.form, self.path, self.graph, self.options))
                 self.runs_in_its_own = True
                 return side
             except Exception as error:

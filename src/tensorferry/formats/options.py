@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 StrPath: TypeAlias = str | PathLike[str]
 InputShapes: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
@@ -15,6 +15,8 @@ class ReadOptions(TypedDict, total=False):
     inputs: InputShapes
     """As on the command line, "x=1x96x96x3,mask", or as {"x": (1, 96, 96, 3), "mask": None}."""
     outputs: str | Sequence[str]
+    constants: Mapping[str, Any]
+    """Inputs, or inner tensors, that always have these values."""
     weights: StrPath
     signature: str
     verify_with: str
@@ -36,4 +38,5 @@ class FormatOptions(ReadOptions, WriteOptions, total=False):
 
 
 def flag(key: str) -> str:
-    return {"source_format": "--from", "target_format": "--to"}.get(key) or "--" + key.replace("_", "-")
+    special = {"source_format": "--from", "target_format": "--to", "constants": "--constant"}
+    return special.get(key) or "--" + key.replace("_", "-")

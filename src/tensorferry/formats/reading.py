@@ -10,6 +10,7 @@ from typing import Any
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError, UsageError, first_line
 from tensorferry.formats.base import Format
+from tensorferry.formats.constants import as_constant, remember_constants
 from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.selection import Sizes, chosen_inputs, chosen_outputs
 from tensorferry.formats.source import Layer, Source
@@ -69,8 +70,10 @@ def build_graph(source: Source, options: FormatOptions) -> Graph:
     if not outputs:
         raise InvalidModelError("the model has no outputs", hint="name some with --outputs")
     whole = {name: _input(name, source.tensors[name], shapes.get(name)) for name in source.inputs}
-    cuts = {name: _cut(source, producers, whole, name, shape) for name, shape in shapes.items() if name not in whole}
-    inputs = {**whole, **cuts}
+    fixed = _constants(source, producers, whole, options)
+    known = whole | fixed
+    cuts = {name: _cut(source, producers, known, name, shape) for name, shape in shapes.items() if name not in known}
+    inputs = {**known, **cuts}
     variables = {name: _input(name, source.tensors[name], None) for name in source.state if name not in inputs}
     translation = _Translation(source, producers, {**inputs, **variables})
     translation.run(outputs)
@@ -81,13 +84,14 @@ def build_graph(source: Source, options: FormatOptions) -> Graph:
     translation.raise_problems(outputs)
     order = list(inputs if source.inputs_are_ordered else {**shapes, **inputs})
     if cuts or chosen or not source.inputs_are_ordered:
-        order = [name for name in order if name in translation.needed or name in shapes]
+        order = [name for name in order if name in translation.needed or name in shapes or name in fixed]
     state = [
         State(variables[n], translation.tensor(source.state[n].updated), source.state[n].initial)
         for n in variables
         if n in kept
     ]
-    graph = Graph([inputs[name] for name in order], map(translation.tensor, outputs), state)
+    graph = Graph([inputs[name] for name in order if name not in fixed], map(translation.tensor, outputs), state)
+    remember_constants(graph, [inputs[name] for name in order])
     for name, value in zip(outputs, graph.outputs, strict=True):
         value.name, value.origin = name, Origin(name)
     graph.prune()
@@ -99,7 +103,7 @@ def survey(source: Source, options: FormatOptions) -> tuple[dict[str, Value], di
     """For a model whose graph cannot be built: the tensors that can be told, and what is wrong with other layers."""
     producers, shapes, chosen = _selection(source, options)
     given = {name: _input(name, source.tensors[name], shapes.get(name)) for name in (*source.inputs, *source.state)}
-    translation = _Translation(source, producers, given)
+    translation = _Translation(source, producers, given | _constants(source, producers, given, options))
     translation.run(chosen or source.default_outputs(list(shapes)))
     return {name: value for name, value in translation.values.items() if isinstance(value, Value)}, translation.failures
 
@@ -115,6 +119,17 @@ def _selection(source: Source, options: FormatOptions) -> tuple[dict[str, Layer]
     )
 
 
+def _constants(
+    source: Source, producers: dict[str, Layer], inputs: dict[str, Value], options: FormatOptions
+) -> dict[str, Value]:
+    given = options.get("constants", {})
+    names = chosen_outputs(source, {**source.tensors, **producers}, list(given))
+    return {
+        name: as_constant(name, numbers, inputs.get(name) or _inner(source, producers, inputs, name))
+        for name, numbers in zip(names, given.values(), strict=True)
+    }
+
+
 def _input(name: str, declared: Value, sizes: Sizes | None) -> Value:
     value = declared.detached()
     value.name, value.origin, value.data, value.symbolic = name, Origin(name), None, None
@@ -128,15 +143,19 @@ def _input(name: str, declared: Value, sizes: Sizes | None) -> Value:
     return value
 
 
-def _cut(
-    source: Source, producers: dict[str, Layer], inputs: dict[str, Value], name: str, sizes: Sizes | None
-) -> Value:
-    """An inner tensor as an input, with the type that the layers before it give it, or else the file."""
+def _inner(source: Source, producers: dict[str, Layer], inputs: dict[str, Value], name: str) -> Value | None:
+    """An inner tensor, with the type that the layers before it give it, or else the file."""
     given = {key: value.detached() for key, value in inputs.items()}
     upstream = _Translation(source, producers, given | {key: source.tensors[key].detached() for key in source.state})
     upstream.run([name])
     found = upstream.values.get(name)
-    found = found if isinstance(found, Value) else source.tensors.get(name)
+    return found if isinstance(found, Value) else source.tensors.get(name)
+
+
+def _cut(
+    source: Source, producers: dict[str, Layer], inputs: dict[str, Value], name: str, sizes: Sizes | None
+) -> Value:
+    found = _inner(source, producers, inputs, name)
     if sizes is None and (found is None or found.dims is None):
         raise UnsupportedError(
             f"the shape of '{name}' cannot be told", hint=f"give it, as in --inputs {name}=1x96x96x3"

@@ -9,6 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.nodes import REFUSAL
+from tensorferry.ir.protos import IF
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Written = TypeVar("_Written")
@@ -95,7 +96,8 @@ class WriterTable(Generic[_Written]):
 
     def translate(self, node: Node) -> _Written:
         if node.op not in self.entries:
-            raise UnsupportedError(node.attrs.get(REFUSAL) or f"{self.title} has no such operator")
+            hint = "if an input decides which branch is taken, fix it with --constant" if node.op == IF else None
+            raise UnsupportedError(node.attrs.get(REFUSAL) or f"{self.title} has no such operator", hint=hint)
         return self.entries[node.op](node)
 
     def problem(self, node: Node) -> UnsupportedError | None:

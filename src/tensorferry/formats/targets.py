@@ -6,6 +6,7 @@ from tensorferry.errors import UnsupportedError
 from tensorferry.formats.base import Format
 from tensorferry.formats.options import FormatOptions
 from tensorferry.ir import Graph
+from tensorferry.ir.families import MOVEMENT
 from tensorferry.ir.naming import assign_names
 from tensorferry.rewrite.input_shapes import has_open_batch, require_fixed_inputs, with_batch_of_one
 from tensorferry.rewrite.simplify import simplify
@@ -20,6 +21,7 @@ def lower_for(target: Format, graph: Graph, options: FormatOptions) -> Graph:
         from tensorferry.rewrite.channels import prune_channels
 
         prune_channels(graph)
+    doubles = _in_float64(graph)
     spare = graph.copy() if has_open_batch(graph) else None
     try:
         try:
@@ -33,8 +35,14 @@ def lower_for(target: Format, graph: Graph, options: FormatOptions) -> Graph:
         if not all(value.is_static for value in graph.inputs) and "--inputs" not in (error.hint or ""):
             error.hint = "; or ".join(filter(None, ("fixing the open sizes with --inputs may help", error.hint)))
         raise
+    if _in_float64(graph) < doubles:
+        graph.notes.append(f"what the source computes in float64 is computed in float32, as {target.title} needs")
     assign_names(graph, target.legal_name)
     return graph
+
+
+def _in_float64(graph: Graph) -> bool:
+    return any(node.op != "Cast" and node.op not in MOVEMENT and node.output.dtype == "float64" for node in graph.nodes)
 
 
 def _fixed(graph: Graph) -> Graph:

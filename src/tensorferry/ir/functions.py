@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tensorferry.errors import UnsupportedError
+from tensorferry.errors import UnsupportedError, require
 from tensorferry.ir import protos
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.inference import infer
@@ -107,6 +107,31 @@ def inline_definition(b: Builder, node: Node) -> list[Value] | None:
         values.update(zip(inner.output, results, strict=True))
     found = [values.get(name) for name in body.output[: len(node.outputs)]]
     return [value or old for value, old in zip(found, node.outputs, strict=True)]
+
+
+def inline_branches(b: Builder, condition: Value, attrs: Mapping[str, Any], outer: Mapping[str, Value]) -> list[Value]:
+    """The branch of an If that its condition takes. If the data decides, both are computed and one result is kept."""
+    branches = [_unwrapped(attrs[name]) for name in ("then_branch", "else_branch")]
+    if condition.is_constant:
+        return _inline_body(b, branches[not condition.scalar], outer)
+    pairs = list(zip(*(_inline_body(b, branch, outer) for branch in branches), strict=True))
+    require(all(first.dims == second.dims for first, second in pairs), "its branches give different shapes")
+    return [b.Where(b.reshape(condition, ()), *pair) for pair in pairs]
+
+
+def _inline_body(b: Builder, body: onnx.GraphProto, outer: Mapping[str, Value]) -> list[Value]:
+    is_inside = all(tensor.data_location != tensor.EXTERNAL for tensor in body.initializer)
+    require(is_inside and not body.sparse_initializer, "its constants are not stored in it")
+    values = {**outer, **{item.name: Value.constant(onnx.numpy_helper.to_array(item)) for item in body.initializer}}
+    for node in body.node:
+        inputs, attrs = [values.get(name) for name in node.input], {a.name: _unwrapped(a) for a in node.attribute}
+        if node.op_type == "If":
+            results = inline_branches(b, values[node.input[0]], attrs, values)
+        else:
+            require(not node.domain and not any(protos.bodies(node)), f"it holds a {node.op_type}")
+            results = add_standard(b, node.op_type, OPSET, inputs, attrs, len(node.output))
+        values.update(zip(node.output, results, strict=True))
+    return [values[info.name] for info in body.output]
 
 
 def _unwrapped(value: Any) -> Any:

@@ -17,6 +17,7 @@ from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.types import OPSET, Array, Dim, DType, dim_label, open_dim
 
 STANDARD_DOMAIN = "ai.onnx"
+IF = f"{STANDARD_DOMAIN}::If"
 CAPTURES = "captured names"
 """The attribute of a control-flow node that lists its bodies' names for its last inputs."""
 LATER_OPSET = "later opset"

@@ -42,6 +42,9 @@ def lift(stored: StoredModel) -> onnx.ModelProto:
         raise UnsupportedError(
             f"its opset {opset} is older than {OLDEST_OPSET}", hint="export it again with a later one"
         )
+    imported = {"", protos.STANDARD_DOMAIN, *(entry.domain for entry in model.opset_import)}
+    for domain in sorted({node.domain for node in all_nodes(model.graph.node)} - imported):
+        model.opset_import.append(helper.make_opsetid(domain, 1))  # As ONNX Runtime takes it.
     listed = {info.name for info in model.graph.input}
     for name, array in stored.arrays.items():
         if name not in listed:

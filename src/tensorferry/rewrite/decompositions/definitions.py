@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import onnx
 
+from tensorferry.errors import InvalidModelError
 from tensorferry.ir import Builder, Node, Value, constants
-from tensorferry.ir.functions import inline_definition
+from tensorferry.ir.functions import inline_branches, inline_definition
 from tensorferry.ir.limits import check_tensor_size
 from tensorferry.ir.operators import OPERATORS
-from tensorferry.ir.protos import STANDARD_DOMAIN
+from tensorferry.ir.protos import CAPTURES, IF, STANDARD_DOMAIN
 from tensorferry.rewrite import op, rule
 from tensorferry.rewrite.folding import fold_built
 
@@ -33,6 +34,16 @@ def inline_function(b: Builder, root: Node) -> list[Value] | None:
     except onnx.checker.ValidationError:
         return None
     return results and fold_built(b, results)
+
+
+@rule(op[IF](...))
+def compute_both_branches(b: Builder, root: Node) -> list[Value] | None:
+    """If(condition, f, g) -> Where(condition, f(), g())"""
+    outer = dict(zip(root.attrs.get(CAPTURES, ()), root.inputs[1:], strict=True))
+    try:
+        return fold_built(b, inline_branches(b, root.inputs[0], root.attrs, outer))
+    except InvalidModelError:
+        return None  # One branch is meant for other shapes.
 
 
 _SPELLED_BY_US = frozenset({"Clip", "Identity", "Relu"})

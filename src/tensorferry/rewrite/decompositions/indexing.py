@@ -14,7 +14,7 @@ _MOST_RUNS = 256
 _MOST_COMPARISONS = 2**24
 
 
-def _from_the_front(b: Builder, indices: Value, sizes: int | list[int]) -> Value:
+def _from_the_front(b: Builder, indices: Value, sizes: Value | int | list[int]) -> Value:
     return b.Mod(b.cast(indices, "int64"), sizes)
 
 
@@ -34,9 +34,10 @@ def gather_as_slices(b: Builder, root: Node, x: Value, indices: Value) -> Value 
 
 def _flat_positions(b: Builder, x: Value, indices: Value, axis: int) -> Value:
     """Where in the flattened `x` each element of `indices` points, as GatherElements reads them."""
-    strides = [math.prod(x.static_shape[later + 1 :]) for later in range(x.rank)]
+    sizes = [b.Gather(b.Shape(x), each) for each in range(x.rank)]
+    strides = [functools.reduce(b.Mul, sizes[each + 1 :], Value.constant(np.int64(1))) for each in range(x.rank)]
     others = [b.Mul(b.positions(indices, other), strides[other]) for other in range(x.rank) if other != axis]
-    return functools.reduce(b.Add, others, b.Mul(_from_the_front(b, indices, x.size(axis)), strides[axis]))
+    return functools.reduce(b.Add, others, b.Mul(_from_the_front(b, indices, sizes[axis]), strides[axis]))
 
 
 def _flat_rows(b: Builder, indices: Value, sizes: tuple[int, ...]) -> Value:
