@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 
 
 def decode(data: bytes | memoryview) -> str:
@@ -13,6 +14,11 @@ def decode(data: bytes | memoryview) -> str:
     except UnicodeDecodeError:
         text = raw.decode("cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def uncommented(data: bytes | memoryview) -> str:
+    """Decoded, with the lines that begin with // or # left empty."""
+    return re.sub(r"(?m)^[ \t]*(//|#).*", "", decode(data))
 
 
 def printable(text: str) -> str:

@@ -23,7 +23,7 @@ def twins(version, depth=2):
 @pytest.mark.parametrize(("version", "name"), [(2, "m.h5"), (2, "m.weights.h5"), (3, "m.weights.h5")])
 def test_weights_beside_the_layers(tmp_path, version, name):
     (first, inputs), (second, _) = twins(version)
-    (tmp_path / "m.json").write_text(first.to_json())
+    (tmp_path / "m.json").write_text(f"// the layers\n{first.to_json()}", encoding="utf-16")
     second.save_weights(str(tmp_path / name))
     check = tensorferry.convert(tmp_path / "m.json", tmp_path / "net.onnx", verify_with="tensorflow").verification
     assert check.source_runtime.startswith("Keras")

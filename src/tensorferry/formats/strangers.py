@@ -34,7 +34,7 @@ def _sure_sign(head: bytes) -> tuple[str, str] | None:
 def _likely_sign(head: bytes) -> tuple[str, str] | None:
     if head[:1] == b"\x80" and head[1:2] in b"\x02\x03\x04\x05":
         return "a Python pickle, such as an older PyTorch checkpoint, and is never unpickled", _EXPORT
-    if head[8:10] == b'{"' and (b'"dtype"' in head or b"__metadata__" in head):
+    if head[4:10] == b'\0\0\0\0{"' and (b'"dtype"' in head or b"__metadata__" in head):
         return "a safetensors file, which holds weights but no graph", "load it in its framework and export to ONNX"
     if head.startswith(b"GGUF"):
         return "a GGUF file, which holds weights but no graph", "export the original model to ONNX"

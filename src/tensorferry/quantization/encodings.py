@@ -24,10 +24,10 @@ _HINT = "give AIMET's JSON encodings, or lines of name@@min,max"
 
 def read_encodings(path: Path) -> dict[str, Encoding]:
     try:
-        content = text.decode(path.read_bytes()).strip()
+        content = text.uncommented(path.read_bytes())
     except OSError as error:
         raise TensorferryError(f"cannot read {path}: {error.strerror or error}") from None
-    found = dict(_aimet(path, content) if content.startswith("{") else _ranges(path, content))
+    found = dict(_aimet(path, content) if content.lstrip().startswith("{") else _ranges(path, content))
     if not found:
         raise InvalidModelError(f"{path} holds no encodings", hint=_HINT)
     return found
@@ -37,7 +37,7 @@ def _ranges(path: Path, content: str) -> Iterator[tuple[str, Range]]:
     """A name that comes again, as in a log of several runs, gets the range of them all."""
     seen: dict[str, Range] = {}
     for number, line in enumerate(map(str.strip, content.split("\n")), 1):
-        if not line or line.startswith("#"):
+        if not line:
             continue
         name, _, numbers = (part.strip() for part in line.rpartition("@@"))
         try:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.options import FormatOptions
-from tensorferry.text import decode
+from tensorferry.text import uncommented
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
@@ -24,7 +24,7 @@ _FIRST_KEY = re.compile(r'\s*\{\s*"(class_name|module|config|backend|keras_versi
 
 def is_json(head: bytes) -> bool:
     """Whether a file begins like what `model.to_json()` gives."""
-    return bool(_FIRST_KEY.match(decode(head)))
+    return bool(_FIRST_KEY.match(uncommented(head)))
 
 
 class Keras(Format):

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, first_line
 from tensorferry.formats.keras.weights import Weights
-from tensorferry.text import decode
-
-_COMMENT_LINE = re.compile(r"^[ \t]*(//|#).*", re.MULTILINE)
+from tensorferry.text import uncommented
 
 
 @dataclass
@@ -27,7 +24,7 @@ class SavedKeras:
 
 def parse_json(data: bytes | memoryview | str, what: str) -> Any:
     try:
-        return json.loads(data if isinstance(data, str) else _COMMENT_LINE.sub("", decode(data)))
+        return json.loads(data if isinstance(data, str) else uncommented(data))
     except (ValueError, RecursionError) as error:
         raise InvalidModelError(
             f"{what} is not valid JSON ({first_line(error)})", hint="download or save it again"

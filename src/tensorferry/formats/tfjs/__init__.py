@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.options import FormatOptions
-from tensorferry.text import decode
+from tensorferry.text import uncommented
 
 if TYPE_CHECKING:
     from tensorferry.formats.source import Source
@@ -21,8 +21,8 @@ class TensorFlowJs(Format):
     name, title = "tfjs", "TF.js"
 
     def recognises(self, probe: Probe) -> bool:
-        text = decode(Probe(probe.path / MODEL_FILE).head if probe.path.is_dir() else probe.head)
-        return text.lstrip().startswith(("{", "//", "#")) and bool(re.search(_SIGN, text))
+        text = uncommented(Probe(probe.path / MODEL_FILE).head if probe.path.is_dir() else probe.head)
+        return text.lstrip().startswith("{") and bool(re.search(_SIGN, text))
 
     def parse(self, path: Path, options: FormatOptions) -> Source:
         from tensorferry.formats.tfjs.reader import read_tfjs
