@@ -162,7 +162,9 @@ def test_each_version_of_aimet(with_encodings, version):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_mace_ranges(with_encodings, encoding):
-    conversion = with_encodings("// ranges\r\nx:0@@-1,1\r\n\r\nx:0@@-0.5, 1.55\r\ny@@0,5.1\r\ngone@@0,1".encode(encoding))
+    conversion = with_encodings(
+        "// ranges\r\nx:0@@-1,1\r\n\r\nx:0@@-0.5, 1.55\r\ny@@0,5.1\r\ngone@@0,1".encode(encoding)
+    )
     assert [_dense(conversion).inputs[0].quant.scale, _dense(conversion).output.quant.scale] == pytest.approx(
         [0.01, 0.02]
     )

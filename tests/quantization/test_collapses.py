@@ -39,6 +39,17 @@ def test_a_huge_bias_or_a_dead_layer(tmp_path, name, gain, bias):
     assert decibels(outputs_of(graph, TEST), got) > 30
 
 
+def test_quiet_bands_survive_a_logarithm(tmp_path):
+    def model(b, x):
+        bands = b.Conv(x, weights(4, 3, 3, 3) * np.float32([1, 1e-1, 1e-2, 1e-3]).reshape(4, 1, 1, 1))
+        return conv(b, "after", b.Log(b.Add(b.Mul(bands, bands), 1e-7)), 2, 1)
+
+    graph = image_model(model)
+    conversion, got = written_outputs(graph, tmp_path / "model.tflite")
+    assert decibels(outputs_of(graph, TEST), got) > 35
+    assert any("lead to a logarithm" in note for note in conversion.notes)
+
+
 def _detector(b, x):
     boxes, scores = b.Mul(b.Sigmoid(conv(b, "boxes", x, 4)), 320), b.Sigmoid(conv(b, "scores", x, 2))
     b.name = "join"

@@ -1,4 +1,4 @@
-"""The operators that integers would ruin, as calibration shows them. They stay in float."""
+"""The operators that integers would ruin. They stay in float."""
 
 from __future__ import annotations
 
@@ -7,13 +7,15 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from tensorferry.ir import Node, Value
-from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir.arguments import clamp_bounds, keeps_quantization
+from tensorferry.ir.families import MOVEMENT, REDUCTIONS, WEIGHTED
 from tensorferry.quantization.placement import Placement, operands
 from tensorferry.quantization.statistics import Extremes, by_channel
 
 _DEEPEST_LOGIT = -1000.0
 _FEWEST_STEPS = 16
 """That a part of a Concat must be left with."""
+_ARITHMETIC = MOVEMENT | REDUCTIONS | {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Pow", "Sqrt", "Sub"}
 
 
 def _extremes(value: Value, seen: Mapping[str, Extremes]) -> Extremes:
@@ -37,6 +39,27 @@ def _feeds_softmax(value: Value) -> bool:
     while (node := value.sole_consumer) and keeps_quantization(node):
         value = node.output
     return bool(node and node.op == "Softmax")
+
+
+def before_poles(placement: Placement) -> list[Node]:
+    """Those that compute what a logarithm or a division takes, where a small number must not be rounded to zero.
+
+    For a logarithm that is the whole spectrum before it, with its filter banks.
+    """
+    found: dict[Node, None] = {}
+    for pole in placement.graph.nodes:
+        operand = pole.inputs[-1] if pole.op in ("Div", "Log", "Reciprocal") else None
+        followed = _ARITHMETIC | WEIGHTED | {"Concat", "MatMul", "Pad", "Softmax"} if pole.op == "Log" else _ARITHMETIC
+        pending = [operand] if operand else []
+        while pending:
+            if (node := pending.pop().producer) and node.op in followed and node not in found:
+                found[node] = None
+                pending += node.inputs if node.op != "Softmax" and not _ends_a_layer(node) else ()
+    return [node for node in found if node in placement.schemes]
+
+
+def _ends_a_layer(node: Node) -> bool:
+    return node.op == "Clip" and clamp_bounds(node) == (0, 6)
 
 
 def uneven_concats(placement: Placement, seen: Mapping[str, Extremes]) -> Iterator[Node]:

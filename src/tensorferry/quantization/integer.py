@@ -98,6 +98,10 @@ class IntegerQuantizer:
             overrides.keep_float(unbounded)
             names = dict.fromkeys(map(layer_name, unbounded))
             overrides.notes.append(f"these layers meet infinity or a mask, and stay in float: {some(names)}")
+        if small := [node for node in hazards.before_poles(placement) if node.output.name not in overrides.given]:
+            overrides.keep_float(small)
+            names = dict.fromkeys(map(layer_name, small))
+            overrides.notes.append(f"these layers lead to a logarithm or a division, and stay in float: {some(names)}")
         for node in hazards.uneven_concats(placement, seen) if not self._needs_integer_outputs else ():
             if hazards.leads_to_output(node) and node.output.name not in overrides.given:
                 overrides.keep_float([node, *(value.consumers[0] for value in placement.onward(node.output)[:-1])])
