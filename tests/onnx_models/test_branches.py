@@ -13,7 +13,7 @@ detector (int64 rate, float[2, 6] x) => (float[2, n] y) {{
     is_fast = Equal (rate, fast)
     y = If (is_fast) <
         then_branch = a () => (float[2, 6] t) <float k = {{3}}> {{ m = MatMul (x, w) t = Mul (m, k) }},
-        else_branch = b () => (float[2, n] e) {{ e = {otherwise} }}
+        else_branch = b () => (float[] e) {{ e = {otherwise} }}
     >
 }}"""
 
@@ -23,8 +23,9 @@ def detector(folder, otherwise="Tanh (x)"):
 
 
 @pytest.mark.parametrize("rate", [16000, 8000])
-def test_both_branches_reach_tflite(tmp_path, rate):
-    source, inputs = detector(tmp_path), [np.array(rate), X]
+@pytest.mark.parametrize("otherwise", ["Tanh (x)", "Concat <axis = 1> (x, x)"])
+def test_both_branches_reach_tflite(tmp_path, rate, otherwise):
+    source, inputs = detector(tmp_path, otherwise), [np.array(rate), X]
     tensorferry.convert(source, tmp_path / "net.tflite")
     assert_close(run_tflite(tmp_path / "net.tflite", inputs), run_onnx(source, inputs))
 
@@ -35,8 +36,8 @@ def test_the_check_takes_the_branch_that_a_number_names(tmp_path):
     assert "If" in onnx_ops(tmp_path / "net.onnx")
 
 
-def test_a_constant_settles_branches_of_different_shapes(tmp_path):
-    source = detector(tmp_path, "Concat <axis = 1> (x, x)")
+def test_a_constant_settles_branches_of_different_ranks(tmp_path):
+    source = detector(tmp_path, "ReduceMax <keepdims = 0> (x)")
     refused = command("convert", source, tmp_path / "net.tflite")
     assert refused.status == 1 and "--constant" in refused.err
     summary = command("convert", source, tmp_path / "net.tflite", "--constant", "rate=16000", "--json").json

@@ -206,6 +206,34 @@ def test_loop_passes_through(tmp_path):
     source = converted(tmp_path / "source.tflite", halve)
     assert tensorferry.convert(source, tmp_path / "net.tflite").verification.status == "passed"
     assert "WHILE" in tflite_ops(tmp_path / "net.tflite")
+    with pytest.raises(tensorferry.UnsupportedError, match="no fixed number of steps"):
+        tensorferry.convert(source, tmp_path / "net.onnx")
+
+
+def steps(x):
+    def step(t, h, outputs):
+        h = tf.tanh(tf.matmul(tf.gather(x, t, axis=1), normal(4, 3)) + tf.matmul(h, normal(3, 3)))
+        return t + 1, h, outputs.write(t, h)
+
+    start = tf.zeros([2, 8, 3]), tf.TensorArray(tf.float32, 6, element_shape=(2, 8, 3))
+    return tf.while_loop(lambda t, *_: t < 6, step, (0, *start))[2].stack()
+
+
+def branches(x):
+    return tf.cond(x[0, 0, 0, 0] > 0, lambda: tf.matmul(x, normal(4, 4)), lambda: tf.sin(x)) + 1
+
+
+@pytest.mark.parametrize(("function", "name"), [(steps, "WHILE"), (branches, "IF")])
+def test_control_flow_is_kept_or_unrolled(tmp_path, function, name):
+    source = converted(tmp_path / "source.tflite", function)
+    for suffix in ("onnx", "tflite", "c"):
+        assert tensorferry.convert(source, tmp_path / f"net.{suffix}").verification.status == "passed"
+    assert name in tflite_ops(tmp_path / "net.tflite")
+    int8 = tensorferry.convert(source, tmp_path / "int8.tflite", quantize="int8", calibration=normal(9, *SHAPE))
+    assert int8.verification.status == "passed" and "WHILE" not in tflite_ops(tmp_path / "int8.tflite")
+    for x in (normal(*SHAPE), -normal(*SHAPE)):
+        assert_close(run_onnx(tmp_path / "net.onnx", [x]), run_tflite(source, [x]))
+        assert_close(run_tflite(tmp_path / "net.tflite", [x]), run_tflite(source, [x]))
 
 
 def test_signatures_share_a_variable(tmp_path):

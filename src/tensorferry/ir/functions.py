@@ -15,7 +15,7 @@ from tensorferry.ir.builder import Builder
 from tensorferry.ir.inference import infer
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.operators import OPERATORS, schema_defaults
-from tensorferry.ir.types import OPSET, DType
+from tensorferry.ir.types import OPSET, DType, open_dim
 
 _OLDEST_USABLE_BODY = 18  # Older bodies give reductions their axes as attributes.
 _CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -114,9 +114,24 @@ def inline_branches(b: Builder, condition: Value, attrs: Mapping[str, Any], oute
     branches = [_unwrapped(attrs[name]) for name in ("then_branch", "else_branch")]
     if condition.is_constant:
         return _inline_body(b, branches[not condition.scalar], outer)
-    pairs = list(zip(*(_inline_body(b, branch, outer) for branch in branches), strict=True))
-    require(all(first.dims == second.dims for first, second in pairs), "its branches give different shapes")
-    return [b.Where(b.reshape(condition, ()), *pair) for pair in pairs]
+    pairs = zip(*(_inline_body(b, branch, outer) for branch in branches), strict=True)
+    return [either(b, b.reshape(condition, ()), *pair) for pair in pairs]
+
+
+def either(b: Builder, condition: Value, taken: Value, otherwise: Value) -> Value:
+    """One of two results that are both computed."""
+    if taken.shape == otherwise.shape:
+        return b.Where(condition, taken, otherwise)
+    require(taken.rank == otherwise.rank, "the rank of its result depends on the data")
+    # Where would broadcast, so the elements of both are lined up, and those of one are cut out.
+    first, both = (
+        b.Unsqueeze(b.Size(taken), [0]),
+        b.Concat(b.reshape(taken, (-1,)), b.reshape(otherwise, (-1,)), axis=0),
+    )
+    kept = b.Slice(both, b.Where(condition, 0, first), b.Where(condition, first, b.Shape(both)))
+    y = b.Reshape(kept, b.Where(condition, b.Shape(taken), b.Shape(otherwise)), allowzero=1)
+    y.dims = tuple(a if a == z else open_dim() for a, z in zip(taken.shape, otherwise.shape, strict=True))
+    return y
 
 
 def _inline_body(b: Builder, body: onnx.GraphProto, outer: Mapping[str, Value]) -> list[Value]:

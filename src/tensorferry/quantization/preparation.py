@@ -100,7 +100,8 @@ def prepare(source: Graph, scheme: Scheme, whole: Collection[str] = ()) -> Graph
     """A copy in which every value has a name. The layers in `whole` are not spelled out."""
 
     def is_legal(node: Node) -> bool:
-        if node.op not in scheme.spelled or node.output.dtype != "float32" or node.name in whole:
+        is_float = any(value.dtype == "float32" for value in node.outputs)
+        if node.op not in scheme.spelled or not is_float or node.name in whole:
             return True
         return has_kernel(scheme, node) or (node.op in WEIGHTED | {"Div", "Pow"} and not _is_trained(node))
 

@@ -82,8 +82,8 @@ _KERNELS = _names(
     Relu Resize Sigmoid Softmax Sub Tanh Where"""
 )
 _SPELLED = _names(
-    """AveragePool BatchNormalization Clip Conv ConvTranspose Div Einsum Gemm GlobalAveragePool GRU HardSigmoid
-    HardSwish LSTM Mean Neg Pow PRelu RNN SequenceLSTM Sum Swish"""
+    """AveragePool BatchNormalization Clip Conv Convolution2DTransposeBias ConvTranspose Div Einsum Gemm
+    GlobalAveragePool GRU HardSigmoid HardSwish LSTM Mean Neg Pow PRelu RNN SequenceLSTM SubgraphLoop Sum Swish"""
 )
 _PROBABILITY, _UNIT = (0.0, 1.0), (-1.0, 1.0)
 _FIXED = {"Sigmoid": _PROBABILITY, "Softmax": _PROBABILITY, "Tanh": _UNIT, "LogSoftmax": (-15.9375, 0.0625)}

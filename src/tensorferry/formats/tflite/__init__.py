@@ -28,9 +28,9 @@ class TFLite(Format):
         return probe.head[4:8] == IDENTIFIER
 
     def parse(self, path: Path, options: FormatOptions) -> Source:
-        from tensorferry.formats.tflite.reader import TFLiteSource
+        from tensorferry.formats.tflite.reader import read_tflite
 
-        return TFLiteSource(path, options.get("signature"))
+        return read_tflite(path, options.get("signature"))
 
     def lower(self, graph: Graph, options: FormatOptions) -> None:
         from tensorferry.formats.tflite.lowering import lower_for_tflite

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
+from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError, require
 from tensorferry.formats.files import map_file
 from tensorferry.formats.source import Layer, Source, Variable
-from tensorferry.formats.tflite import IDENTIFIER, schema
+from tensorferry.formats.tflite import IDENTIFIER, control, schema
 from tensorferry.formats.tflite.reads import reads
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb
-from tensorferry.ir import Builder, Graph, Value
+from tensorferry.ir import Builder, Graph, Value, limits
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.nodes import REFUSAL
 from tensorferry.rewrite.boundary import store_as
+from tensorferry.rewrite.folding import fold_built
 
 ALIAS = "ALIAS"
 _LARGEST_OPTIONS = 4096
@@ -71,19 +72,24 @@ def _indices(vector: Any) -> list[int]:
     return [] if vector is None else [int(index) for index in vector]
 
 
+def read_tflite(path: Path, signature: str | None) -> TFLiteSource:
+    data = map_file(path)
+    if data[4:8] != IDENTIFIER:
+        raise InvalidModelError("it is no TFLite file")
+    model = fb.ModelT.InitFromPackedBuf(data)
+    if not model.subgraphs:
+        raise InvalidModelError("it has no graph")
+    chosen = _choose_signature(model, signature)
+    buffers = [_buffer(data, buffer) for buffer in model.buffers or ()]
+    return TFLiteSource(Kept(path, model, chosen.subgraphIndex if chosen else 0, buffers, chosen))
+
+
 class TFLiteSource(Source):
-    def __init__(self, path: Path, signature: str | None) -> None:
+    def __init__(self, kept: Kept, is_called: bool = False) -> None:
         super().__init__()
-        data = map_file(path)
-        if data[4:8] != IDENTIFIER:
-            raise InvalidModelError("it is no TFLite file")
-        model = fb.ModelT.InitFromPackedBuf(data)
-        if not model.subgraphs:
-            raise InvalidModelError("it has no graph")
-        chosen = _choose_signature(model, signature)
-        buffers = [_buffer(data, buffer) for buffer in model.buffers or ()]
-        self._kept = Kept(path, model, chosen.subgraphIndex if chosen else 0, buffers, chosen)
-        self._subgraph = subgraph = model.subgraphs[self._kept.subgraph]
+        self._kept, self._is_called, model, chosen = kept, is_called, kept.model, kept.signature
+        self._called: dict[int, TFLiteSource] = {}
+        self._subgraph = subgraph = model.subgraphs[kept.subgraph]
         self._namer = Namer()
         tensors, boundary = subgraph.tensors or [], [*_indices(subgraph.inputs), *_indices(subgraph.outputs)]
         order = dict.fromkeys([*boundary, *range(len(tensors))])
@@ -201,9 +207,12 @@ class TFLiteSource(Source):
         declared = [self.tensors[name] for name in layer.outputs]
         if layer.op == ALIAS:
             return inputs
+        offered = {"declared": declared, "verbatim": layer.raw, "subgraph": self._subgraph_at}
         try:
-            results = reads.translate(b, layer.op, inputs, layer.attrs, declared=declared, verbatim=layer.raw)
+            results = reads.translate(b, layer.op, inputs, layer.attrs, **offered)
         except UnsupportedError as error:
+            if self._is_called:
+                raise UnsupportedError(f"it calls {layer}: {error.message}") from None
             outputs = [value.detached() for value in declared]
             for value in outputs:
                 value.dims = None if value.dims == () and layer.op.startswith(CUSTOM) else value.dims
@@ -212,6 +221,32 @@ class TFLiteSource(Source):
             return results  # Their numbers are floats that stay on a grid.
         return [b.stored_as(new, old.quant) for new, old in zip(results, declared, strict=False)]
 
+    def _subgraph_at(self, index: int) -> control.Subgraph:
+        require(not self._is_called, "nested control flow is not supported")
+        if index not in self._called:
+            kept = Kept(self._kept.path, self._kept.model, index, self._kept.buffers)
+            self._called[index] = TFLiteSource(kept, is_called=True)
+        called = self._called[index]
+        require(not called.state and not called._kept.handles, "it calls a graph that has variables")
+        return called._build
+
+    def _build(self, b: Builder, inputs: Sequence[Value], constants: dict[Any, Value]) -> list[Value]:
+        """This graph, as a step of a loop or as a branch."""
+        given = zip(self.inputs, inputs, strict=True)
+        values = {name: b.requantize(value, self.tensors[name].quant) for name, value in given}
+
+        def tensor(name: str) -> Value:
+            require(name in values or self.tensors[name].is_constant, f"nothing produces '{name}'")
+            return values.get(name) or constants.setdefault((self, name), self.tensors[name].detached())
+
+        for layer in self.layers:
+            own = Builder(b.name)
+            results = self.translate(own, layer, [tensor(name) if name else None for name in layer.inputs])
+            values.update(zip(layer.outputs, fold_built(own, list(results)), strict=False))
+            b.created.update(own.created)
+            require(len(b.created) <= limits.MOST_NODES, f"it unrolls to more than {limits.MOST_NODES:,} operators")
+        return list(map(tensor, self.outputs))
+
     def finish(self, graph: Graph) -> None:
         for value in list(graph.outputs):
             if not self.tensors[value.name].quant:
@@ -219,11 +254,15 @@ class TFLiteSource(Source):
         for entry in graph.state:
             entry.updated.name = f"{entry.value.name}/updated"
         graph.half_weights = any(v.is_constant and v.dtype == "float16" for v in self.tensors.values())
-        graph.is_hybrid = any(map(self._is_hybrid, self.layers))
+        graph.is_hybrid = self._is_hybrid
         self._kept.boundary = boundary_of(graph)
         graph.metadata["tflite"] = self._kept
 
-    def _is_hybrid(self, layer: Layer) -> bool:
+    @property
+    def _is_hybrid(self) -> bool:
+        return any(map(self._mixes_types, self.layers)) or any(called._is_hybrid for called in self._called.values())
+
+    def _mixes_types(self, layer: Layer) -> bool:
         values = [self.tensors[name] for name in layer.inputs if name]
         is_float = any(value.stored_dtype == "float32" and not value.is_constant for value in values)
         return is_float and any(value.quant and value.is_constant for value in values)

@@ -81,9 +81,13 @@ class _FirstGraphRuntime(Runtime):
             return None  # XNNPACK has some custom operators that LiteRT itself lacks.
 
     def _all_tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
-        session, wanted = self._open(True), {value.name for value in self._graph.values if value.producer}
+        session, wanted = self._open(True), {value.name: value for value in self._graph.values if value.producer}
         session.invoke(inputs)
-        return {name: session.read(index) for name, index in session.results.items() if name in wanted}
+        found = {name: session.read(index) for name, index in session.results.items() if name in wanted}
+        # A tensor that LiteRT sizes as it runs is freed after its last use, and then looks empty.
+        return {
+            name: y for name, y in found.items() if y.size or not (wanted[name].is_static and wanted[name].elements)
+        }
 
 
 def _interpreter(path: Path, tracing: bool) -> Any:

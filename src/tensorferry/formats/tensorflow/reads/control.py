@@ -13,7 +13,7 @@ from tensorferry.formats.tensorflow.reads.lists import TensorList
 from tensorferry.formats.tensorflow.reads.table import filled_like, number, reads
 from tensorferry.formats.tensorflow.tensors import array_of, dtype_of
 from tensorferry.ir import Array, Builder, Value
-from tensorferry.ir.types import open_dim
+from tensorferry.ir.functions import either
 
 if TYPE_CHECKING:
     from tensorferry.formats.tensorflow.evaluation import Evaluator
@@ -95,18 +95,7 @@ def choose(b: Builder, condition: Value, taken: Any, otherwise: Any) -> Any:
         pairs = zip(taken.items, otherwise.items, strict=True)
         return dataclasses.replace(taken, items=tuple(choose(b, condition, *pair) for pair in pairs))
     taken, otherwise = taken or filled_like(b, otherwise, 0), otherwise or filled_like(b, taken, 0)
-    if taken.shape == otherwise.shape:
-        return b.Where(condition, taken, otherwise)
-    require(taken.rank == otherwise.rank, "the rank of its result depends on the data")
-    # Where would broadcast, so the elements of both are lined up, and those of one are cut out.
-    first, both = (
-        b.Unsqueeze(b.Size(taken), [0]),
-        b.Concat(b.reshape(taken, (-1,)), b.reshape(otherwise, (-1,)), axis=0),
-    )
-    kept = b.Slice(both, b.Where(condition, 0, first), b.Where(condition, first, b.Shape(both)))
-    y = b.Reshape(kept, b.Where(condition, b.Shape(taken), b.Shape(otherwise)), allowzero=1)
-    y.dims = tuple(a if a == z else open_dim() for a, z in zip(taken.shape, otherwise.shape, strict=True))
-    return y
+    return either(b, condition, taken, otherwise)
 
 
 @reads("Switch", "RefSwitch")

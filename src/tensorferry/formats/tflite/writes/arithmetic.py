@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.tflite import special
+from tensorferry.formats.tflite import control, special
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS, builtin
 from tensorferry.formats.tflite.schema import CUSTOM, type_of
 from tensorferry.formats.tflite.writes.table import Operator, as_int32, ints, like, named_clamp, writes
@@ -157,6 +157,13 @@ def spectrum(node: Node) -> Operator:
 @writes(special.SUPPRESSION)
 def suppression(node: Node) -> Operator:
     return Operator("NON_MAX_SUPPRESSION_V4", node.inputs, verbatim=node.attrs.get("verbatim"))
+
+
+@writes(control.LOOP, control.BRANCH)
+def call(node: Node) -> Operator:
+    is_as_read = tuple(value.quant for value in (*node.inputs, *node.outputs)) == node.attrs["quants"]
+    require(is_as_read, "the graphs that it calls take other types")
+    return Operator("WHILE" if node.op == control.LOOP else "IF", node.inputs, verbatim=node.attrs["verbatim"])
 
 
 @writes(special.UPSAMPLING)

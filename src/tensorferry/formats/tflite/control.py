@@ -1,0 +1,38 @@
+"""WHILE and IF. They stay whole on the way back to TFLite; any other target gets them unrolled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from tensorferry.errors import UnsupportedError, require
+from tensorferry.ir import Builder, Value, limits
+from tensorferry.ir.functions import either
+from tensorferry.ir.operators import operator
+
+LOOP, BRANCH = "SubgraphLoop", "SubgraphBranch"
+Subgraph: TypeAlias = Callable[[Builder, Sequence[Value], dict[Any, Value]], list[Value]]
+"""Builds one of the file's other graphs on some inputs. Calls that share the dictionary share their constants."""
+
+
+@operator(LOOP)
+def loop(b: Builder, *inputs: Value, graphs: Sequence[Subgraph], verbatim: Any, quants: Any) -> list[Value]:
+    (condition, body), state = graphs, list(inputs)
+    constants: dict[Any, Value] = {}
+    for _ in range(limits.MOST_UNROLLED_STEPS + 1):
+        (goes_on,) = condition(b, state, constants)
+        require(goes_on.is_constant, "loops are unrolled, and this one has no fixed number of steps")
+        if not goes_on.scalar:
+            return state
+        state = body(b, state, constants)
+    raise UnsupportedError("it has too many steps to unroll")
+
+
+@operator(BRANCH)
+def branch(
+    b: Builder, condition: Value, *inputs: Value, graphs: Sequence[Subgraph], verbatim: Any, quants: Any
+) -> list[Value]:
+    if condition.is_constant:
+        return graphs[not condition.scalar](b, inputs, {})
+    pairs = zip(*(graph(b, inputs, {}) for graph in graphs), strict=True)
+    return [either(b, b.reshape(condition, ()), *pair) for pair in pairs]
