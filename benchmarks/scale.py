@@ -1,11 +1,12 @@
 """How the cost grows with the number of nodes, and the memory that a large model takes."""
 
 import argparse
+import statistics
 import sys
 import tempfile
 from pathlib import Path
 
-from measure import TENSORFERRY, cost, print_table, run_once
+from measure import TENSORFERRY, print_table, run_once
 
 
 def save(path, nodes, arrays, shape):
@@ -64,9 +65,10 @@ def make(kind, path, size):
 def growth(folder):
     sources = [make("deep", folder / f"{count}.onnx", count) for count in (5, 3000, 30000)]
     for suffix in ("onnx", "tflite"):
-        start, small, big = (
-            cost([*TENSORFERRY, "convert", path, folder / f"out.{suffix}", "--no-verify"]).seconds for path in sources
-        )
+        commands = [[*TENSORFERRY, "convert", path, folder / f"out.{suffix}", "--no-verify"] for path in sources]
+        # The sizes take turns, since a shared machine's speed drifts.
+        rounds = [[run_once(command).seconds for command in commands] for _ in range(5)]
+        start, small, big = map(statistics.median, zip(*rounds, strict=True))
         yield [suffix, f"{start:.2f}", f"{small:.2f}", f"{big:.2f}", f"{(big - start) / (small - start):.1f}"]
 
 

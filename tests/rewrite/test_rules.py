@@ -175,6 +175,12 @@ CASES = {
     "merge_reshapes_across_elementwise": lambda b, x, hit: b.Reshape(
         b.Add(b.Reshape(x, [48, 6] if hit else [6, 48]), normal(6 if hit else 48)), [2, -1]
     ),
+    "merge_reshapes_across_softmax": lambda b, x, hit: b.Reshape(
+        b.Softmax(b.Reshape(x, [48, 6] if hit else [8, 36])), IMAGE
+    ),
+    "take_part_of_concat": lambda b, x, hit: b.Sin(
+        b.slice(b.Concat(b.Cos(x), x, axis=1), {1: slice(4, 8) if hit else slice(3, 7)})
+    ),
     "fold_transpose_into_dense": lambda b, x, hit: b.Dense(
         b.Reshape(b.Transpose(x, perm=(0, 2, 3, 1) if hit else (1, 0, 2, 3)), [2, 144]), normal(3, 144)
     ),

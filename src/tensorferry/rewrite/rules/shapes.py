@@ -61,6 +61,15 @@ def merge_reshapes_across_elementwise(b: Builder, root: Node, between: Node, x: 
     return constant_reshape(b, b.rebuild(between, [x, *flat])[0], root.output.shape)
 
 
+@rule(op.Reshape(op["Softmax", "LogSoftmax"](op.Reshape(var.x, ...)).named("softmax"), ...))
+def merge_reshapes_across_softmax(b: Builder, root: Node, softmax: Node, x: Value) -> Value | None:
+    """Reshape(Softmax(Reshape(x))) -> Reshape(Softmax(x)), where it runs over the last axis of x"""
+    if softmax.output.shape[softmax.attrs["axis"] :] != x.shape[-1:]:
+        return None
+    y = b.stored_as(b.rebuild(softmax, [x], axis=-1)[0], softmax.output.quant)
+    return constant_reshape(b, y, root.output.shape)
+
+
 @rule(op.Dense(op.Reshape(op.Transpose(var.x).named("transpose"), ...).named("flatten"), weight.w, ...))
 def fold_transpose_into_dense(
     b: Builder, root: Node, flatten: Node, transpose: Node, x: Value, w: Value
@@ -106,6 +115,19 @@ def merge_slices(b: Builder, root: Node, inner: Node, x: Value) -> Value | None:
         else:
             return None
     return b.slice(x, parts)
+
+
+@rule(op.Slice(op.Concat(...).named("concat"), ...), shared=True)
+def take_part_of_concat(b: Builder, root: Node, concat: Node) -> Value | None:
+    """Concat(a, b)[where b lies] -> b"""
+    axis, parts, start = concat.attrs["axis"], arguments.slices(root), 0
+    if parts is None or any(part != slice(None) for other, part in enumerate(parts) if other != axis):
+        return None
+    taken = range(concat.output.size(axis))[parts[axis]]
+    for value in concat.inputs:
+        if taken == range(start, start := start + value.size(axis)) and value.quant == root.output.quant:
+            return value if taken else None
+    return None
 
 
 @rule(op.Pad(op.Pad(var.x, ...).named("inner"), ...))
