@@ -18,10 +18,8 @@ def test_the_same_boxes_are_kept(tmp_path, centred, bounds):
         return b.NonMaxSuppression(boxes, scores, *limits, center_point_box=centred)
 
     rng, graph = np.random.default_rng(0), graph_of(suppress, (2, 40, 4), (2, 3, 40))
-    # On a coarse grid, overlaps fall exactly on the thresholds, and some boxes are empty.
-    inputs = [rng.integers(1, 5, (2, 40, 4)).astype("f"), rng.random((2, 3, 40), "f")]
+    # On a coarse grid, overlaps fall exactly on the thresholds, some boxes are empty, and scores are equal.
+    inputs = [rng.integers(1, 5, (2, 40, 4)).astype("f"), rng.random((2, 3, 40), "f").round(1)]
     tensorferry.save(graph, tmp_path / "net.onnx"), tensorferry.save(graph, tmp_path / "net.tflite")
     assert tflite_ops(tmp_path / "net.tflite").count("NON_MAX_SUPPRESSION_V4") == 6
-    (expected,) = run_onnx(tmp_path / "net.onnx", inputs)
-    if expected.size:
-        assert_close(run_tflite(tmp_path / "net.tflite", inputs), [expected])
+    assert_close(run_tflite(tmp_path / "net.tflite", inputs), run_onnx(tmp_path / "net.onnx", inputs))

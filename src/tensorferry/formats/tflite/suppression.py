@@ -24,17 +24,23 @@ def suppress_each_class(
     if images * classes > _MOST_SUPPRESSIONS or (overlap and overlap.scalar == 1):
         return None
     corners = _corners(b, boxes, bool(root.attrs["center_point_box"]))
-    most = b.cast(b.Min(b.reshape(most, ()), b.Gather(b.Shape(scores), 2)), "int32")
+    count = b.Gather(b.Shape(scores), [2])
+    most = b.cast(b.reshape(b.Min(most, count), ()), "int32")
+    # TFLite takes equal scores in any order, so it is given the boxes sorted, and their ranks as scores.
+    ordered, order = b.add("TopK", [scores, count], outputs=2)
+    ranks = b.cast(b.Sub(count, b.positions(scores, 2)), "float32")
+    ranks = b.Where(b.Greater(ordered, b.reshape(least, ()) if least else -np.inf), ranks, -1)
     # TFLite suppresses at an overlap that equals the threshold, and ONNX only above it.
     above = b.Add(b.Mul(b.reshape(overlap, ()) if overlap else np.float32(0), 1 + _FLOATS.eps), _FLOATS.tiny)
-    bounds = [most, b.Min(above, 1), b.reshape(least, ()) if least else _FLOATS.min]
+    bounds = [most, b.Min(above, 1), Value.constant(np.float32(0))]
     rows = []
     for image, kind in itertools.product(range(images), range(classes)):
-        candidates = b.Gather(corners, image), b.Gather(b.Gather(scores, image), kind)
-        padded, count = b.add(SUPPRESSION, [*candidates, *bounds], outputs=2)
-        kept = b.Unsqueeze(b.Slice(padded, np.zeros(1, np.int32), b.reshape(count, (1,))), [1])
-        rows.append(b.Add(b.pad(kept, [(0, 0), (2, 0)]), [image, kind, 0]))
-    return b.cast(b.Concat(*rows, axis=0), "int64")
+        own_order, own_ranks = (b.Gather(b.Gather(value, image), kind) for value in (order, ranks))
+        candidates = b.Gather(b.Gather(corners, image), own_order)
+        padded, found = b.add(SUPPRESSION, [candidates, own_ranks, *bounds], outputs=2)
+        kept = b.Slice(b.Gather(own_order, padded), np.zeros(1, np.int32), b.reshape(found, (1,)))
+        rows.append(b.Add(b.pad(b.Unsqueeze(kept, [1]), [(0, 0), (2, 0)]), [image, kind, 0]))
+    return b.Concat(*rows, axis=0)
 
 
 def _corners(b: Builder, boxes: Value, is_centred: bool) -> Value:
