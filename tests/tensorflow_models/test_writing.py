@@ -42,6 +42,17 @@ def test_a_graph_def_has_legal_names_and_its_channels_last(net, tmp_path):
     assert b"NCHW" not in (tmp_path / "net.pb").read_bytes()
 
 
+def test_a_shortcut_that_gains_channels_runs_as_a_function(tmp_path):
+    def block(b, x):
+        y = b.to_channels_last(b.Conv(b.to_channels_first(b.Sin(x)), normal(6, 4, 1, 1), normal(6)))
+        return b.Relu(b.Add(b.pad(x, [(0, 0), (0, 0), (0, 0), (0, 2)]), y))
+
+    tensorflow()
+    tensorferry.save(graph_of(block, (1, 8, 8, 4)), tmp_path / "net.onnx")
+    convert = ["convert", tmp_path / "net.onnx", tmp_path / "net", "--to", "savedmodel", "--verify-with", "tensorflow"]
+    assert subprocess.run([sys.executable, "-m", "tensorferry", *convert], check=False).returncode == 0
+
+
 def test_a_graph_def_as_text(net, tmp_path):
     assert tensorferry.convert(net, tmp_path / "net.pbtxt", verify_with="tensorflow").verification.status == "passed"
     parsed = text_format.Parse((tmp_path / "net.pbtxt").read_text(), tensorflow().compat.v1.GraphDef())

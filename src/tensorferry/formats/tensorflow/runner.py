@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tensorferry.execute.quiet import native_logs_hidden
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.formats.tensorflow import files
-from tensorferry.formats.tensorflow.metagraph import chosen_signature, serving_graph
+from tensorferry.formats.tensorflow.metagraph import DEFAULT_SIGNATURE, chosen_signature, serving_graph
 from tensorferry.formats.tensorflow.protos import pb
 from tensorferry.ir import Array, Graph, Value
 
@@ -37,6 +37,7 @@ class TensorFlowRuntime(Runtime):
         # `--signature` is the source's, and a written model has only the default one.
         name = meta and chosen_signature(meta, signature if signature and signature in meta.signature_def else None)
         inputs, outputs = (meta.signature_def[name].inputs, meta.signature_def[name].outputs) if name else ({}, {})
+        self._names, self._untried = [value.name for value in graph.inputs], cast(Any, None)
         self._inputs = [self._tensor(value, inputs) for value in graph.inputs]
         self._outputs = [self._tensor(value, outputs) for value in graph.outputs]
 
@@ -66,9 +67,13 @@ class TensorFlowRuntime(Runtime):
     def load_as_users_do(self) -> None:
         if self._folder:
             with native_logs_hidden():
-                self._tf.saved_model.load(str(self._folder))
+                self._untried = self._tf.saved_model.load(str(self._folder))
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with native_logs_hidden():
+            if self._untried:  # Called as a function, the graph goes through other optimizers than in a session.
+                feeds = dict(zip(self._names, map(self._tf.constant, inputs), strict=True))
+                self._untried.signatures[DEFAULT_SIGNATURE](**feeds)
+                self._untried = None
             results = self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
         return [np.asarray(result) for result in results]

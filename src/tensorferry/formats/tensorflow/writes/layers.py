@@ -55,7 +55,9 @@ def _weights(w: Value, perm: Sequence[int], shape: Sequence[int] | None = None) 
 
 def _with_bias(y: Op, node: Node) -> Op:
     bias = node.argument(2)
-    return Op("BiasAdd" if bias.rank == 1 and bias.elements > 1 else "AddV2", [y, bias]) if bias else y
+    if not bias or (bias.is_constant and not bias.array.any()):
+        return y
+    return Op("BiasAdd" if bias.rank == 1 and bias.elements > 1 else "AddV2", [y, bias])
 
 
 @writes("Conv2D")

@@ -113,8 +113,12 @@ def pad(node: Node) -> Op:
     x, mode = node.inputs[0], node.attrs["mode"]
     require_kernel(node, None, 6 if mode == "constant" else 5)
     if mode == "constant":
-        fill = [] if arguments.pad_fill(node) == 0 else [reshaped(node.inputs[2], ())]
-        return Op("PadV2" if fill else "Pad", [x, _paddings(node), *fill])
+        # TensorFlow's oneDNN pass crashes on a plain Pad whose result is added to a convolution's.
+        is_added = any(reader.op in ("Add", "ClampedAdd") for reader in node.output.uses)
+        if arguments.pad_fill(node) == 0 and not is_added:
+            return Op("Pad", [x, _paddings(node)])
+        fill = node.argument(2)
+        return Op("PadV2", [x, _paddings(node), reshaped(fill, ()) if fill else np.zeros((), x.dtype)])
     reach = [(max(pair), size) for pair, size in zip(arguments.pad_widths(node) or (), x.shape, strict=False)]
     is_mirror = mode == "reflect" and all(isinstance(size, str) or width < size for width, size in reach)
     require(is_mirror or (mode == "edge" and reach and max(reach)[0] == 1), f"TensorFlow has no such {mode} padding")
