@@ -277,7 +277,7 @@ def test_only_sizes_are_narrowed_to_int32():
     assert sorted(node.output.dtype.name for node in graph.nodes if node.op == "Div") == ["int32", "int64"]
 
 
-@pytest.mark.parametrize("name", sorted(RULES.keys() - {"compute_both_branches"}))  # See test_branches.py.
+@pytest.mark.parametrize("name", sorted(RULES.keys() - {"unroll_control_flow"}))  # See test_control_flow.py.
 def test_decomposition_keeps_the_result(name):
     for function in CASES[name]:
         before = graph_of(function, OPEN if name in WITH_OPEN_SIZES else IMAGE)

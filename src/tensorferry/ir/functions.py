@@ -109,15 +109,6 @@ def inline_definition(b: Builder, node: Node) -> list[Value] | None:
     return [value or old for value, old in zip(found, node.outputs, strict=True)]
 
 
-def inline_branches(b: Builder, condition: Value, attrs: Mapping[str, Any], outer: Mapping[str, Value]) -> list[Value]:
-    """The branch of an If that its condition takes. If the data decides, both are computed and one result is kept."""
-    branches = [_unwrapped(attrs[name]) for name in ("then_branch", "else_branch")]
-    if condition.is_constant:
-        return _inline_body(b, branches[not condition.scalar], outer)
-    pairs = zip(*(_inline_body(b, branch, outer) for branch in branches), strict=True)
-    return [either(b, b.reshape(condition, ()), *pair) for pair in pairs]
-
-
 def either(b: Builder, condition: Value, taken: Value, otherwise: Value) -> Value:
     """One of two results that are both computed."""
     if taken.shape == otherwise.shape:
@@ -132,21 +123,6 @@ def either(b: Builder, condition: Value, taken: Value, otherwise: Value) -> Valu
     y = b.Reshape(kept, b.Where(condition, b.Shape(taken), b.Shape(otherwise)), allowzero=1)
     y.dims = tuple(a if a == z else open_dim() for a, z in zip(taken.shape, otherwise.shape, strict=True))
     return y
-
-
-def _inline_body(b: Builder, body: onnx.GraphProto, outer: Mapping[str, Value]) -> list[Value]:
-    is_inside = all(tensor.data_location != tensor.EXTERNAL for tensor in body.initializer)
-    require(is_inside and not body.sparse_initializer, "its constants are not stored in it")
-    values = {**outer, **{item.name: Value.constant(onnx.numpy_helper.to_array(item)) for item in body.initializer}}
-    for node in body.node:
-        inputs, attrs = [values.get(name) for name in node.input], {a.name: _unwrapped(a) for a in node.attribute}
-        if node.op_type == "If":
-            results = inline_branches(b, values[node.input[0]], attrs, values)
-        else:
-            require(not node.domain and not any(protos.bodies(node)), f"it holds a {node.op_type}")
-            results = add_standard(b, node.op_type, OPSET, inputs, attrs, len(node.output))
-        values.update(zip(node.output, results, strict=True))
-    return [values[info.name] for info in body.output]
 
 
 def _unwrapped(value: Any) -> Any:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from tensorferry.errors import InvalidModelError, UnsupportedError
+from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
 from tensorferry.formats.onnx.lifting import lift, opset_of
 from tensorferry.formats.onnx.operators import reads
 from tensorferry.formats.onnx.quantization import IntegerViews
@@ -17,6 +18,7 @@ from tensorferry.formats.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value, protos
 from tensorferry.ir.functions import add_standard
 from tensorferry.ir.types import OPSET, dim_label, open_dim
+from tensorferry.rewrite.bodies import CONTROL_FLOW, unrolled
 
 
 class OnnxSource(Source):
@@ -113,7 +115,10 @@ class OnnxSource(Source):
             if _is_untyped(value) and info.type.tensor_type.elem_type:
                 value.dtype, value.container = protos.dtype_of(info.type.tensor_type.elem_type), None
         op = layer.op if "::" in layer.op else f"{protos.STANDARD_DOMAIN}::{layer.op}"
-        return b.opaque(op, inputs, attrs, [value.detached() for value in outputs])
+        results = b.opaque(op, inputs, attrs, [value.detached() for value in outputs])
+        if op in CONTROL_FLOW and all(value.is_static for value in inputs if value):
+            _type_by_unrolling(results)
+        return results
 
     def finish(self, graph: Graph) -> None:
         self._views.finish(graph)
@@ -137,6 +142,16 @@ class OnnxSource(Source):
             elif declared and declared.dims is not None and declared.rank == value.rank:
                 pairs = zip(value.shape, declared.shape, strict=True)
                 value.dims = tuple(_named(ours, theirs) for ours, theirs in pairs)
+
+
+def _type_by_unrolling(results: list[Value]) -> None:
+    """Files seldom state what control flow gives, and the operators after it need to know."""
+    node = results[0].producer
+    assert node is not None
+    with contextlib.suppress(TensorferryError):
+        found = unrolled(Builder(), node, [value and value.detached() for value in node.arguments])
+        for result, value in zip(results, found, strict=False):
+            result.dtype, result.dims, result.container = value.dtype, value.dims, value.container
 
 
 def _named(ours: int | str, theirs: int | str) -> int | str:

@@ -6,11 +6,12 @@ import onnx
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir import Builder, Node, Value, constants
-from tensorferry.ir.functions import inline_branches, inline_definition
+from tensorferry.ir.functions import inline_definition
 from tensorferry.ir.limits import check_tensor_size
 from tensorferry.ir.operators import OPERATORS
-from tensorferry.ir.protos import CAPTURES, IF, STANDARD_DOMAIN
+from tensorferry.ir.protos import STANDARD_DOMAIN
 from tensorferry.rewrite import op, rule
+from tensorferry.rewrite.bodies import CONTROL_FLOW, unrolled
 from tensorferry.rewrite.folding import fold_built
 
 _ANY = op.anything()
@@ -29,6 +30,8 @@ def inline_function(b: Builder, root: Node) -> list[Value] | None:
     """An operator that ONNX defines as a function -> its body"""
     if root.op in _SPELLED_BY_US or root.op.rpartition("::")[0] not in ("", STANDARD_DOMAIN):
         return None
+    if any(value.container is not None for value in root.inputs):
+        return None
     try:
         results = inline_definition(b, root)
     except onnx.checker.ValidationError:
@@ -36,14 +39,13 @@ def inline_function(b: Builder, root: Node) -> list[Value] | None:
     return results and fold_built(b, results)
 
 
-@rule(op[IF](...))
-def compute_both_branches(b: Builder, root: Node) -> list[Value] | None:
-    """If(condition, f, g) -> Where(condition, f(), g())"""
-    outer = dict(zip(root.attrs.get(CAPTURES, ()), root.inputs[1:], strict=True))
+@rule(op[CONTROL_FLOW](...))
+def unroll_control_flow(b: Builder, root: Node) -> list[Value] | None:
+    """Loop, Scan -> the body for each step; If(condition, f, g) -> Where(condition, f(), g())"""
     try:
-        return fold_built(b, inline_branches(b, root.inputs[0], root.attrs, outer))
+        return unrolled(b, root, root.arguments)[: len(root.outputs)]
     except InvalidModelError:
-        return None  # One branch is meant for other shapes.
+        return None  # A branch may be meant for other shapes.
 
 
 _SPELLED_BY_US = frozenset({"Clip", "Identity", "Relu"})

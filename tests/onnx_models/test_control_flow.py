@@ -1,4 +1,4 @@
-"""Models whose path depends on an input, and inputs that are given one value for good."""
+"""Branches and loops for targets that have none, and inputs that are given one value for good."""
 
 import numpy as np
 import pytest
@@ -54,3 +54,37 @@ def test_an_inner_tensor_can_be_constant(tmp_path):
 @pytest.mark.parametrize("given", ["rate", "rate=fast", "rate=0.5", "rate=[1,2]", "x=[1,2]", 'rate="1"', "rate=null"])
 def test_a_constant_that_does_not_fit(tmp_path, given):
     assert command("convert", detector(tmp_path), tmp_path / "net.onnx", "--constant", given).status == 2
+
+
+LOOPS = {
+    "counted": """last, all = Loop (three, , x) <body = step (int64 i, bool c, float[2, 6] h)
+        => (bool d, float[] g, float[] s) { d = Identity (c) m = MatMul (h, w) g = Tanh (m)
+        k = Cast <to = 1> (i) s = Add (g, k) }>""",
+    "ended by its counter": """last, all = Loop (, yes, x) <body = step (int64 i, bool c, float[2, 6] h)
+        => (bool d, float[] g, float[] s) { d = Less (i, three) g = Sin (h) s = Neg (h) }>""",
+    "scanned": """last, all = Scan <num_scan_inputs = 2, scan_input_axes = [1, 0], scan_input_directions = [1, 0],
+        scan_output_axes = [-1], scan_output_directions = [1], body = step (float[2, 6] h, float[2] a, float[6] r)
+        => (float[] g, float[] s) { m = Add (h, r) g = Sin (m) s = MatMul (a, g) }> (x, x, w)""",
+}
+
+
+def looping(folder, loop):
+    text = f"""<ir_version: 8, opset_import: ["": 16]>
+    net (float[2, 6] x) => (float[] y, float[] all) {{ {loop} y = Softmax (last) }}"""
+    return onnx_model(folder / "source.onnx", text, three=np.int64(3), yes=np.True_, w=W)
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_loop_is_kept_or_unrolled(tmp_path, name):
+    source = looping(tmp_path, LOOPS[name])
+    for suffix, run in (("onnx", run_onnx), ("tflite", run_tflite)):
+        tensorferry.convert(source, tmp_path / f"net.{suffix}")
+        assert_close(run(tmp_path / f"net.{suffix}", [X]), run_onnx(source, [X]))
+    assert {"Loop", "Scan"} & set(onnx_ops(tmp_path / "net.onnx"))
+
+
+@pytest.mark.parametrize("test", ["t = ReduceMax <keepdims = 0> (h) d = Cast <to = 9> (t)", "d = Identity (c)"])
+def test_a_loop_without_a_fixed_end_is_refused(tmp_path, test):
+    source = looping(tmp_path, LOOPS["ended by its counter"].replace("d = Less (i, three)", test))
+    with pytest.raises(tensorferry.UnsupportedError, match="Loop"):
+        tensorferry.convert(source, tmp_path / "net.tflite")
