@@ -70,6 +70,24 @@ def test_three_steps_in_one_quantized_layer_fail(tmp_path, monkeypatch):
     assert_fails(command("convert", source, tmp_path / "net.tflite"), tmp_path / "net.tflite", "'relu", "steps")
 
 
+@pytest.mark.parametrize(("fault", "status"), [(0, 0), (0.5, 3)])
+def test_dynamic_range_may_round_its_inputs_and_no_more(tmp_path, monkeypatch, fault, status):
+    def shifted(node):
+        operator = right(node)
+        operator.inputs = [*operator.inputs[:2], tensorferry.Value.constant(np.full(40, fault, np.float32))]
+        return operator
+
+    def model(b, x):
+        beside_large_numbers = b.Add(b.Sin(x), np.float32([60, 0] * 8))
+        return [b.Dense(beside_large_numbers, normal(40, 16) * np.float32([0, 1] * 8)), b.Dense(x, normal(40, 16))]
+
+    right = writes.entries["Dense"]
+    monkeypatch.setitem(writes.entries, "Dense", shifted)
+    tensorferry.save(graph_of(model, (4, 16)), tmp_path / "net.onnx")
+    finished = command("convert", tmp_path / "net.onnx", tmp_path / "net.tflite", "--quantize", "dynamic")
+    assert finished.status == status, finished.err
+
+
 def test_wrong_reader_entry(tmp_path, monkeypatch):
     tensorferry.save(graph_of(lambda b, x: b.Sin(b.Elu(x)), (1, 50)), tmp_path / "net.tflite")
     monkeypatch.setitem(reads._entries, "ELU", (lambda b, x: b.Elu(x, alpha=0.9), frozenset()))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ import numpy as np
 from tensorferry.analyze.sides import Trace, from_source
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
-from tensorferry.ir import Array, Graph, Node, Value
-from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir import Array, Builder, Graph, Node, Value
+from tensorferry.ir.arguments import keeps_quantization, output_channel_axis
 from tensorferry.ir.families import RECURRENT, WEIGHTED
 from tensorferry.ir.types import format_shape
 
@@ -94,8 +94,8 @@ def check_layers(
     ]
     by_name = {v.origin.name: v for v in (*candidates, *reference.outputs) if v.origin and v.origin.name in traces[0]}
     seen = [value for value in candidates if value.origin and by_name.get(value.origin.name) is value]
-    executor, allowances = _forced(reference, seen), _allowances(reference, set(seen))
-    result = LayerCheck(len(seen))
+    hybrids = [node for node in reference.nodes if _is_hybrid(reference, node) and node.op != "MatMul"]
+    executor, result = _forced(reference, seen, hybrids), LayerCheck(len(seen))
     for sample, trace in zip(samples, traces, strict=True):
         observed = [
             from_source(value, trace[value.label]) if trace[value.label].size else trace[value.label] for value in seen
@@ -109,7 +109,9 @@ def check_layers(
                 )
                 return result
         computed = executor.evaluate([*map(from_source, reference.inputs, sample), *observed])
-        for value, expected, got in zip(seen, computed, observed, strict=True):
+        slack = {node: _input_rounding(node, x) for node, x in zip(hybrids, computed[len(seen) :], strict=True)}
+        allowances = _allowances(reference, set(seen), slack)
+        for value, expected, got in zip(seen, computed[: len(seen)], observed, strict=True):
             if reason := _judge(value, expected, got, allowances[value], tolerance, result):
                 result.mismatch = Mismatch(_describe(value), reason)
                 return result
@@ -126,8 +128,10 @@ def _describe(value: Value) -> str:
     return f"'{value.label}'" if layer in ("", value.label) else f"'{layer}' (tensor '{value.label}')"
 
 
-def _forced(reference: Graph, seen: Sequence[Value]) -> FloatExecutor:
+def _forced(reference: Graph, seen: Sequence[Value], watched: Sequence[Node]) -> FloatExecutor:
+    """It gives the values that were seen, and then the first input of each node that is watched."""
     graph, twins = reference.clone()
+    readers = [twins[node.output].producer for node in watched]
     for twin in (twins[value] for value in seen):
         given = Value("", twin.dtype, twin.dims)
         for reader in twin.consumers:
@@ -135,11 +139,25 @@ def _forced(reference: Graph, seen: Sequence[Value]) -> FloatExecutor:
         graph.inputs.append(given)
         if any(entry.updated is twin for entry in graph.state):
             graph.swap_sink(twin, given)
-    graph.set_outputs(twins[value] for value in seen)
+    peaks = [Builder().Abs(node.inputs[0]) for node in readers if node]
+    graph.set_outputs([*(twins[value] for value in seen), *peaks])
     return FloatExecutor(graph)
 
 
-def _allowances(graph: Graph, seen: Collection[Value]) -> dict[Value, _Allowance]:
+def _is_hybrid(graph: Graph, node: Node) -> bool:
+    """Whether a runtime may round its float input to 8 bits, to use the integer weights as they are."""
+    if not graph.is_hybrid or node.op not in WEIGHTED | RECURRENT | {"MatMul"} or node.inputs[0].quant:
+        return False
+    return node.inputs[1].is_constant and bool(node.inputs[1].quant)
+
+
+def _input_rounding(node: Node, x: Array) -> float:
+    """The most that half a step in each number of `x` can add up to."""
+    filters = np.moveaxis(np.abs(node.inputs[1].array), 1 if node.op in RECURRENT else output_channel_axis(node), 0)
+    return largest(x) / 254 * float(filters.reshape(len(filters), -1).sum(1).max())
+
+
+def _allowances(graph: Graph, seen: Collection[Value], slack: Mapping[Node, float]) -> dict[Value, _Allowance]:
     found: dict[Value, _Allowance] = {}
     for node in graph.nodes:
         hidden = [found[value] for value in node.inputs if value in found and value not in seen]
@@ -152,7 +170,7 @@ def _allowances(graph: Graph, seen: Collection[Value]) -> dict[Value, _Allowance
         for value in node.outputs:
             step = float(value.quant.scale.max()) if value.quant else 0.0
             is_rounded_again = not is_exact or value.quant != node.inputs[0].quant
-            found[value] = _Allowance(rounding + step * is_rounded_again, relative, outliers)
+            found[value] = _Allowance(rounding + step * is_rounded_again + slack.get(node, 0), relative, outliers)
     return found
 
 
@@ -167,9 +185,9 @@ def _own_error(graph: Graph, node: Node) -> float:
         return _ROUNDED_WITHIN
     has_integer_weights = any(value.quant and value.is_constant for value in node.inputs)
     is_recurrent = node.op in RECURRENT or node.op.endswith("LSTM")
-    if has_integer_weights and (
-        is_recurrent or (graph.is_hybrid and node.op in WEIGHTED | {"MatMul"} and not node.inputs[0].quant)
-    ):
+    if _is_hybrid(graph, node):
+        return _HALF_LAYER if node.op in WEIGHTED else _ROUNDED_WITHIN
+    if has_integer_weights and is_recurrent:
         return _ROUNDED_WITHIN
     if any(
         value.dtype.kind not in "biuO" and value.dtype.itemsize < 4 and not value.is_constant

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from tensorferry.formats.tflite.integers import runs_quantized
+from tensorferry.formats.tflite.special import UPSAMPLING
 from tensorferry.formats.tflite.suppression import suppress_each_class
 from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.tflite.writes.movement import MOST_JOINED
@@ -13,7 +14,7 @@ from tensorferry.ir.families import WEIGHTED
 from tensorferry.rewrite import apply_rules, op, rule
 from tensorferry.rewrite.indices import wrap_indices
 from tensorferry.rewrite.integers import align_operands, to_signed
-from tensorferry.rewrite.lowering import fall_back_to_float, lower, lower_to_channels_last
+from tensorferry.rewrite.lowering import decompose, fall_back_to_float, lower, lower_to_channels_last
 from tensorferry.rewrite.rules.rescaling_pools import rescaling_pool
 
 
@@ -36,6 +37,8 @@ _OWN_RULES = [concat_in_batches, suppress_each_class]
 def lower_for_tflite(graph: Graph) -> None:
     graph.half_weights |= any(value.is_constant and value.dtype == "float16" for value in graph.values)
     wrap_indices(graph)
+    if graph.is_hybrid:  # The check must see the layers, and LiteRT shows none beside a custom operator.
+        decompose(graph, lambda node: node.op != UPSAMPLING)
     if graph.is_quantized:
         apply_rules(graph, [rescaling_pool])
     lower_to_channels_last(graph, writes.is_legal, _OWN_RULES)
