@@ -111,6 +111,11 @@ def test_fault_behind_a_saturated_softmax_is_found(tmp_path, monkeypatch):
     assert_fails(command("convert", source, tmp_path / "net.tflite"), tmp_path / "net.tflite", "'logits'")
 
 
+def test_random_integers_reach_every_class_of_a_one_hot_code(tmp_path):
+    graph = graph_of(lambda b, x: b.Equal(b.Unsqueeze(x, [1]), np.arange(9)), tensorferry.Value("", "int64", (99,)))
+    assert np.unique(tensorferry.save(graph, tmp_path / "net.onnx").samples).tolist() == list(range(9))
+
+
 def test_constant_outputs_are_pointed_out(tmp_path):
     conversion = tensorferry.save(graph_of(lambda b, x: b.Relu(b.Sub(b.Tanh(x), 2)), (1, 4)), tmp_path / "net.onnx")
     assert "the outputs were the same for different inputs" in conversion.notes

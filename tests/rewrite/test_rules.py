@@ -295,3 +295,17 @@ def test_integers_never_pass_through_float32():
     graph = graph_of(lambda b, x: b.Add(b.Add(x, 2**24 + 1), 2), Value("", "int32", (1,)))
     simplify(graph)
     assert evaluate(graph, [np.zeros(1, np.int32)])[0].item() == 2**24 + 3
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        lambda b, x: b.Mul(0.7978846, b.Add(x, b.Mul(b.Mul(b.Mul(0.044715, x), x), x))),
+        lambda b, x: b.Mul(b.Mul(x, 0.7978846), b.Add(1, b.Mul(b.Mul(0.044715, x), x))),
+    ],
+)
+def test_gelu_as_people_multiply_it_out(inner):
+    before = graph_of(lambda b, x: b.Mul(b.Mul(0.5, x), b.Add(1, b.Tanh(inner(b, x)))), IMAGE)
+    simplify(after := before.copy())
+    assert ops(after) == ["Gelu"]
+    assert_close(evaluate(after, [normal(*IMAGE)]), evaluate(before, [normal(*IMAGE)]))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensorferry.ir import Array, Graph, Value
+from tensorferry.ir import Array, Graph, Node, Value
 from tensorferry.ir.families import MOVEMENT
 
 Sample = list[Array]
@@ -74,6 +74,14 @@ def _compared_with(value: Value) -> list[int]:
     return [int(other.scalar) for node in tests for other in node.inputs if other.scalar is not None]
 
 
+def _classes(node: Node) -> int:
+    """The length of a one-hot code, which may be spelled as a comparison with every class."""
+    if node.op == "OneHot":
+        return int(node.inputs[1].scalar or 0)
+    listed = [value.array for value in node.inputs if value.is_constant and value.elements > 2]
+    return int(listed[0].max()) + 1 if listed else 0
+
+
 def _integer_bound(value: Value) -> int:
     """Indices stay inside the table that they look up, pixels span their range, and anything else is 0 or 1."""
     tables, stack = [], [value]
@@ -82,6 +90,8 @@ def _integer_bound(value: Value) -> int:
         for node in current.uses:
             if node.op == "Gather" and node.inputs[1] is current and node.inputs[0].is_static:
                 tables.append(node.inputs[0].size(node.attrs["axis"]))
+            elif node.op in ("Equal", "OneHot") and (classes := _classes(node)):
+                tables.append(classes)
             elif (node.op in MOVEMENT or node.op == "Cast") and node.output.dtype.kind in "iu":
                 stack.append(node.output)
     bound = min(tables, default=256 if value.dtype.itemsize == 1 else 2)

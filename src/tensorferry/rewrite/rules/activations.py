@@ -188,10 +188,12 @@ def fuse_gelu(b: Builder, x: Value) -> Value:
     return b.Gelu(x)
 
 
-_CUBE = op.Pow(_X, 3) | op.Mul(op.Mul(_X, _X) | op.Pow(_X, 2), _X)
+_SQUARE, _BEND, _SLOPE = op.Mul(_X, _X) | op.Pow(_X, 2), 0.044715, math.sqrt(2 / math.pi)
+_BENT_SQUARE = op.Mul(_SQUARE, _BEND) | op.Mul(op.Mul(_X, _BEND), _X)
+_BENT_CUBE = op.Mul(op.Pow(_X, 3) | op.Mul(_SQUARE, _X), _BEND) | op.Mul(_BENT_SQUARE, _X)
 
 
-@rule(_gated_by(op.Tanh(op.Mul(op.Add(_X, op.Mul(_CUBE, 0.044715)), math.sqrt(2 / math.pi)))))
+@rule(_gated_by(op.Tanh(op.Mul(op.Add(_X, _BENT_CUBE), _SLOPE) | _product(_X, op.Add(_BENT_SQUARE, 1), _SLOPE))))
 def fuse_gelu_tanh(b: Builder, x: Value) -> Value:
     """x * (1 + Tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3))) / 2 -> Gelu(x, approximate="tanh")"""
     return b.Gelu(x, approximate="tanh")
