@@ -71,6 +71,7 @@ def test_addition_as_opencv_runs_it(tmp_path, kind, parameters, shapes, weights)
 
 
 def test_priors_are_not_clipped_by_default(tmp_path):
+    pytest.importorskip("cv2")
     text = layer("PriorBox", "prior_box_param { min_size: 4 step: 8 }", ["x0", "x1"])
     path = caffe_model(tmp_path, text, IMAGE, IMAGE)
     assert evaluate(tensorferry.load(path), [normal(*IMAGE)] * 2)[0].max() > 1

@@ -11,7 +11,7 @@ from support import graph_of, normal
 
 def decibels(exact, approximate):
     exact, approximate = np.asarray(exact, np.float64), np.asarray(approximate, np.float64)
-    return 10 * np.log10((exact**2).sum() / max(((exact - approximate) ** 2).sum(), 1e-300))
+    return 10 * np.log10((exact**2).sum() / max(((exact - approximate) ** 2).sum(), 1e-30))
 
 
 def images(count, channels=3, size=8, seed=0):

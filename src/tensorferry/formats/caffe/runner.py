@@ -108,7 +108,7 @@ def _as_opencv_takes_it(layer: Layer, inputs: Sequence[str]) -> Fields:
         raise MissingRuntimeError(f"OpenCV does not compute {layer} as Caffe does")
     block = {name: value for name, value in layer.raw.get(block_of(layer.op), {}).items() if "filler" not in name}
     if layer.op == "PriorBox":
-        block.setdefault("clip", False)  # OpenCV's default is not Caffe's.
+        block = {"clip": False, "variance": 0.1, **block}  # OpenCV lacks Caffe's defaults.
     bottoms = tuple(name + _BLOB for name in layer.inputs)
     tops = tuple(name + _BLOB * (1 + (name in inputs)) for name in layer.outputs)
     frame = {"name": layer.name, "type": layer.op, "bottom": bottoms, "top": tops}
