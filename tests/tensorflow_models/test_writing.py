@@ -54,12 +54,14 @@ def test_a_shortcut_that_gains_channels_runs_as_a_function(tmp_path):
 
 
 def test_a_graph_def_as_text(net, tmp_path):
+    tensorflow()
     assert tensorferry.convert(net, tmp_path / "net.pbtxt", verify_with="tensorflow").verification.status == "passed"
     parsed = text_format.Parse((tmp_path / "net.pbtxt").read_text(), tensorflow().compat.v1.GraphDef())
     assert "Conv2D" in [node.op for node in parsed.node]
 
 
 def test_a_saved_model_keeps_every_name(net, tmp_path):
+    tensorflow()
     done = tensorferry.convert(net, tmp_path / "saved", verify_with="tensorflow")
     assert done.verification.target_runtime.startswith("TensorFlow")
     tf = tensorflow()
