@@ -213,8 +213,7 @@ def test_our_messages_agree_with_tensorflows():
             assert field.type == twin.type or field.type in (field.TYPE_BYTES, field.TYPE_INT32), field.full_name
             if field.enum_type:
                 mine, others = ({v.name: v.number for v in f.enum_type.values} for f in (field, twin))
-                assert mine == {name: others.get(name, number) for name, number in mine.items()}
-                assert len(mine) > 0.9 * len(others)  # Each release may add a type.
+                assert mine == others
             if field.message_type and (
                 field.message_type.name.endswith("Entry") or field.message_type.name not in seen
             ):
