@@ -94,8 +94,9 @@ def check_layers(
     ]
     by_name = {v.origin.name: v for v in (*candidates, *reference.outputs) if v.origin and v.origin.name in traces[0]}
     seen = [value for value in candidates if value.origin and by_name.get(value.origin.name) is value]
-    hybrids = [node for node in reference.nodes if _is_hybrid(reference, node) and node.op != "MatMul"]
-    executor, result = _forced(reference, seen, hybrids), LayerCheck(len(seen))
+    gains = {node: _gain(node) for node in reference.nodes if _is_hybrid(reference, node) and node.op != "MatMul"}
+    executor, allowances = _forced(reference, seen, gains), _allowances(reference, set(seen), {})
+    result = LayerCheck(len(seen))
     for sample, trace in zip(samples, traces, strict=True):
         observed = [
             from_source(value, trace[value.label]) if trace[value.label].size else trace[value.label] for value in seen
@@ -109,8 +110,10 @@ def check_layers(
                 )
                 return result
         computed = executor.evaluate([*map(from_source, reference.inputs, sample), *observed])
-        slack = {node: _input_rounding(node, x) for node, x in zip(hybrids, computed[len(seen) :], strict=True)}
-        allowances = _allowances(reference, set(seen), slack)
+        if gains:
+            half_steps = [largest(x) / 254 for x in computed[len(seen) :]]
+            slack = {node: half_step * gains[node] for node, half_step in zip(gains, half_steps, strict=True)}
+            allowances = _allowances(reference, set(seen), slack)
         for value, expected, got in zip(seen, computed[: len(seen)], observed, strict=True):
             if reason := _judge(value, expected, got, allowances[value], tolerance, result):
                 result.mismatch = Mismatch(_describe(value), reason)
@@ -128,8 +131,8 @@ def _describe(value: Value) -> str:
     return f"'{value.label}'" if layer in ("", value.label) else f"'{layer}' (tensor '{value.label}')"
 
 
-def _forced(reference: Graph, seen: Sequence[Value], watched: Sequence[Node]) -> FloatExecutor:
-    """It gives the values that were seen, and then the first input of each node that is watched."""
+def _forced(reference: Graph, seen: Sequence[Value], watched: Collection[Node]) -> FloatExecutor:
+    """It gives the values that were seen, and then the magnitudes of the first input of each node that is watched."""
     graph, twins = reference.clone()
     readers = [twins[node.output].producer for node in watched]
     for twin in (twins[value] for value in seen):
@@ -151,10 +154,10 @@ def _is_hybrid(graph: Graph, node: Node) -> bool:
     return node.inputs[1].is_constant and bool(node.inputs[1].quant)
 
 
-def _input_rounding(node: Node, x: Array) -> float:
-    """The most that half a step in each number of `x` can add up to."""
+def _gain(node: Node) -> float:
+    """The most that an error of 1 in each number of its input can add up to."""
     filters = np.moveaxis(np.abs(node.inputs[1].array), 1 if node.op in RECURRENT else output_channel_axis(node), 0)
-    return largest(x) / 254 * float(filters.reshape(len(filters), -1).sum(1).max())
+    return float(filters.reshape(len(filters), -1).sum(1).max())
 
 
 def _allowances(graph: Graph, seen: Collection[Value], slack: Mapping[Node, float]) -> dict[Value, _Allowance]:

@@ -35,7 +35,7 @@ def lower_for(target: Format, graph: Graph, options: FormatOptions) -> Graph:
         if not all(value.is_static for value in graph.inputs) and "--inputs" not in (error.hint or ""):
             error.hint = "; or ".join(filter(None, ("fixing the open sizes with --inputs may help", error.hint)))
         raise
-    if _in_float64(graph) < doubles:
+    if doubles and not _in_float64(graph):
         graph.notes.append(f"what the source computes in float64 is computed in float32, as {target.title} needs")
     assign_names(graph, target.legal_name)
     return graph

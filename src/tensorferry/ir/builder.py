@@ -153,6 +153,9 @@ class Builder:
             return self.SymmetricPad(x, pads=pads)
         return self.Pad(x, pads, fill, mode=mode)
 
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        return self.Concat(*(self.Unsqueeze(part, [axis]) for part in parts), axis=axis)
+
     def split(self, x: Value, sizes: Sequence[int], axis: int) -> list[Value]:
         return self.add("Split", [x, list(sizes)], {"axis": axis}, len(sizes))
 

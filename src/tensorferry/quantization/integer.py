@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tensorferry.errors import UsageError
-from tensorferry.ir import Graph, Origin
+from tensorferry.ir import Graph, Node, Origin
 from tensorferry.ir.arguments import keeps_quantization
 from tensorferry.ir.families import RECURRENT
 from tensorferry.quantization import encodings, hazards, mixing
@@ -94,14 +94,16 @@ class IntegerQuantizer:
 
     def _avoid_hazards(self, overrides: Overrides) -> None:
         placement, seen = self._placement, self._calibration.extremes
-        if unbounded := hazards.unbounded(placement, seen):
-            overrides.keep_float(unbounded)
-            names = dict.fromkeys(map(layer_name, unbounded))
-            overrides.notes.append(f"these layers meet infinity or a mask, and stay in float: {some(names)}")
-        if small := [node for node in hazards.before_poles(placement) if node.output.name not in overrides.given]:
-            overrides.keep_float(small)
-            names = dict.fromkeys(map(layer_name, small))
-            overrides.notes.append(f"these layers lead to a logarithm or a division, and stay in float: {some(names)}")
+
+        def keep_float(nodes: list[Node], reason: str) -> None:
+            if nodes:
+                overrides.keep_float(nodes)
+                names = dict.fromkeys(map(layer_name, nodes))
+                overrides.notes.append(f"these layers {reason}, and stay in float: {some(names)}")
+
+        keep_float(hazards.unbounded(placement, seen), "meet infinity or a mask")
+        small = [node for node in hazards.before_poles(placement) if node.output.name not in overrides.given]
+        keep_float(small, "lead to a logarithm or a division")
         for node in hazards.uneven_concats(placement, seen) if not self._needs_integer_outputs else ():
             if hazards.leads_to_output(node) and node.output.name not in overrides.given:
                 overrides.keep_float([node, *(value.consumers[0] for value in placement.onward(node.output)[:-1])])

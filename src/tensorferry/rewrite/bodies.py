@@ -38,8 +38,8 @@ class _Unroller:
         attrs = {item.name: protos.attribute_value(item) for item in attributes}
         bodies = {name: self._body(item, scope) for name, item in attrs.items() if isinstance(item, onnx.GraphProto)}
         if bodies:
-            require(op in ("If", "Loop", "Scan"), f"it holds a {op}")
-            unroll: Any = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}[op]
+            unroll: Any = {"If": self._branch, "Loop": self._loop, "Scan": self._scan}.get(op)
+            require(unroll, f"it holds a {op}")
             return list(unroll(*inputs, **{**attrs, **bodies}))
         own = Builder(self._b.name)
         results = fold_built(own, add_standard(own, op, OPSET, inputs, attrs, outputs))
@@ -83,7 +83,7 @@ class _Unroller:
             state, goes_on = results[: len(start)], again if condition else goes_on
             steps.append(results[len(start) :])
         require(steps, "it has no steps")
-        return [*state, *(self._stacked(column, 0) for column in zip(*steps, strict=True))]
+        return [*state, *(self._b.stack(column, 0) for column in zip(*steps, strict=True))]
 
     def _scan(self, *inputs: Value, body: Body, num_scan_inputs: int, **options: Sequence[int]) -> list[Value]:
         def option(name: str, place: int) -> int:
@@ -99,9 +99,6 @@ class _Unroller:
             steps.append(results[len(state) :])
         require(steps, "it has no steps")
         return state + [
-            self._stacked(column[:: -1 if option("scan_output_directions", i) else 1], option("scan_output_axes", i))
+            self._b.stack(column[:: -1 if option("scan_output_directions", i) else 1], option("scan_output_axes", i))
             for i, column in enumerate(zip(*steps, strict=True))
         ]
-
-    def _stacked(self, values: Sequence[Value], axis: int) -> Value:
-        return self._b.Concat(*(self._b.Unsqueeze(value, [axis]) for value in values), axis=axis)

@@ -75,10 +75,6 @@ def sized_slice(b: Builder, x: Value, begin: Value, size: Value) -> Value:
     return y
 
 
-def stack(b: Builder, parts: Sequence[Value], axis: int) -> Value:
-    return b.Concat(*(b.Unsqueeze(part, [axis]) for part in parts), axis=axis)
-
-
 def unstack(b: Builder, x: Value, count: int, axis: int) -> list[Value]:
     return [b.Squeeze(part, [axis]) for part in b.split(x, [1] * count, axis)]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class TensorFlowRuntime(Runtime):
         # `--signature` is the source's, and a written model has only the default one.
         name = meta and chosen_signature(meta, signature if signature and signature in meta.signature_def else None)
         inputs, outputs = (meta.signature_def[name].inputs, meta.signature_def[name].outputs) if name else ({}, {})
-        self._names, self._untried = [value.name for value in graph.inputs], cast(Any, None)
+        self._names = [value.name for value in graph.inputs]
+        self._untried: Any = None
         self._inputs = [self._tensor(value, inputs) for value in graph.inputs]
         self._outputs = [self._tensor(value, outputs) for value in graph.outputs]
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 from typing import Any
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import slicing
 from tensorferry.formats.tflite.schema import CLAMPS
 from tensorferry.ir import Builder, Value, limits
 from tensorferry.ir.operators import operator
@@ -76,4 +75,4 @@ def sequence_lstm(
             fresh = b.Clip(fresh, -proj_clip, proj_clip) if proj_clip > 0 else fresh
         h = b.stored_as(fresh, h.quant)
         outputs.append(h)
-    return [slicing.stack(b, outputs, time), h, c]
+    return [b.stack(outputs, time), h, c]

@@ -114,7 +114,7 @@ class Cell:
                 outputs[t] = b.Where(counts, updated[0], outputs[t - 1] if t else 0)
                 updated = [b.Where(counts, new, states[i] if states else 0) for i, new in enumerate(updated)]
             states = updated
-        return Run(slicing.stack(b, outputs, 1), list(states))
+        return Run(b.stack(outputs, 1), list(states))
 
     def _dense(self, x: Value, kernel: Value, bias: Value | None) -> Value:
         return self.b.Dense(x, self.b.transpose(kernel, (1, 0)), bias)

@@ -90,7 +90,7 @@ def concatenate(b: Builder, parts: list[Any], *, axis: Any = 0) -> Value:
 
 @reads("ops.Stack")
 def stack(b: Builder, parts: list[Any], *, axis: int = 0) -> Value:
-    return slicing.stack(b, promoted(b, *parts), axis)
+    return b.stack(promoted(b, *parts), axis)
 
 
 @reads("ops.Unstack")

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import slicing
 from tensorferry.formats.keras.wiring import leaves
 from tensorferry.ir import Builder, DType, Value
 
@@ -27,7 +26,7 @@ def tensor(b: Builder, item: Any) -> Value:
         return item
     require(item is not None, "Keras did not save one of its operands")
     if leaves(item, Value):
-        return slicing.stack(b, promoted(b, *item), 0)
+        return b.stack(promoted(b, *item), 0)
     array = np.asarray(item)
     is_typed = isinstance(item, np.ndarray) and array.dtype.kind != "f"
     return Value.constant(

@@ -63,7 +63,7 @@ def _rows(b: Builder, x: Value) -> list[Value]:
 
 def _stacked(b: Builder, items: TensorList, element_shape: Value | None = None) -> Value:
     if items.items:
-        return slicing.stack(b, items.filled(b, element_shape), 0)
+        return b.stack(items.filled(b, element_shape), 0)
     return b.slice(b.Unsqueeze(items.zeros(b, element_shape), [0]), {0: slice(0)})
 
 

@@ -56,7 +56,7 @@ def _lstm_sequence(order: str, usual_bias: float, usual_clip: float) -> Callable
         for row in slicing.unstack(b, x, x.size(0), 0):
             steps.append(_lstm_step(b, (row, cell, h, *weights), order, forget_bias, cell_clip, use_peephole))
             cell, h = steps[-1][1], steps[-1][-1]
-        results = [slicing.stack(b, parts, 0) for parts in zip(*steps, strict=True)]
+        results = [b.stack(parts, 0) for parts in zip(*steps, strict=True)]
         if (length.scalar or 0) >= x.size(0):
             return results
         return [b.Where(b.Less(b.positions(x, 0), length), y, 0) for y in results]

@@ -25,7 +25,7 @@ reads("GATHER")(lambda b, x, indices, *, axis=0, batch_dims=0: slicing.gather(b,
 reads("GATHER_ND")(lambda b, x, indices: b.GatherND(x, b.cast(indices, "int64")))
 reads("MIRROR_PAD")(lambda b, x, paddings, *, mode: slicing.pad(b, x, paddings, mode=mode.lower()))
 reads("ONE_HOT")(lambda b, indices, depth, on, off, *, axis: slicing.one_hot(b, indices, depth, on, off, axis))
-reads("PACK", inert=["values_count"])(lambda b, *parts, axis=0: slicing.stack(b, parts, axis))
+reads("PACK", inert=["values_count"])(lambda b, *parts, axis=0: b.stack(parts, axis))
 reads("PAD", "PADV2")(slicing.pad)
 reads("RANGE")(lambda b, *bounds: b.Range(*(b.reshape(bound, ()) for bound in bounds)))
 reads("RANK")(lambda b, x: Value.constant(np.int32(x.rank)))

@@ -76,7 +76,7 @@ def sequence_rnn(
     for step in lstm.steps_of(b, x, time):
         h = rnn_step(b, step, w, recurrent, bias, h, fused_activation_function=fused_activation_function)[0]
         outputs.append(h)
-    return [slicing.stack(b, outputs, time), h]
+    return [b.stack(outputs, time), h]
 
 
 @reads("BIDIRECTIONAL_SEQUENCE_RNN")
