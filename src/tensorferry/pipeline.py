@@ -26,7 +26,7 @@ from tensorferry.staging import check_destination, staged
 from tensorferry.summary import Conversion, ModelFile, size_on_disk
 
 if TYPE_CHECKING:
-    from tensorferry.quantization.quantizer import Quantized
+    from tensorferry.quantization.result import Quantized
 
 
 class SaveOptions(WriteOptions, QuantizeOptions, total=False):
@@ -117,7 +117,8 @@ def _quantize(graph: Graph, writer: Format, options: ConvertOptions) -> Quantize
     """Every deliberate change of the model's numbers: what the user asked for, and what the target forces."""
     if "quantize" not in options and type(writer).adapt is Format.adapt:
         return None
-    from tensorferry.quantization.quantizer import Quantized, quantize_graph
+    from tensorferry.quantization.quantizer import quantize_graph
+    from tensorferry.quantization.result import Quantized
 
     if "quantize" in options:
         result = quantize_graph(graph, options["quantize"], options, writer.name)

@@ -62,6 +62,7 @@ def onnx_model(path, text, **initializers):
 def run_onnx(path, inputs):
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 3, 1
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Or int8 saturates on x86 without VNNI.
     session = onnxruntime.InferenceSession(str(path), options)
     return session.run(None, {info.name: x for info, x in zip(session.get_inputs(), inputs, strict=True)})
 

@@ -49,7 +49,7 @@ def differences(expected: Array, got: Array) -> Array:
         )
 
 
-def relative_error(expected: Array, got: Array) -> float:
+def relative_error(expected: Array, got: Array, least_size: float = 0) -> float:
     """The largest difference over the largest number; infinite for another shape or another integer."""
     if not isinstance(expected, np.ndarray):
         return 0.0 if repr(expected) == repr(got) else np.inf  # A sequence or a map.
@@ -58,7 +58,7 @@ def relative_error(expected: Array, got: Array) -> float:
     worst = float(differences(expected, got).max(initial=0))
     if expected.dtype.kind in "biuOSU":
         return np.inf if worst else 0.0
-    return worst / max(largest(expected), _SMALLEST_SIZE)
+    return worst / max(largest(expected), least_size, _SMALLEST_SIZE)
 
 
 @dataclass

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorferry.analyze.agreement import LayerCheck, Mismatch, check_layers, relative_error
+from tensorferry.analyze.agreement import LayerCheck, Mismatch, check_layers, largest, relative_error
 from tensorferry.analyze.sides import Side
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
@@ -68,6 +68,34 @@ def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
     if is_far and not is_integer:
         verdict.note = f"every layer agrees, but the model magnifies rounding: '{worst}' is off by {error:.2g}"
     return verdict
+
+
+def errors_beyond_rounding(expected: Side, got: Side, samples: Sequence[Sample]) -> list[float]:
+    """For one graph in two runtimes: the error of each sample whose outputs differ by more than rounding explains."""
+    graph, errors = expected.graph, []
+    is_coarse = graph.is_quantized or any(map(_has_few_bits, graph.values))
+    wanted = expected.outputs(samples)
+    # One sample's outputs may all be near zero.
+    sizes = [
+        max(largest(y) if isinstance(y, np.ndarray) else 0 for y in column) for column in zip(*wanted, strict=True)
+    ]
+    for sample, ours, theirs in zip(samples, wanted, got.outputs(samples), strict=True):
+        # An index that is picked among rounded scores may well flip.
+        compared = [place for place, value in enumerate(graph.outputs) if value.dtype.kind == "f" or not is_coarse]
+        error = max((relative_error(ours[i], theirs[i], sizes[i]) for i in compared), default=0.0)
+        if (
+            error > INTEGER_DRIFT
+            if is_coarse
+            else error > CLOSE_ENOUGH and (graph.state or _is_steady(expected, sample, ours))
+        ):
+            errors.append(error)
+    return errors
+
+
+def _has_few_bits(value: Value) -> bool:
+    """Whether it is computed in a short float, or quantized by a node of its own."""
+    is_short = value.dtype.kind in "fV" and value.dtype.itemsize < 4 and value.producer is not None
+    return is_short or bool(value.produced_by("DynamicQuantizeLinear", "QuantizeLinear"))
 
 
 def _is_steady(side: Side, sample: Sample, outputs: list[Array]) -> bool:

@@ -11,11 +11,11 @@ import numpy as np
 
 from tensorferry.analyze.agreement import Mismatch
 from tensorferry.analyze.blame import Leg, differs, first_wrong_rewrite
-from tensorferry.analyze.judging import Verdict, judge
+from tensorferry.analyze.judging import Verdict, errors_beyond_rounding, judge
 from tensorferry.analyze.sides import Side, from_source, to_source
 from tensorferry.errors import TensorferryError, VerificationError, first_line
 from tensorferry.execute.floating import ExecutionError
-from tensorferry.execute.runtime import MissingRuntimeError
+from tensorferry.execute.runtime import Deployment, MissingRuntimeError
 from tensorferry.execute.samples import Sample, sample_rounds
 from tensorferry.formats.base import Format
 from tensorferry.formats.constants import source_runtime
@@ -77,7 +77,7 @@ def verify(
     """Raises `VerificationError`. There are two `legs` if quantizing lies between them."""
     report = Verification(inputs="calibration samples" if given else "random inputs")
     reference, samples = _reference(source, legs[0].before, options, given, report)
-    written = _written(
+    written, deployments = _written(
         target, options, report, must_load=bool(reference) or not source or source.form is not target.form
     )
     if not reference or not written:
@@ -107,7 +107,27 @@ def verify(
         if verdict.mismatch:
             raise _failure(verdict.mismatch, leg, expected, samples, source, target)
         report.record(verdict)
+    for deployment in deployments:
+        _check_deployment(deployment, written, samples, report)
     return Checked(report, samples, written.runtime.facts)
+
+
+def _check_deployment(deployment: Deployment, written: Side, samples: Sequence[Sample], report: Verification) -> None:
+    """The file is right as it is written. A runtime's default settings may still make something else of it."""
+    name = deployment.runtime.name
+    try:
+        errors = errors_beyond_rounding(written, Side(written.graph, deployment.runtime), samples)
+    except Exception as error:
+        message = f"the written file does not run in {name}: {first_line(error)}"
+        raise VerificationError(message, hint=_OUR_FAULT) from error
+    if not errors:
+        return
+    problem = f"in {name}, an output is off by {max(errors):.2g} of its largest number"
+    if len(errors) == len(samples) and not deployment.is_warned_of:
+        raise VerificationError(
+            "the runtime's optimizer changes what the written file computes", problems=[problem], hint=_OUR_FAULT
+        )
+    report.notes.append(f"warning: {problem}, on this processor and {len(errors)} of {len(samples)} inputs")
 
 
 def _takes(graph: Graph, sample: Sample) -> bool:
@@ -192,22 +212,24 @@ def _is_too_small(graph: Graph, sample: Sample) -> bool:
     return False
 
 
-def _written(target: File, options: FormatOptions, report: Verification, must_load: bool) -> Side | None:
+def _written(
+    target: File, options: FormatOptions, report: Verification, must_load: bool
+) -> tuple[Side | None, list[Deployment]]:
     try:
         runtime = target.form.runtime(target.path, target.graph, options)
-        runtime.load_as_users_do()
+        deployments = runtime.deployments()
     except MissingRuntimeError as error:
         _require_asked_runtime(target, options, error.message)
-        return _stand_in(target, error.message, report)
+        return _stand_in(target, error.message, report), []
     except Exception as error:
         if must_load:
             problems = error.problems if isinstance(error, TensorferryError) else []
             message = f"the written file does not load: {first_line(error)}"
             raise VerificationError(message, problems=problems, hint=_OUR_FAULT) from error
         report.notes.append("the runtime loads neither the source nor the written file")
-        return None
+        return None, []
     report.target_runtime = runtime.name
-    return Side(target.graph, runtime)
+    return Side(target.graph, runtime), deployments
 
 
 def _stand_in(target: File, reason: str, report: Verification) -> Side | None:

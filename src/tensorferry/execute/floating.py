@@ -39,7 +39,7 @@ class FloatExecutor(Runtime):
         self._sources = [names[twins[value]] for value in graph.sources]
         self._sinks = [names[value] for value in plain.sinks]
         opset = max([OPSET, *(node.attrs.get(protos.LATER_OPSET, 0) for node in plain.nodes)])
-        model = protos.model_proto(plain, opset, names=names).SerializeToString()
+        model = protos.model_proto(plain, opset, names=names)
         try:
             self._session = open_session(model, optimize=optimize)
         except Exception as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array
@@ -36,8 +36,15 @@ class Runtime(ABC):
         """An executor of ours that this engine must equal bit for bit, if there is one."""
         return None
 
-    def load_as_users_do(self) -> None:  # noqa: B027
-        """Load the model with the engine's default settings too, where `run` uses others."""
+    def deployments(self) -> list[Deployment]:
+        """The model loaded as users will load it, where `run` uses other settings than theirs."""
+        return []
 
     def reset(self) -> None:  # noqa: B027
         """Put the state back to its start."""
+
+
+class Deployment(NamedTuple):
+    runtime: Runtime
+    is_warned_of: bool = False
+    """Whether the summary says that these settings can give wrong results."""

@@ -71,6 +71,12 @@ class Quantization:
             return self
         return Quantization(self.scale[channels], self.zero_point[channels], self.dtype, axis, self.bits)
 
+    def with_other_sign(self) -> Quantization:
+        """The same numbers in uint8 if this is int8, and the other way around."""
+        half = 2 ** (self.bits - 1)
+        shift, dtype = (half, np.uint8) if self.dtype.kind == "i" else (-half, np.int8)
+        return Quantization(self.scale, self.zero_point + shift, dtype, self.axis, self.bits)
+
     def transposed(self, perm: Sequence[int]) -> Quantization:
         return self if self.axis is None else self.along(perm.index(self.axis))
 

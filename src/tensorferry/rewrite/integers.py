@@ -17,17 +17,13 @@ def bias_quantization(x: Quantization, w: Quantization, dtype: str | None = None
     return Quantization(x.scale.astype(np.float64) * w.scale, 0, dtype or ("int64" if x.bits > 8 else "int32"), 0)
 
 
-def _signed(quant: Quantization) -> Quantization:
-    return Quantization(quant.scale, quant.zero_point - 2 ** (quant.bits - 1), np.int8, quant.axis, quant.bits)
-
-
 def to_signed(graph: Graph) -> None:
     """Store as int8 what is stored as uint8. The inputs, the outputs and the state keep their type."""
     b, sinks = Builder(), set(graph.sinks)
     for value in graph.values:
         if not value.quant or value.quant.dtype != "uint8":
             continue
-        unsigned, signed = value.quant, _signed(value.quant)
+        unsigned, signed = value.quant, value.quant.with_other_sign()
         if value.is_constant:
             value.data = (value.stored.astype(np.int16) - 2 ** (signed.bits - 1)).astype(np.int8)
         elif value.producer is None:
@@ -49,7 +45,7 @@ def to_signed(graph: Graph) -> None:
 
 def _differ_in_sign(node: Node) -> bool:
     pair = [node.inputs[0].quant, node.output.quant]
-    return any(one and one.dtype == "uint8" and _signed(one) == other for one, other in (pair, pair[::-1]))
+    return any(one and one.dtype == "uint8" and one.with_other_sign() == other for one, other in (pair, pair[::-1]))
 
 
 def align_operands(graph: Graph) -> None:

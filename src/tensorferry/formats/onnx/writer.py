@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from tensorferry.errors import UnsupportedError, UsageError, require
-from tensorferry.formats.onnx import quantization, storage
+from tensorferry.formats.onnx import quantization, saturation, storage
 from tensorferry.formats.onnx.opsets import Form, form_at
 from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.ir import Array, Builder, Graph, Node, Value, arguments, protos
@@ -78,7 +78,11 @@ def lower_for_onnx(graph: Graph, asked: int | None) -> None:
     table = _Table(graph, _highest_opset(graph, asked))
     lower(graph, table.is_legal, [quantized_dense_as_gemm])
     apply_rules(graph, [reduction_as_global_pool, move_before_dequantizing, absorb_requantize])
+    apply_rules(graph, [saturation.unsigned_second_factor])
+    saturation.store_tied_weights_unsigned(graph)
     table.require_legal(graph)
+    if saturation.can_saturate(graph):
+        graph.notes.append(saturation.NOTE)
     if unranked := [
         value.label for value in (*graph.inputs, *graph.outputs) if value.dims is None and not value.container
     ]:
@@ -106,6 +110,7 @@ def write_onnx(lowered: Graph, path: Path, asked: int | None) -> int:
             graph.opsets.setdefault(name.partition("::")[0], 1)
     graph.prune()
     quantization.spell_quantization(graph)
+    saturation.untie_signed_operands(graph)
     if graph.half_weights:
         _store_halves(graph)
     large: dict[str, Array] = {}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.execute.quiet import native_logs_hidden
-from tensorferry.execute.runtime import MissingRuntimeError, Runtime
+from tensorferry.execute.runtime import Deployment, MissingRuntimeError, Runtime
 from tensorferry.formats.tensorflow import files
 from tensorferry.formats.tensorflow.metagraph import DEFAULT_SIGNATURE, chosen_signature, serving_graph
 from tensorferry.formats.tensorflow.protos import pb
@@ -37,8 +37,7 @@ class TensorFlowRuntime(Runtime):
         # `--signature` is the source's, and a written model has only the default one.
         name = meta and chosen_signature(meta, signature if signature and signature in meta.signature_def else None)
         inputs, outputs = (meta.signature_def[name].inputs, meta.signature_def[name].outputs) if name else ({}, {})
-        self._names = [value.name for value in graph.inputs]
-        self._untried: Any = None
+        self._graph = graph
         self._inputs = [self._tensor(value, inputs) for value in graph.inputs]
         self._outputs = [self._tensor(value, outputs) for value in graph.outputs]
 
@@ -65,16 +64,28 @@ class TensorFlowRuntime(Runtime):
         except (KeyError, ValueError):
             raise MissingRuntimeError(f"TensorFlow cannot reach '{value.name}' inside a function") from None
 
-    def load_as_users_do(self) -> None:
-        if self._folder:
-            with native_logs_hidden():
-                self._untried = self._tf.saved_model.load(str(self._folder))
+    def deployments(self) -> list[Deployment]:
+        if not self._folder:
+            return []
+        with native_logs_hidden():
+            return [Deployment(_Function(self._tf, self._tf.saved_model.load(str(self._folder)), self._graph))]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         with native_logs_hidden():
-            if self._untried:  # Called as a function, the graph goes through other optimizers than in a session.
-                feeds = dict(zip(self._names, map(self._tf.constant, inputs), strict=True))
-                self._untried.signatures[DEFAULT_SIGNATURE](**feeds)
-                self._untried = None
             results = self._session.run(self._outputs, dict(zip(self._inputs, inputs, strict=True)))
         return [np.asarray(result) for result in results]
+
+
+class _Function(Runtime):
+    """Called as a function, a SavedModel goes through other optimizers than in a session."""
+
+    name = "TensorFlow, called as a function"
+
+    def __init__(self, tensorflow: Any, model: Any, graph: Graph) -> None:
+        self._tf, self._model, self._graph = tensorflow, model, graph
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        with native_logs_hidden():
+            feeds = {value.name: self._tf.constant(x) for value, x in zip(self._graph.inputs, inputs, strict=True)}
+            results = self._model.signatures[DEFAULT_SIGNATURE](**feeds)
+        return [np.asarray(results[value.name]) for value in self._graph.outputs]

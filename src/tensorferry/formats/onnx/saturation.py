@@ -1,0 +1,77 @@
+"""When written int8 saturates in ONNX Runtime, and what the session option against that asks of a file."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from tensorferry.execute.saturation import INTEGER_PRODUCTS, LARGEST_SAFE_WEIGHT, PRECISE_OPTION, Factor, nested_nodes
+from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.rewrite import op, rule, var
+
+NOTE = (
+    "on x86 without VNNI, ONNX Runtime's int8 products can saturate and give wrong results: "
+    f"set the session option {PRECISE_OPTION} to 1"
+)
+_FUSED_PRODUCTS = ("Conv", "Gemm", "MatMul")
+"""The optimizer makes integer kernels of these where their input is dequantized."""
+
+
+def can_saturate(graph: Graph) -> bool:
+    """Whether a default session may multiply by signed bytes that are large enough, on any processor."""
+    return any(map(_can_saturate, graph.nodes))
+
+
+def _can_saturate(node: Node) -> bool:
+    if node.op in _FUSED_PRODUCTS:
+        x, w = (_dequantized(value) for value in node.inputs[:2])
+        # The optimizer itself quantizes float weights that lie between quantized tensors.
+        return x.stored_dtype.itemsize == 1 and (_is_large_and_signed(w) or w.stored_dtype.kind == "f")
+    if factors := INTEGER_PRODUCTS.get(node.op.rpartition("::")[2]):
+        return any(map(_is_large_and_signed, filter(None, (node.argument(factor.integers) for factor in factors))))
+    subgraphs = [item.g for item in node.attrs.values() if isinstance(item, onnx.AttributeProto)]
+    inner = {inner.op_type for subgraph in subgraphs for inner in nested_nodes(subgraph)}
+    return not inner.isdisjoint({*INTEGER_PRODUCTS, "DequantizeLinear"})
+
+
+def _dequantized(value: Value) -> Value:
+    """The integers that a float tensor comes from, if it is only rearranged since."""
+    while not value.quant and (node := value.producer):
+        if node.op not in ("DequantizeLinear", "Requantize") and not keeps_quantization(node):
+            break
+        value = node.inputs[0]
+    return value
+
+
+def _is_large_and_signed(value: Value) -> bool:
+    if value.stored_dtype != "int8":
+        return False
+    return not value.is_constant or bool(np.abs(value.stored.astype(np.int16)).max(initial=0) > LARGEST_SAFE_WEIGHT)
+
+
+@rule(op["Gemm", "MatMul"](var.x, var.y.where(lambda y: y.quant and not y.is_constant), ...))
+def unsigned_second_factor(b: Builder, root: Node, x: Value, y: Value) -> Value | None:
+    """x @ int8 -> x @ Requantize(int8, uint8), since the option helps only where the second factor is constant"""
+    if not y.quant or y.quant.dtype != "int8" or y.quant.bits != 8:
+        return None
+    return b.rebuild(root, [x, b.requantize(y, y.quant.with_other_sign()), *root.arguments[2:]])[0]
+
+
+def store_tied_weights_unsigned(graph: Graph) -> None:
+    """With the option, a file whose int8 constant has several readers does not load. uint8 needs no option."""
+    for value in graph.values:
+        is_tied = value.is_constant and sum(value.uses.values()) > 1
+        if is_tied and value.quant and value.quant.bits == 8 and _is_large_and_signed(value):
+            value.data, value.quant = value.stored.view(np.uint8) ^ np.uint8(128), value.quant.with_other_sign()
+
+
+def untie_signed_operands(graph: Graph) -> None:
+    """Give each node whose weights the option changes its own copy of them and of their zero point."""
+    for node in graph.nodes:
+        kind = node.op.rpartition("::")[2]
+        for factor in (Factor(0, 2),) if kind == "DequantizeLinear" else INTEGER_PRODUCTS.get(kind, ()):
+            w = node.argument(factor.integers)
+            for position in factor if w and w.is_constant and _is_large_and_signed(w) else ():
+                if (value := node.argument(position)) and value.is_constant and len(value.uses) > 1:
+                    node.set_argument(position, value.detached())

@@ -1,0 +1,84 @@
+"""int8 in ONNX Runtime, whose products of uint8 by int8 saturate on x86 without VNNI."""
+
+import numpy as np
+import onnx
+import pytest
+
+import tensorferry
+from tensorferry import VerificationError
+from tensorferry.formats.onnx import runner
+from tensorferry.ir import Value
+
+from support import evaluate, graph_of, normal, onnx_model, run_onnx
+
+OPTION = "session.x64quantprecision"
+WEIGHTS = np.sign(normal(32, 32))
+SAMPLES = np.abs(normal(40, 4, 32))
+MODELS = {
+    "dense": lambda b, x: b.Dense(x, WEIGHTS),
+    "tied weights": lambda b, x: b.Dense(b.Relu(b.Dense(x, w := Value.constant(WEIGHTS))), w),
+    "equal scales": lambda b, x: b.Dense(b.Relu(b.Dense(x, WEIGHTS)), -WEIGHTS),
+    "two activations": lambda b, x: b.Add(b.MatMul(b.Relu(b.Dense(x, WEIGHTS[:4])), x), x),
+}
+
+
+def names_the_option(conversion):
+    return OPTION in str(conversion)
+
+
+@pytest.mark.parametrize("io_type", ["float32", "int8"])
+@pytest.mark.parametrize("name", MODELS)
+def test_int8_is_right_with_the_option_that_the_summary_names(name, io_type, tmp_path):
+    source = graph_of(MODELS[name], (1, 4, 32))
+    done = tensorferry.save(source, tmp_path / "net.onnx", quantize="int8", calibration=SAMPLES, io_type=io_type)
+    assert names_the_option(done) == (name != "tied weights")
+    (x,), (y,) = done.graph.inputs, done.graph.outputs
+    (got,), (expected,) = run_onnx(tmp_path / "net.onnx", [x.to_stored(SAMPLES[:1])]), evaluate(source, [SAMPLES[:1]])
+    assert np.abs(y.to_real(got) - expected).max() < 0.05 * np.abs(expected).max()
+
+
+@pytest.mark.parametrize("scheme", ["uint8", "int16x8", "dynamic", "float16"])
+def test_other_schemes_need_no_option(scheme, tmp_path):
+    source = graph_of(MODELS["equal scales"], (1, 4, 32))
+    assert not names_the_option(tensorferry.save(source, tmp_path / "net.onnx", quantize=scheme, calibration=SAMPLES))
+
+
+def test_tied_integer_products_load_with_the_option(tmp_path):
+    text = """
+    <ir_version: 8, opset_import: ["" : 17]>
+    net (uint8[2, 32] a, uint8[2, 32] b) => (int32[2, 32] y, int32[2, 32] z) {
+        y = MatMulInteger(a, w, "", zero)
+        z = MatMulInteger(b, w, "", zero)
+    }"""
+    w, x = np.int8(127 * WEIGHTS), np.full((2, 32), 255, np.uint8)
+    source = onnx_model(tmp_path / "source.onnx", text, w=w, zero=np.int8(0))
+    done = tensorferry.convert(source, tmp_path / "net.onnx")
+    assert names_the_option(done)
+    written = onnx.load(tmp_path / "net.onnx").graph.node
+    assert len({name for node in written for name in node.input[1::2]}) == 4
+    for results in (run_onnx(tmp_path / "net.onnx", [x, x]), evaluate(done.reference, [x, x])):
+        np.testing.assert_array_equal(results, [x.astype(np.int32) @ w] * 2)
+
+
+@pytest.mark.parametrize("zero", [np.uint8(128), np.int8(0)], ids=["uint8", "int8"])
+def test_a_saturating_source_is_no_fault_of_the_reader(zero, tmp_path):
+    text = """
+    <ir_version: 8, opset_import: ["" : 17]>
+    net (float[1, 32, 2, 2] x) => (float[1, 32, 2, 2] y) {
+        q = QuantizeLinear(x, fine, zero)
+        c = QLinearConv(q, fine, zero, w, fine, none, coarse, zero)
+        y = DequantizeLinear(c, coarse, zero)
+    }"""
+    scales = {"fine": np.float32(0.01), "coarse": np.float32(0.2)}
+    w = np.int8(127 * WEIGHTS).reshape(32, 32, 1, 1)
+    source = onnx_model(tmp_path / "net.onnx", text, w=w, zero=zero, none=np.int8(0), **scales)
+    check = tensorferry.convert(source, tmp_path / "net.tflite").verification
+    assert (check.status, check.source_runtime[:12]) == ("passed", "ONNX Runtime")
+
+
+def test_a_default_session_that_goes_wrong_fails_the_check(tmp_path, monkeypatch):
+    tensorferry.save(graph_of(lambda b, x: b.Cos(x), (1, 8)), tmp_path / "other.onnx")
+    opened = runner.open_default_session
+    monkeypatch.setattr(runner, "open_default_session", lambda path, **how: opened(tmp_path / "other.onnx", **how))
+    with pytest.raises(VerificationError, match="default session"):
+        tensorferry.save(graph_of(lambda b, x: b.Sin(x), (1, 8)), tmp_path / "net.onnx")
