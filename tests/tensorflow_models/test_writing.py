@@ -53,6 +53,20 @@ def test_a_shortcut_that_gains_channels_runs_as_a_function(tmp_path):
     assert subprocess.run([sys.executable, "-m", "tensorferry", *convert], check=False).returncode == 0
 
 
+@pytest.mark.parametrize("uses_onednn", ["0", "1"])
+def test_grouped_convolutions_run_with_and_without_onednn(uses_onednn, tmp_path):
+    def block(b, x):
+        y = b.Relu(b.Conv(x, normal(4, 2, 3, 3), normal(4), group=2))
+        y = b.Relu(b.Conv(y, normal(4, 1, 3, 3), normal(4), group=4, strides=(2, 1)))
+        return b.Conv(y, normal(8, 1, 2, 2), normal(8), group=4, dilations=(2, 2))
+
+    tensorflow()
+    tensorferry.save(graph_of(block, (1, 4, 12, 12)), tmp_path / "net.onnx")
+    convert = ["convert", tmp_path / "net.onnx", tmp_path / "net", "--to", "savedmodel", "--verify-with", "tensorflow"]
+    environment = {**os.environ, "TF_ENABLE_ONEDNN_OPTS": uses_onednn}
+    assert subprocess.run([sys.executable, "-m", "tensorferry", *convert], env=environment, check=False).returncode == 0
+
+
 def test_a_graph_def_as_text(net, tmp_path):
     tensorflow()
     assert tensorferry.convert(net, tmp_path / "net.pbtxt", verify_with="tensorflow").verification.status == "passed"

@@ -57,7 +57,9 @@ def _with_bias(y: Op, node: Node) -> Op:
     bias = node.argument(2)
     if not bias or (bias.is_constant and not bias.array.any()):
         return y
-    return Op("BiasAdd" if bias.rank == 1 and bias.elements > 1 else "AddV2", [y, bias])
+    # Without oneDNN, TensorFlow fuses a Conv2D and a BiasAdd into a kernel that has no groups.
+    is_grouped = y.name == "Conv2D" and (node.op == "DepthwiseConv2D" or node.attrs["group"] > 1)
+    return Op("BiasAdd" if bias.rank == 1 and bias.elements > 1 and not is_grouped else "AddV2", [y, bias])
 
 
 @writes("Conv2D")
