@@ -13,13 +13,13 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import tensorferry
+from tensorferry.codegen.emit.literals import comment
+from tensorferry.codegen.run.runner import CompiledRuntime
+from tensorferry.codegen.run.toolchain import host_compiler
+from tensorferry.codegen.select.processors import processor_named
 from tensorferry.execute.runtime import MissingRuntimeError
-from tensorferry.formats.c.literals import comment
-from tensorferry.formats.c.processors import processor_named
-from tensorferry.formats.c.runner import CompiledRuntime
-from tensorferry.formats.c.toolchain import host_compiler
 from tensorferry.ir import Builder, Graph, Value
-from tensorferry.ir.families import WEIGHTED
+from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.ir.types import format_shape
 
 HEADLINE = {

@@ -13,9 +13,9 @@ import measure
 import numpy as np
 
 import tensorferry
+from tensorferry.codegen.run.runner import CompiledRuntime
+from tensorferry.codegen.select.processors import processor_named
 from tensorferry.execute.integer import IntegerExecutor
-from tensorferry.formats.c.processors import processor_named
-from tensorferry.formats.c.runner import CompiledRuntime
 
 MODELS = {"KWS": "kws", "ResNet-8": "resnet8", "VWW": "vww", "Anomaly": "anomaly"}
 ARENA_LIMITS = (12_000, 40_000, 45_000, 2_500)

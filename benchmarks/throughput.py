@@ -14,7 +14,7 @@ import measure
 import numpy as np
 
 import tensorferry
-from tensorferry.execute.cluster import local_cluster
+from tensorferry.data.cluster import local_cluster
 
 TIMES = 10
 

@@ -8,17 +8,6 @@ from typing import TYPE_CHECKING, Any
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError, UsageError, VerificationError
 
 if TYPE_CHECKING:
-    from tensorferry.commands.comparison import Comparison as Comparison
-    from tensorferry.commands.comparison import compare as compare
-    from tensorferry.commands.evaluation import Evaluation as Evaluation
-    from tensorferry.commands.evaluation import evaluate as evaluate
-    from tensorferry.commands.inspection import Inspection as Inspection
-    from tensorferry.commands.inspection import inspect as inspect
-    from tensorferry.commands.reporting import report as report
-    from tensorferry.commands.running import Run as Run
-    from tensorferry.commands.running import run as run
-    from tensorferry.commands.splitting import Split as Split
-    from tensorferry.commands.splitting import split as split
     from tensorferry.ir import Graph as Graph
     from tensorferry.ir import Node as Node
     from tensorferry.ir import Quantization as Quantization
@@ -29,15 +18,26 @@ if TYPE_CHECKING:
     from tensorferry.quantization.api import Simulation as Simulation
     from tensorferry.quantization.api import quantize as quantize
     from tensorferry.summary import Conversion as Conversion
+    from tensorferry.tools.compare.comparison import Comparison as Comparison
+    from tensorferry.tools.compare.comparison import compare as compare
+    from tensorferry.tools.evaluation import Evaluation as Evaluation
+    from tensorferry.tools.evaluation import evaluate as evaluate
+    from tensorferry.tools.inspect.inspection import Inspection as Inspection
+    from tensorferry.tools.inspect.inspection import inspect as inspect
+    from tensorferry.tools.report.reporting import report as report
+    from tensorferry.tools.running import Run as Run
+    from tensorferry.tools.running import run as run
+    from tensorferry.tools.split.splitting import Split as Split
+    from tensorferry.tools.split.splitting import split as split
 
 # Imported on first use, so that the command line starts fast.
 _HOMES = {
-    "commands.comparison": ("Comparison", "compare"),
-    "commands.evaluation": ("Evaluation", "evaluate"),
-    "commands.inspection": ("Inspection", "inspect"),
-    "commands.reporting": ("report",),
-    "commands.running": ("Run", "run"),
-    "commands.splitting": ("Split", "split"),
+    "tools.compare.comparison": ("Comparison", "compare"),
+    "tools.evaluation": ("Evaluation", "evaluate"),
+    "tools.inspect.inspection": ("Inspection", "inspect"),
+    "tools.report.reporting": ("report",),
+    "tools.running": ("Run", "run"),
+    "tools.split.splitting": ("Split", "split"),
     "ir": ("Graph", "Node", "Quantization", "Value"),
     "pipeline": ("convert", "load", "save"),
     "quantization.api": ("Simulation", "quantize"),

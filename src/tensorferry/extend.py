@@ -9,16 +9,16 @@ from tensorferry.errors import UsageError, require
 from tensorferry.execute.runtime import Runtime
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.options import StrPath
+from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.registry import add_format, format_named
-from tensorferry.formats.source import Layer, Source
 from tensorferry.formats.tables import Emit
 from tensorferry.ir import Builder, Graph, Node
-from tensorferry.ir.operators import operator
+from tensorferry.ir.semantics.registry import operator
 from tensorferry.pipeline import load
 from tensorferry.rewrite import Pattern, const, op, optional, rule, var, weight
+from tensorferry.rewrite.engine.patterns import find
 from tensorferry.rewrite.examples import pattern_of
-from tensorferry.rewrite.lowering import lower
-from tensorferry.rewrite.patterns import find
+from tensorferry.rewrite.lower.legalize import lower
 from tensorferry.rewrite.simplify import add_rule
 
 __all__ = [

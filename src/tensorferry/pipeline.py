@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack, cast
 
 from tensorferry import plugins, supervision
-from tensorferry.analyze.blame import Leg
-from tensorferry.analyze.verification import Checked, File, Verification, verify
+from tensorferry.check.blame import Leg
+from tensorferry.check.verification import Checked, File, Verification, verify
 from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.formats.base import Format
 from tensorferry.formats.options import FormatOptions, ReadOptions, StrPath, WriteOptions, flag
-from tensorferry.formats.reading import read_graph
+from tensorferry.formats.reading.translation import read_graph
 from tensorferry.formats.registry import all_formats, source_format, target_format
-from tensorferry.formats.targets import lower_for
+from tensorferry.formats.writing.lowering import lower_for
 from tensorferry.ir import Graph
 from tensorferry.quantization.boundary import set_io_type
 from tensorferry.quantization.options import QuantizeOptions
-from tensorferry.rewrite.image_layout import change_layout
+from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_batch_of_one
-from tensorferry.rewrite.journal import journal
+from tensorferry.rewrite.layout.images import change_layout
 from tensorferry.rewrite.simplify import known_rules, simplify
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import Conversion, ModelFile, size_on_disk

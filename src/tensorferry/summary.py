@@ -13,7 +13,7 @@ from tensorferry.ir.types import format_shape
 from tensorferry.text import printable
 
 if TYPE_CHECKING:
-    from tensorferry.analyze.verification import Verification
+    from tensorferry.check.verification import Verification
     from tensorferry.execute.samples import Sample
 
 _MOST_TENSORS_SHOWN = 6

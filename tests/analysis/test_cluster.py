@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.execute.batches import open_workers
-from tensorferry.execute.cluster import local_cluster
-from tensorferry.execute.data import open_dataset
+from tensorferry.data import open_dataset
+from tensorferry.data.batches import open_workers
+from tensorferry.data.cluster import local_cluster
 
 from support import command, graph_of
 from support.analysis import Sums

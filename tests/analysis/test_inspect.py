@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.analyze.costs import macs
-from tensorferry.analyze.memory import arena_map, peak_bytes
+from tensorferry.tools.inspect.costs import macs
+from tensorferry.tools.inspect.memory import arena_map, peak_bytes
 
 from support import command, graph_of, normal, onnx_model
 from support.analysis import detector, edited_onnx

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import tensorferry
-from tensorferry.analyze.report.drawing import draw
+from tensorferry.tools.report.drawing import draw
 
 from support import command, need_program
 from support.analysis import edited_onnx

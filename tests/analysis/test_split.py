@@ -11,10 +11,10 @@ from flatbuffers import flexbuffers
 from hypothesis import strategies
 
 import tensorferry
-from tensorferry.analyze.partition import partition
-from tensorferry.commands import manifest
 from tensorferry.ir import Builder, Graph, State, Value
 from tensorferry.ir.naming import assign_names
+from tensorferry.tools.split import manifest
+from tensorferry.tools.split.partition import partition
 
 from support import assert_close, command, evaluate, graph_of, need_program, normal, onnx_ops, run_onnx, run_tflite
 from support.analysis import detector, edited_tflite

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.formats.c import writer
-from tensorferry.formats.c.library import KERNELS
-from tensorferry.formats.c.toolchain import output_of
+from tensorferry.codegen.emit import writer
+from tensorferry.codegen.emit.library import KERNELS
+from tensorferry.codegen.run.toolchain import output_of
 from tensorferry.ir import Builder, Graph, Quantization, State, Value
 
 from support import command, graph_of, need_program, normal

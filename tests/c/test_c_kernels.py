@@ -3,8 +3,8 @@
 import pytest
 
 import tensorferry
-from tensorferry.formats.c.processors import processor_named
-from tensorferry.formats.c.toolchain import output_of
+from tensorferry.codegen.run.toolchain import output_of
+from tensorferry.codegen.select.processors import processor_named
 
 from support import graph_of, need_program, normal
 from support.c_code import SANITIZERS, WARNINGS, RandomLayers, assert_matches_executor

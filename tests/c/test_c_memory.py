@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.formats.c.arena import Buffer, pack
+from tensorferry.codegen.plan.arena import Buffer, pack
 
 from support import graph_of, normal
 from support.c_code import RandomLayers, assert_matches_executor

@@ -6,7 +6,7 @@ import pytest
 import tensorferry
 from tensorferry.execute.integer import IntegerExecutor
 from tensorferry.ir import Value
-from tensorferry.rewrite.channels import prune_channels
+from tensorferry.rewrite.pruning import prune_channels
 
 from support import assert_close, evaluate, graph_of, normal
 from support.c_code import RandomLayers, assert_matches_executor, random_inputs

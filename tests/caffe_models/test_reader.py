@@ -8,7 +8,7 @@ import pytest
 import tensorferry
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
 from tensorferry.formats.caffe import prototxt
-from tensorferry.formats.wire import bytes_header, varint
+from tensorferry.formats.io.wire import bytes_header, varint
 
 from support import assert_close, command, evaluate, normal, run_onnx
 from support.caffe_models import caffe_model, layer, run_opencv

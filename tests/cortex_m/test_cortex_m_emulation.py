@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import tensorferry
+from tensorferry.codegen.select.cortex_m import PROCESSORS
 from tensorferry.errors import TensorferryError
 from tensorferry.execute.runtime import MissingRuntimeError
-from tensorferry.formats.c.cortex_m import PROCESSORS
 
 from support import command, need_program
 from support.c_code import WARNINGS, RandomLayers

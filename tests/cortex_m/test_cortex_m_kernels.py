@@ -5,9 +5,9 @@ import re
 import numpy as np
 import pytest
 
-from tensorferry.formats.c.library import KERNELS
+from tensorferry.codegen.emit.library import KERNELS
 from tensorferry.ir import Quantization, Value
-from tensorferry.rewrite.integers import bias_quantization
+from tensorferry.rewrite.lower.integers import bias_quantization
 
 from support import need_program
 from support.c_code import WARNINGS, RandomLayers, assert_matches_executor

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tensorferry.execute.data import open_dataset
+from tensorferry.data import open_dataset
 
 from support import graph_of
 

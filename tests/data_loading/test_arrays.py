@@ -7,7 +7,7 @@ import pytest
 from hypothesis import strategies
 
 from tensorferry import Quantization, TensorferryError, UsageError, Value
-from tensorferry.execute.data import open_dataset
+from tensorferry.data import open_dataset
 
 from support import assert_close, graph_of, normal
 

@@ -9,14 +9,15 @@ from hypothesis import strategies as st
 
 import tensorferry
 from tensorferry.ir import Graph, State, Value
-from tensorferry.quantization import equalization, ranges, recipes
-from tensorferry.quantization.channels import Channels
-from tensorferry.quantization.patches import patches
-from tensorferry.quantization.placement import Placement
-from tensorferry.quantization.preparation import prepare
-from tensorferry.quantization.rounding import Inputs
+from tensorferry.quantization.calibrate import ranges
+from tensorferry.quantization.calibrate.statistics import Extremes, Histogram, by_channel
+from tensorferry.quantization.fit import equalization, recipes
+from tensorferry.quantization.fit.im2col import patches
+from tensorferry.quantization.fit.rounding import Inputs
+from tensorferry.quantization.plan.channels import Channels
+from tensorferry.quantization.plan.placement import Placement
+from tensorferry.quantization.plan.preparation import prepare
 from tensorferry.quantization.schemes import SCHEMES
-from tensorferry.quantization.statistics import Extremes, Histogram, by_channel
 
 from support import assert_close, evaluate, graph_of, normal
 from support.quantization import conv, decibels, dense, image_model, images, outputs_of, weights

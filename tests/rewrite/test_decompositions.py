@@ -6,7 +6,7 @@ import pytest
 from tensorferry.execute.samples import random_samples
 from tensorferry.rewrite import apply_rules
 from tensorferry.rewrite.decompositions import decompositions
-from tensorferry.rewrite.journal import journal
+from tensorferry.rewrite.engine.journal import journal
 
 from support import assert_close, evaluate, graph_of, normal
 

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import tensorferry
 from tensorferry.errors import InvalidModelError
 from tensorferry.execute.samples import random_samples
-from tensorferry.rewrite.image_layout import change_layout
-from tensorferry.rewrite.layout import move_transposes
+from tensorferry.rewrite.layout.images import change_layout
+from tensorferry.rewrite.layout.regions import move_transposes
 from tensorferry.rewrite.simplify import simplify
 
 from support import assert_close, evaluate, graph_of, ops, run_onnx, run_tflite

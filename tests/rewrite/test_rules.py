@@ -8,7 +8,7 @@ import pytest
 from tensorferry.execute.samples import random_samples
 from tensorferry.ir import Quantization, Value
 from tensorferry.rewrite import apply_rules, rules_in
-from tensorferry.rewrite.journal import journal
+from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.rules import (
     activations,
     arithmetic,

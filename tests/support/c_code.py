@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 import tensorferry
+from tensorferry.codegen.run.runner import CompiledRuntime
+from tensorferry.codegen.select.processors import processor_named
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.integer import IntegerExecutor
 from tensorferry.execute.runtime import MissingRuntimeError
-from tensorferry.formats.c.processors import processor_named
-from tensorferry.formats.c.runner import CompiledRuntime
 from tensorferry.ir import Builder, Graph, Quantization, Value
-from tensorferry.ir.windows import same_pads
-from tensorferry.rewrite.integers import bias_quantization
+from tensorferry.ir.semantics.windows import same_pads
+from tensorferry.rewrite.lower.integers import bias_quantization
 
 from support import assert_close
 

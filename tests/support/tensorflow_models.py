@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.formats.tensorflow.protos import pb
+from tensorferry.formats.tensorflow.io.protos import pb
 
 from support import assert_close, evaluate, run_onnx, run_tflite
 

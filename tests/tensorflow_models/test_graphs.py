@@ -7,12 +7,12 @@ import pytest
 
 import tensorferry
 from tensorferry import InvalidModelError, TensorferryError, UnsupportedError
-from tensorferry.formats.messages import parse_text
-from tensorferry.formats.reading import build_graph
-from tensorferry.formats.tensorflow.checksum import crc32c
+from tensorferry.formats.io.messages import parse_text
+from tensorferry.formats.reading.translation import build_graph
 from tensorferry.formats.tensorflow.graphdef import source_from_graph_def
-from tensorferry.formats.tensorflow.protos import pb
-from tensorferry.formats.tensorflow.tensors import array_of
+from tensorferry.formats.tensorflow.io.checksum import crc32c
+from tensorferry.formats.tensorflow.io.protos import pb
+from tensorferry.formats.tensorflow.io.tensors import array_of
 from tensorferry.ir.types import format_shape
 
 from support import assert_close, evaluate, graph_of, normal

@@ -7,7 +7,7 @@ import pytest
 
 import tensorferry
 from tensorferry import InvalidModelError, TensorferryError, UnsupportedError
-from tensorferry.formats.tensorflow.protos import pb
+from tensorferry.formats.tensorflow.io.protos import pb
 
 from support import assert_close, command, evaluate, normal, run_onnx
 from support.tensorflow_models import session, tensorflow

@@ -22,7 +22,7 @@ from tensorferry.cli.report_flag import check_report, report_flag, write_report
 @flags.general
 def compare(a: Path, b: Path, report: Path | None, as_json: bool, **options: Any) -> None:
     """Find where B first differs from A. The flags for reading are about A."""
-    from tensorferry.commands import comparison
+    from tensorferry.tools.compare import comparison
 
     check_report(report, a, b)
     result = comparison.compare(a, b, **options)

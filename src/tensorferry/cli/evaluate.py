@@ -19,6 +19,6 @@ from tensorferry.cli import data_flags, flags
 @flags.general
 def evaluate(models: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     """Measure the top-1 and top-5 accuracy of MODELS, side by side."""
-    from tensorferry.commands import evaluation
+    from tensorferry.tools import evaluation
 
     flags.show(evaluation.evaluate(models, **options), as_json)

@@ -22,7 +22,7 @@ from tensorferry.cli.report_flag import check_report, report_flag, write_report
 @flags.general
 def inspect(model: Path, report: Path | None, verbose: bool, as_json: bool, **options: Any) -> None:
     """Show what is in MODEL, even one that cannot be converted."""
-    from tensorferry.commands import inspection
+    from tensorferry.tools.inspect import inspection
 
     check_report(report, model)
     result = inspection.inspect(model, **options)

@@ -16,7 +16,7 @@ report_flag = click.option("--report", type=PATH, metavar="FILE.html", help="Wri
 def check_report(path: Path | None, *models: Path) -> None:
     """Refuse a wrong name before the work, not after it."""
     if path:
-        from tensorferry.commands.reporting import check_name
+        from tensorferry.tools.report.reporting import check_name
 
         check_name(path)
         if any(path.resolve() == model.resolve() for model in models):
@@ -25,7 +25,7 @@ def check_report(path: Path | None, *models: Path) -> None:
 
 def write_report(result: Any, path: Path | None) -> None:
     if path:
-        from tensorferry.commands.reporting import report
+        from tensorferry.tools.report.reporting import report
 
         report(result, path)
         click.echo(f"the report is {path}", err=True)

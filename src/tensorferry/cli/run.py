@@ -22,6 +22,6 @@ from tensorferry.cli import data_flags, flags
 @flags.general
 def run(model: Path, as_json: bool, **options: Any) -> None:
     """Run MODEL, or the manifest of a split one, on your data."""
-    from tensorferry.commands import running
+    from tensorferry.tools import running
 
     flags.show(running.run(model, **options), as_json)

@@ -23,6 +23,6 @@ from tensorferry.cli import flags
 @flags.general
 def split(model: Path, folder: Path, as_json: bool, **options: Any) -> None:
     """Cut MODEL into parts that run one after another, and write them to FOLDER."""
-    from tensorferry.commands import splitting
+    from tensorferry.tools.split import splitting
 
     flags.show(splitting.split(model, folder, **options), as_json)

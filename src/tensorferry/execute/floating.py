@@ -10,9 +10,10 @@ import numpy as np
 from tensorferry.errors import UnsupportedError, first_line
 from tensorferry.execute.runtime import Runtime
 from tensorferry.execute.session import open_session, session_name
-from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value, protos
+from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.naming import unique_names
-from tensorferry.ir.operators import OPERATORS
+from tensorferry.ir.onnx import protos
+from tensorferry.ir.semantics.registry import OPERATORS
 from tensorferry.ir.types import OPSET
 
 _FED_FROM = 4096

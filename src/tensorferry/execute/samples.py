@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorferry.ir import Array, Graph, Node, Value
-from tensorferry.ir.families import MOVEMENT
+from tensorferry.ir.semantics.families import MOVEMENT
 
 Sample = list[Array]
 """One array of real numbers for each input."""

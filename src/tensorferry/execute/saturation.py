@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from tensorferry.ir import protos
+from tensorferry.ir.onnx import protos
 
 PRECISE_OPTION = "session.x64quantprecision"
 """With this session option, ONNX Runtime's optimizer makes constant weights unsigned where they would saturate."""

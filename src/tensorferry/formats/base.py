@@ -12,7 +12,7 @@ from tensorferry.formats.options import FormatOptions
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
-    from tensorferry.formats.source import Source
+    from tensorferry.formats.reading.source import Source
     from tensorferry.formats.tables import Emit, ReaderTable
     from tensorferry.ir import Graph, Node
 

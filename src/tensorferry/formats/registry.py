@@ -8,7 +8,7 @@ from pathlib import Path
 
 from tensorferry.errors import InvalidModelError, UsageError
 from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.strangers import explain
+from tensorferry.formats.reading.wrong_file_hints import explain
 
 _BUILT_IN = (
     "tflite",
@@ -22,12 +22,12 @@ _BUILT_IN = (
     "caffe",
     "c",
 )
-"""Packages that list their formats in `FORMATS`. Those with a sure sign in their files come first."""
+"""Packages whose `format.py` lists their formats in `FORMATS`. Those with a sure sign in their files come first."""
 
 
 @functools.cache
 def all_formats() -> dict[str, Format]:
-    packages = [importlib.import_module(f"tensorferry.formats.{name}") for name in _BUILT_IN]
+    packages = [importlib.import_module(f"tensorferry.formats.{name}.format") for name in _BUILT_IN]
     return {item.name: item for package in packages for item in package.FORMATS}
 
 

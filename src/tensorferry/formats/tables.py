@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.nodes import REFUSAL
-from tensorferry.ir.protos import IF
+from tensorferry.ir.onnx.protos import IF
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _Written = TypeVar("_Written")

@@ -9,13 +9,14 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorferry.errors import UnsupportedError
-from tensorferry.ir import constants, limits, protos
-from tensorferry.ir.arguments import NO_CLAMP, Clamp, keeps_quantization
-from tensorferry.ir.attributes import normalize
-from tensorferry.ir.inference import infer
+from tensorferry.ir import folding, limits
 from tensorferry.ir.nodes import Node, Value
-from tensorferry.ir.operators import OPERATORS, standard_schema, type_variables
+from tensorferry.ir.onnx import protos
 from tensorferry.ir.quantization import Quantization
+from tensorferry.ir.semantics.arguments import NO_CLAMP, Clamp, keeps_quantization
+from tensorferry.ir.semantics.attributes import normalize
+from tensorferry.ir.semantics.inference import infer
+from tensorferry.ir.semantics.registry import OPERATORS, standard_schema, type_variables
 from tensorferry.ir.types import INT64, Dim, channels_first_perm, channels_last_perm, is_identity, reshape_target
 
 Operand: TypeAlias = Value | npt.ArrayLike | None
@@ -47,7 +48,7 @@ class Builder:
             _infer_expanded(node) if op in OPERATORS else infer(node, standard_schema(op))
             for output in node.outputs:
                 limits.check_tensor_size([dim for dim in output.dims or () if isinstance(dim, int)], output.dtype)
-            folded = constants.fold(node)
+            folded = folding.fold(node)
         except BaseException:
             node.unlink()
             raise

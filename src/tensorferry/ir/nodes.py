@@ -248,7 +248,7 @@ class Node:
     @property
     def weights(self) -> dict[str, Value]:
         """The inputs that are trained constants, by role: "weight", "recurrent weight" or "bias"."""
-        from tensorferry.ir.arguments import parameters
+        from tensorferry.ir.semantics.arguments import parameters
 
         return parameters(self)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorferry.errors import TensorferryError, UsageError
 from tensorferry.ir import Graph, Quantization, Value
-from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.rewrite import rules_in
 from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.rules import quantized

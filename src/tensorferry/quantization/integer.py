@@ -8,17 +8,19 @@ from pathlib import Path
 
 from tensorferry.errors import UsageError
 from tensorferry.ir import Graph, Node, Origin
-from tensorferry.ir.arguments import keeps_quantization
-from tensorferry.ir.families import RECURRENT
-from tensorferry.quantization import encodings, hazards, mixing
-from tensorferry.quantization.assembly import Assembly, without_idle_clamps
-from tensorferry.quantization.calibration import Calibration, calibrate
-from tensorferry.quantization.channels import Channels
+from tensorferry.ir.semantics.arguments import keeps_quantization
+from tensorferry.ir.semantics.families import RECURRENT
+from tensorferry.quantization import encodings
+from tensorferry.quantization.calibrate.calibration import Calibration, calibrate
+from tensorferry.quantization.fit import mixing
+from tensorferry.quantization.fit.assembly import Assembly, without_idle_clamps
+from tensorferry.quantization.fit.recipes import Recipe, Tuner
 from tensorferry.quantization.options import QuantizeOptions
-from tensorferry.quantization.overrides import Overrides, nodes_named, scales_by_name, some
-from tensorferry.quantization.placement import Placement, layer_name, operands, signal_nodes
-from tensorferry.quantization.preparation import has_kernel, prepare
-from tensorferry.quantization.recipes import Recipe, Tuner
+from tensorferry.quantization.plan import hazards
+from tensorferry.quantization.plan.channels import Channels
+from tensorferry.quantization.plan.overrides import Overrides, nodes_named, scales_by_name, some
+from tensorferry.quantization.plan.placement import Placement, layer_name, operands, signal_nodes
+from tensorferry.quantization.plan.preparation import has_kernel, prepare
 from tensorferry.quantization.result import Quantized, float_note, layers_of
 from tensorferry.quantization.schemes import Range, Scheme
 

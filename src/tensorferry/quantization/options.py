@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from os import PathLike
 
-from tensorferry.execute.data.options import Data, DataOptions
+from tensorferry.data.options import Data, DataOptions
 
 
 class QuantizeOptions(DataOptions, total=False):

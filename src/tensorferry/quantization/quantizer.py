@@ -9,16 +9,16 @@ from typing import Any, cast
 
 from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.ir import Graph
-from tensorferry.ir.families import WEIGHTED
 from tensorferry.ir.naming import assign_names
+from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.quantization import weights_only
-from tensorferry.quantization.calibration import Calibration, calibrate
+from tensorferry.quantization.calibrate.calibration import Calibration, calibrate
+from tensorferry.quantization.fit.loss import Judge, sqnr
+from tensorferry.quantization.fit.recipes import RECIPES
 from tensorferry.quantization.integer import IntegerQuantizer
-from tensorferry.quantization.loss import Judge, sqnr
 from tensorferry.quantization.options import QuantizeOptions
-from tensorferry.quantization.overrides import nodes_named
-from tensorferry.quantization.preparation import with_float_weights
-from tensorferry.quantization.recipes import RECIPES
+from tensorferry.quantization.plan.overrides import nodes_named
+from tensorferry.quantization.plan.preparation import with_float_weights
 from tensorferry.quantization.result import Quantized as Quantized
 from tensorferry.quantization.result import layers_of
 from tensorferry.quantization.schemes import Scheme, scheme_named

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Graph, Node, Quantization
-from tensorferry.ir.arguments import parameters
-from tensorferry.quantization.calibration import Calibration
-from tensorferry.quantization.loss import Loss
-from tensorferry.quantization.placement import layer_name
+from tensorferry.ir.semantics.arguments import parameters
+from tensorferry.quantization.calibrate.calibration import Calibration
+from tensorferry.quantization.fit.loss import Loss
+from tensorferry.quantization.plan.placement import layer_name
 from tensorferry.quantization.schemes import Range, Scheme
 
 _SAMPLES_TO_CHECK = 3

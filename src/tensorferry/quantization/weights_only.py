@@ -7,12 +7,12 @@ from collections.abc import Collection
 import numpy as np
 
 from tensorferry.ir import Array, Graph, Node
-from tensorferry.ir.arguments import output_channel_axis, parameters
-from tensorferry.ir.families import RECURRENT, WEIGHTED
-from tensorferry.ir.halves import as_half
-from tensorferry.quantization.placement import signal_nodes
+from tensorferry.ir.float16 import as_half
+from tensorferry.ir.semantics.arguments import output_channel_axis, parameters
+from tensorferry.ir.semantics.families import RECURRENT, WEIGHTED
+from tensorferry.quantization.fit.weights import weight_quantization
+from tensorferry.quantization.plan.placement import signal_nodes
 from tensorferry.quantization.schemes import Grid
-from tensorferry.quantization.weights import weight_quantization
 
 Changes = list[tuple[Array, Array]]
 """Each rounded constant, before and after."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tensorferry.ir import Graph, Node, Value
-from tensorferry.ir.families import COMMUTATIVE, RANDOM
-from tensorferry.rewrite.driver import RULE_NAMES
-from tensorferry.rewrite.journal import current_journal
+from tensorferry.ir.semantics.families import COMMUTATIVE, RANDOM
+from tensorferry.rewrite.engine.driver import RULE_NAMES
+from tensorferry.rewrite.engine.journal import current_journal
 
 _NAME = "merge_duplicates"
 _FINGERPRINT_ELEMENTS = 256

@@ -7,10 +7,11 @@ import re
 import numpy as np
 
 from tensorferry.errors import UsageError
-from tensorferry.ir import Graph, Node, Value, arguments
+from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.naming import Namer
-from tensorferry.rewrite.journal import journal
-from tensorferry.rewrite.patterns import Pattern, Variable, op, var, weight
+from tensorferry.ir.semantics import arguments
+from tensorferry.rewrite.engine.journal import journal
+from tensorferry.rewrite.engine.patterns import Pattern, Variable, op, var, weight
 from tensorferry.rewrite.simplify import USER_RULES, simplify
 
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from tensorferry.execute.floating import evaluate_constants
-from tensorferry.ir import Builder, Node, Value, constants
-from tensorferry.ir.families import RANDOM
+from tensorferry.ir import Builder, Node, Value, folding
+from tensorferry.ir.semantics.families import RANDOM
 
 _NEVER = RANDOM | {"DequantizeLinear"}
 """A DequantizeLinear that is still a node holds weights in a form that values cannot, such as blocks."""
@@ -19,10 +19,10 @@ def folded(node: Node) -> list[Value] | None:
     if node.op == "Requantize":
         return [Builder().requantize(node.inputs[0], node.output.quant)]
     if all(value.is_static for value in node.outputs):
-        if constants.would_grow(node):
+        if folding.would_grow(node):
             return None
-        return constants.fold(node) or evaluate_constants(node)
-    is_small = all(value.elements <= constants.SMALL for value in node.inputs)
+        return folding.fold(node) or evaluate_constants(node)
+    is_small = all(value.elements <= folding.SMALL for value in node.inputs)
     return evaluate_constants(node) if is_small and node.op in ("Compress", "NonZero", "Unique") else None
 
 

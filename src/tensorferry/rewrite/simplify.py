@@ -9,9 +9,9 @@ from collections.abc import Collection, Sequence
 from tensorferry.errors import UsageError
 from tensorferry.ir import Graph
 from tensorferry.rewrite import Rule, apply_rules, rules_in
-from tensorferry.rewrite.driver import RULE_NAMES, NodeTest
 from tensorferry.rewrite.duplicates import merge_duplicates
-from tensorferry.rewrite.layout import move_transposes
+from tensorferry.rewrite.engine.driver import RULE_NAMES, NodeTest
+from tensorferry.rewrite.layout.regions import move_transposes
 from tensorferry.rewrite.rules import (
     activations,
     arithmetic,
@@ -48,7 +48,7 @@ def add_rule(item: Rule) -> Rule:
 def known_rules(names: Collection[str]) -> Collection[str]:
     """`names`, if each is a rule's."""
     if names:
-        importlib.import_module("tensorferry.rewrite.lowering").decompositions()
+        importlib.import_module("tensorferry.rewrite.lower.legalize").decompositions()
     for name in sorted(set(names) - RULE_NAMES):
         close = difflib.get_close_matches(name, sorted(RULE_NAMES), 1)
         raise UsageError(

@@ -11,8 +11,9 @@ from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.integer import fixed_point, parameters
 from tensorferry.execute.integer.fixed_point import Multiplier, high_product, saturate, shift_rounding
 from tensorferry.execute.integer.parameters import PROBABILITIES, quantization, zero_point
-from tensorferry.ir import Array, Graph, Node, Quantization, Value, arguments
-from tensorferry.ir.families import BROADCASTING, UNARY
+from tensorferry.ir import Array, Graph, Node, Quantization, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import BROADCASTING, UNARY
 
 _TANGENTS = Quantization(1 / 128, 0, np.int8)
 _ROUNDED_THEIR_OWN_WAY = ("Add", "Mul", "PRelu", "Sub")

@@ -12,7 +12,7 @@ from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.integer import kernels
 from tensorferry.execute.runtime import Runtime
 from tensorferry.ir import Array, Graph, Node, Value
-from tensorferry.ir.kernels import KERNELS, apply_kernel
+from tensorferry.ir.semantics.kernels import KERNELS, apply_kernel
 
 _Compute = Callable[[Sequence[Any]], list[Array]]
 

@@ -12,8 +12,9 @@ from tensorferry.execute.integer import activations, fixed_point, lstm, paramete
 from tensorferry.execute.integer.activations import is_eight_bit
 from tensorferry.execute.integer.fixed_point import high_product, shift_rounding
 from tensorferry.execute.integer.parameters import RESIZE_BITS, SUM_HEADROOM, zero_point
-from tensorferry.ir import Array, Node, Value, arguments
-from tensorferry.ir.arguments import keeps_quantization, output_channel_axis
+from tensorferry.ir import Array, Node, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.arguments import keeps_quantization, output_channel_axis
 
 Kernel = Callable[..., Any]
 """Takes the node and each argument's steps from its zero point, and gives the same of the result, not yet clamped."""

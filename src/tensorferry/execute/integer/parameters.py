@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorferry.execute.integer.fixed_point import Multiplier, exp_of_negative, high_product, round_away
-from tensorferry.ir import Array, Node, Quantization, Value, arguments
-from tensorferry.ir.arguments import NO_CLAMP
+from tensorferry.ir import Array, Node, Quantization, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 
 SUM_HEADROOM = 20
 """The bits by which the operands of a sum are shifted up before they get one scale."""

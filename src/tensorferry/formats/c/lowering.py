@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter
 
+from tensorferry.codegen.emit.literals import TYPES
+from tensorferry.codegen.select.portable import writes
 from tensorferry.errors import UnsupportedError
 from tensorferry.execute.integer import runs_on_integers
 from tensorferry.formats.c import rules
-from tensorferry.formats.c.literals import TYPES
-from tensorferry.formats.c.portable import writes
 from tensorferry.ir import Graph
 from tensorferry.rewrite import apply_rules, rules_in
-from tensorferry.rewrite.integers import align_operands, to_signed
-from tensorferry.rewrite.lowering import fall_back_to_float, lower_to_channels_last
+from tensorferry.rewrite.lower.integers import align_operands, to_signed
+from tensorferry.rewrite.lower.legalize import fall_back_to_float, lower_to_channels_last
 from tensorferry.rewrite.rules.rescaling_pools import rescaling_pool
 
 

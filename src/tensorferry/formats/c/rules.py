@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from tensorferry.ir import Array, Builder, Node, Value, arguments
+from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.rewrite import op, optional, rule, var, weight
 
 

@@ -2,78 +2,9 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.options import FormatOptions
-from tensorferry.text import decode
-
-if TYPE_CHECKING:
-    from tensorferry.execute.runtime import Runtime
-    from tensorferry.formats.source import Source
-    from tensorferry.formats.tables import Emit, ReaderTable
-    from tensorferry.ir import Graph, Node
 
 TEXT_SUFFIX, WEIGHTS_SUFFIX = ".prototxt", ".caffemodel"
-
-_FIRST_FIELD = re.compile(r"\s*(name|input(_dim|_shape)?|layers?|state|force_backward)\s*[:{<]")
-_LAYER = re.compile(r"\blayers?[\s:\[]*+[{<]")
-
-
-class Caffe(Format):
-    name, title, suffixes = "caffe", "Caffe", (TEXT_SUFFIX, WEIGHTS_SUFFIX)
-    options = ("weights",)
-    needs_fixed_shapes = True
-    keeps_order = False
-    runtime_package = "opencv-python-headless"
-
-    def recognises(self, probe: Probe) -> bool:
-        if probe.head and probe.path.suffix.lower() in self.suffixes:
-            return True
-        text = re.sub(r"#.*", "", decode(probe.head))
-        return bool(_FIRST_FIELD.match(text) and _LAYER.search(text))
-
-    def parse(self, path: Path, options: FormatOptions) -> Source:
-        from tensorferry.formats.caffe.reader import CaffeSource
-
-        return CaffeSource(path, Path(options["weights"]) if "weights" in options else None)
-
-    def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.caffe.lowering import lower_for_caffe
-
-        graph.metadata.pop(self.name, None)
-        lower_for_caffe(graph)
-
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
-        from tensorferry.formats.caffe.writer import write_caffe
-
-        return {"operators": write_caffe(graph, *both_files(path))}
-
-    def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
-        from tensorferry.formats.caffe.runner import OpenCVRuntime
-
-        if self.name in graph.metadata:
-            return OpenCVRuntime.of_source(graph.metadata[self.name], graph)
-        return OpenCVRuntime(*both_files(path), graph)
-
-    def reader_table(self) -> ReaderTable:
-        from tensorferry.formats.caffe.reads import reads
-
-        return reads
-
-    def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
-        from tensorferry.formats.caffe.writes import Step, writes
-
-        writes(op)(lambda node: Step.emitted(function(node)))
-
-    def operators(self) -> tuple[list[str], list[str]]:
-        from tensorferry.formats.caffe.reads import reads
-        from tensorferry.formats.caffe.writes import writes
-
-        return reads.ops, writes.ops
 
 
 def both_files(path: Path) -> tuple[Path, Path]:
@@ -81,6 +12,3 @@ def both_files(path: Path) -> tuple[Path, Path]:
     if path.suffix.lower() == WEIGHTS_SUFFIX:
         return path.with_suffix(TEXT_SUFFIX), path
     return path, path.with_suffix(WEIGHTS_SUFFIX)
-
-
-FORMATS = [Caffe()]

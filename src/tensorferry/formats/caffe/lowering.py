@@ -8,8 +8,8 @@ from tensorferry.formats.caffe.writes import writes
 from tensorferry.ir import Builder, Graph
 from tensorferry.ir.types import inverse, is_identity
 from tensorferry.rewrite import rules_in
-from tensorferry.rewrite.image_layout import image_layouts, transpose_boundary
-from tensorferry.rewrite.lowering import lower
+from tensorferry.rewrite.layout.images import image_layouts, transpose_boundary
+from tensorferry.rewrite.lower.legalize import lower
 from tensorferry.rewrite.rules import matrices
 from tensorferry.rewrite.simplify import simplify
 

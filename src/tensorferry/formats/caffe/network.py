@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.formats.caffe.prototxt import Fields, Word, listed
-from tensorferry.formats.source import Layer
+from tensorferry.formats.reading.source import Layer
 from tensorferry.ir.naming import Namer
 
 _V1_TYPES = {

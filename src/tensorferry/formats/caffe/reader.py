@@ -12,8 +12,8 @@ from tensorferry.formats.caffe.network import block_of, inference_layers, is_tra
 from tensorferry.formats.caffe.prototxt import Fields, listed
 from tensorferry.formats.caffe.reads import reads
 from tensorferry.formats.caffe.weights import Blobs, read_weights, written_out
-from tensorferry.formats.files import map_file
-from tensorferry.formats.source import Layer, Source
+from tensorferry.formats.io.files import map_file
+from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Array, Builder, Graph, Value, limits
 from tensorferry.ir.types import BATCH, FLOAT32, open_dim
 from tensorferry.text import decode

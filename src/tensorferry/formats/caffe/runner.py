@@ -13,8 +13,8 @@ from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.formats.caffe import prototxt
 from tensorferry.formats.caffe.network import block_of, is_training
 from tensorferry.formats.caffe.prototxt import Fields, listed
-from tensorferry.formats.files import map_file
-from tensorferry.formats.source import Layer
+from tensorferry.formats.io.files import map_file
+from tensorferry.formats.reading.source import Layer
 from tensorferry.ir import Array, Graph
 
 if TYPE_CHECKING:

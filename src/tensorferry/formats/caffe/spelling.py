@@ -7,8 +7,9 @@ import math
 
 import numpy as np
 
-from tensorferry.ir import Array, Builder, Node, Value, arguments
-from tensorferry.ir.families import BROADCASTING, UNARY
+from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import BROADCASTING, UNARY
 from tensorferry.rewrite import const, op, rule, var
 from tensorferry.rewrite.affine import AFFINE, affine_of
 from tensorferry.rewrite.rules import matrices

@@ -12,9 +12,9 @@ import numpy as np
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.formats.base import Probe
 from tensorferry.formats.caffe.prototxt import Fields, listed
-from tensorferry.formats.files import map_file
-from tensorferry.formats.messages import Messages, parse_binary
-from tensorferry.formats.strangers import explain
+from tensorferry.formats.io.files import map_file
+from tensorferry.formats.io.messages import Messages, parse_binary
+from tensorferry.formats.reading.wrong_file_hints import explain
 from tensorferry.ir import Array, limits
 from tensorferry.ir.types import format_shape
 

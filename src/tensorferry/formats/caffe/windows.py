@@ -8,7 +8,8 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.caffe.writes.layers import pooled_size
-from tensorferry.ir import Builder, Node, Value, arguments, windows
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import arguments, windows
 from tensorferry.rewrite import const, op, optional, rule, var
 from tensorferry.rewrite.rules import matrices
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.formats.ffmpeg import MAGIC
-from tensorferry.formats.files import map_file
-from tensorferry.formats.source import Layer
+from tensorferry.formats.io.files import map_file
+from tensorferry.formats.reading.source import Layer
 from tensorferry.ir import Array, limits
 from tensorferry.ir.naming import Namer
 

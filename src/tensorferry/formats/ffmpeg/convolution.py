@@ -9,7 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from tensorferry.ir import Array, Builder, Value, limits
-from tensorferry.ir.operators import operator
+from tensorferry.ir.semantics.registry import operator
 
 LEAK = 0.2
 """The one slope that its leaky ReLU has."""

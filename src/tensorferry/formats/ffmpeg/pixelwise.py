@@ -7,10 +7,11 @@ import functools
 import numpy as np
 
 from tensorferry.formats.ffmpeg.convolution import LEAK, identity, mix
-from tensorferry.ir import Array, Builder, Node, Value, arguments
+from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.rewrite import const, op, optional, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, affine_of, along_axis
-from tensorferry.rewrite.patterns import close
+from tensorferry.rewrite.engine.patterns import close
 
 _IMAGE = var.x.where(lambda x: x.rank == 4 and not x.is_constant)
 

@@ -11,8 +11,8 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.formats.ffmpeg.container import OPEN, read_net
 from tensorferry.formats.ffmpeg.convolution import activate, ffmpeg_conv
-from tensorferry.formats.idioms.windows import channels_last, pool
-from tensorferry.formats.source import Layer, Source
+from tensorferry.formats.reading.operators.windows import channels_last, pool
+from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.tables import ReaderTable
 from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.types import compatible

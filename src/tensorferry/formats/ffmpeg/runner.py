@@ -18,7 +18,7 @@ from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.formats.ffmpeg.command import PIXEL_FORMATS, installed_ffmpeg, model_filter
 from tensorferry.formats.ffmpeg.container import OPEN, Net, read_net, write_net
-from tensorferry.formats.source import Layer
+from tensorferry.formats.reading.source import Layer
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.rewrite.input_shapes import with_input_shapes
 

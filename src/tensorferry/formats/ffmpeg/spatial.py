@@ -12,7 +12,8 @@ import numpy as np
 
 from tensorferry.errors import UnsupportedError, require
 from tensorferry.formats.ffmpeg.convolution import identity, mix, place_taps
-from tensorferry.ir import Array, Builder, Node, Value, arguments, limits, windows
+from tensorferry.ir import Array, Builder, Node, Value, limits
+from tensorferry.ir.semantics import arguments, windows
 from tensorferry.rewrite import op, optional, rule, var, weight
 
 Ints = Sequence[int]

@@ -11,10 +11,11 @@ from tensorferry.formats.ffmpeg.command import PIXEL_FORMATS
 from tensorferry.formats.ffmpeg.container import OPEN, UNARY, Net, write_net
 from tensorferry.formats.ffmpeg.reader import mirror_fits
 from tensorferry.formats.ffmpeg.spatial import check_convolution
-from tensorferry.formats.source import Layer
+from tensorferry.formats.reading.source import Layer
 from tensorferry.formats.tables import WriterTable
-from tensorferry.ir import Graph, Node, Value, arguments, windows
-from tensorferry.ir.arguments import NO_CLAMP
+from tensorferry.ir import Graph, Node, Value
+from tensorferry.ir.semantics import arguments, windows
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.ir.types import compatible
 
 

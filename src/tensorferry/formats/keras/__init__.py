@@ -3,18 +3,8 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
-from typing import TYPE_CHECKING
 
-from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.options import FormatOptions
 from tensorferry.text import uncommented
-
-if TYPE_CHECKING:
-    from tensorferry.execute.runtime import Runtime
-    from tensorferry.formats.source import Source
-    from tensorferry.formats.tables import ReaderTable
-    from tensorferry.ir import Graph
 
 HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 ZIP_SIGNATURE = b"PK\x03\x04"
@@ -25,47 +15,3 @@ _FIRST_KEY = re.compile(r'\s*\{\s*"(class_name|module|config|backend|keras_versi
 def is_json(head: bytes) -> bool:
     """Whether a file begins like what `model.to_json()` gives."""
     return bool(_FIRST_KEY.match(uncommented(head)))
-
-
-class Keras(Format):
-    name, title = "keras", "Keras"
-    options = ("verify_with", "weights")
-    runtime_package = "keras"
-
-    def recognises(self, probe: Probe) -> bool:
-        if probe.path.is_dir():
-            return all((probe.path / name).is_file() for name in (CONFIG, METADATA))
-        if probe.head.startswith(ZIP_SIGNATURE):
-            first_member = probe.head[30:].decode("latin-1")
-            return probe.path.suffix == ".keras" or first_member.startswith((CONFIG, METADATA, WEIGHTS))
-        return probe.head.startswith(HDF5_SIGNATURE) or is_json(probe.head)
-
-    def parse(self, path: Path, options: FormatOptions) -> Source:
-        from tensorferry.formats.keras.containers import open_model
-        from tensorferry.formats.keras.reader import KerasSource
-
-        return KerasSource(open_model(path, _weights(options)))
-
-    def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
-        from tensorferry.execute.runtime import MissingRuntimeError
-
-        if options.get("verify_with") != "tensorflow":
-            raise MissingRuntimeError("Keras is used only with --verify-with tensorflow")
-        from tensorferry.formats.keras.runner import KerasRuntime
-
-        return KerasRuntime(path, _weights(options), graph)
-
-    def reader_table(self) -> ReaderTable:
-        from tensorferry.formats.keras.layers import reads
-
-        return reads
-
-    def operators(self) -> tuple[list[str], list[str]]:
-        return [op for op in self.reader_table().ops if "(" not in op] + ["TimeDistributed"], []
-
-
-def _weights(options: FormatOptions) -> Path | None:
-    return Path(options["weights"]) if "weights" in options else None
-
-
-FORMATS = [Keras()]

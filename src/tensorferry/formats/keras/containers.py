@@ -12,7 +12,7 @@ from typing import IO
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, UsageError, first_line
 from tensorferry.formats.base import Probe
-from tensorferry.formats.files import file_inside, map_file
+from tensorferry.formats.io.files import file_inside, map_file
 from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS, ZIP_SIGNATURE, is_json
 from tensorferry.formats.keras.hdf5 import Hdf5File, most_unpacked_bytes, open_hdf5
 from tensorferry.formats.keras.saved import SavedKeras, parse_json

@@ -14,7 +14,7 @@ from tensorferry.formats.keras.sharing import weights_by_layer
 from tensorferry.formats.keras.specs import Link, Spec, plain
 from tensorferry.formats.keras.weights import Weights
 from tensorferry.formats.keras.wiring import Wiring, leaves, mapped, wiring_of
-from tensorferry.formats.source import Layer
+from tensorferry.formats.reading.source import Layer
 from tensorferry.ir import Value, limits
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.types import BATCH, open_dim

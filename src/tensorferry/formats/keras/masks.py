@@ -8,7 +8,6 @@ import itertools
 from collections.abc import Iterable, Sequence
 
 from tensorferry.errors import UnsupportedError, require
-from tensorferry.formats.idioms import arithmetic, slicing
 from tensorferry.formats.keras.flattening import FlatModel, Tensor, Use
 from tensorferry.formats.keras.layers.merging import MERGES
 from tensorferry.formats.keras.layers.preprocessing import present_steps
@@ -17,7 +16,8 @@ from tensorferry.formats.keras.layers.reshaping import fold_time, unfold_time
 from tensorferry.formats.keras.layers.table import BUILT_IN, EXPORT, FOLD_TIME, UNFOLD_TIME, Keras, is_operation
 from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.keras.wiring import leaves
-from tensorferry.formats.source import Layer
+from tensorferry.formats.reading.operators import arithmetic, slicing
+from tensorferry.formats.reading.source import Layer
 from tensorferry.ir import Builder, Value
 
 MASK = "(mask)"

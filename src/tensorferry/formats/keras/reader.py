@@ -17,7 +17,7 @@ from tensorferry.formats.keras.specs import Spec
 from tensorferry.formats.keras.state import add_state
 from tensorferry.formats.keras.weights import Stored, role_of
 from tensorferry.formats.keras.wiring import mapped
-from tensorferry.formats.source import Layer, Source
+from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.rewrite.boundary import return_floats
 

@@ -10,7 +10,7 @@ from tensorferry.formats.keras.flattening import FlatModel, Tensor, Use
 from tensorferry.formats.keras.layers.recurrent import RECURRENT, results_before_states
 from tensorferry.formats.keras.specs import Spec
 from tensorferry.formats.keras.wiring import leaves
-from tensorferry.formats.source import Variable
+from tensorferry.formats.reading.source import Variable
 from tensorferry.ir import limits
 
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
-from tensorferry.formats import wire
-from tensorferry.formats.files import map_file
+from tensorferry.formats.io import wire
+from tensorferry.formats.io.files import map_file
+from tensorferry.formats.io.messages import parse_binary
 from tensorferry.formats.mace.schema import CPU, GPU, TYPES, pb
-from tensorferry.formats.messages import parse_binary
 from tensorferry.ir import Quantization, Value
 
 _SLOTS = {

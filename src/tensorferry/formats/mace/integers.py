@@ -10,9 +10,9 @@ from tensorferry.formats.mace.schema import has_kernel, probabilities
 from tensorferry.formats.mace.writes import writes
 from tensorferry.formats.mace.writes.table import kernel_type
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
-from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.rewrite.boundary import store_as
-from tensorferry.rewrite.integers import bias_quantization
+from tensorferry.rewrite.lower.integers import bias_quantization
 
 _CONVOLUTIONS = ("Conv2D", "DepthwiseConv2d")
 _AVERAGES = ("AveragePool", "ReduceMean")

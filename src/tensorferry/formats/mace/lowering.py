@@ -10,15 +10,16 @@ import numpy as np
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.mace.integers import conform, runs_quantized, store_bias_in_int32
 from tensorferry.formats.mace.writes import writes
-from tensorferry.ir import Builder, Graph, Node, Quantization, Value, arguments
-from tensorferry.ir.arguments import NO_CLAMP
-from tensorferry.ir.families import BROADCASTING
+from tensorferry.ir import Builder, Graph, Node, Quantization, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.arguments import NO_CLAMP
+from tensorferry.ir.semantics.families import BROADCASTING
 from tensorferry.ir.types import inverse
 from tensorferry.rewrite import apply_rules, op, optional, rule, rules_in, var, weight
 from tensorferry.rewrite.boundary import wrap_output
-from tensorferry.rewrite.image_layout import LAYOUTS, image_layouts, transpose_boundary
-from tensorferry.rewrite.integers import align_operands
-from tensorferry.rewrite.lowering import fall_back_to_float, lower, lower_to_channels_last
+from tensorferry.rewrite.layout.images import LAYOUTS, image_layouts, transpose_boundary
+from tensorferry.rewrite.lower.integers import align_operands
+from tensorferry.rewrite.lower.legalize import fall_back_to_float, lower, lower_to_channels_last
 from tensorferry.rewrite.rules import quantized
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 

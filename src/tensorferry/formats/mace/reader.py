@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, require
-from tensorferry.formats.files import file_inside
+from tensorferry.formats.io.files import file_inside
 from tensorferry.formats.mace.container import arguments_of, read_constants, read_net, type_named
 from tensorferry.formats.mace.reads import Kernel, reads
 from tensorferry.formats.mace.schema import TYPES, WRONG_WITHOUT_NEON, Layout, has_kernel, probabilities, weights_file
-from tensorferry.formats.source import Layer, Source
+from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Quantization, Value, limits
 from tensorferry.ir.types import channels_first_perm, channels_last_perm, format_shape, permuted
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from pathlib import Path
 
-from tensorferry.formats.messages import Messages
+from tensorferry.formats.io.messages import Messages
 from tensorferry.ir import Quantization
 from tensorferry.ir.types import Perm
 

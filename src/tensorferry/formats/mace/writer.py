@@ -14,7 +14,7 @@ from tensorferry.formats.mace.schema import CPU, TYPES, WRONG_WITHOUT_NEON, Layo
 from tensorferry.formats.mace.writes import Operator, Takes, writes
 from tensorferry.formats.mace.writes.table import kernel_type
 from tensorferry.ir import Graph, Node, Quantization, Shape, Value
-from tensorferry.ir.halves import as_half
+from tensorferry.ir.float16 import as_half
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.types import channels_first_perm, channels_last_perm, permuted
 

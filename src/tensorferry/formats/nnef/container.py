@@ -16,7 +16,7 @@ from typing import IO, Any
 
 from tensorferry.errors import InvalidModelError, first_line
 from tensorferry.formats.base import Probe
-from tensorferry.formats.files import file_inside, map_file
+from tensorferry.formats.io.files import file_inside, map_file
 from tensorferry.formats.nnef import ARCHIVE_SUFFIXES, GRAPH, GZIP_MAGIC, QUANTIZATION, TENSOR_SUFFIX, is_tar
 from tensorferry.ir import limits
 

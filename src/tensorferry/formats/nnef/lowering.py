@@ -11,8 +11,8 @@ from tensorferry.formats.nnef.writes.layers import table_for
 from tensorferry.formats.nnef.writes.table import TYPE_NAMES
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.rewrite import op, optional, rule, var
-from tensorferry.rewrite.integers import align_operands
-from tensorferry.rewrite.lowering import lower
+from tensorferry.rewrite.lower.integers import align_operands
+from tensorferry.rewrite.lower.legalize import lower
 from tensorferry.rewrite.rules import matrices
 
 _NOT_INTERPRETED = ("BatchNormalization", "Clip", "PRelu")

@@ -16,7 +16,7 @@ from tensorferry.formats.nnef.quantization import Grid
 from tensorferry.formats.nnef.reads import COMPOUND, reads
 from tensorferry.formats.nnef.reads.table import DTYPES
 from tensorferry.formats.nnef.tensors import file_of, read_tensor
-from tensorferry.formats.source import Layer, Source, Variable
+from tensorferry.formats.reading.source import Layer, Source, Variable
 from tensorferry.ir import Builder, Graph, Value, limits
 from tensorferry.ir.types import BATCH, format_shape, open_dim
 from tensorferry.text import decode

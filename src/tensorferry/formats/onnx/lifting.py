@@ -10,7 +10,8 @@ from onnx import helper, inliner, version_converter
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, first_line
 from tensorferry.formats.onnx.storage import StoredModel
-from tensorferry.ir import limits, protos
+from tensorferry.ir import limits
+from tensorferry.ir.onnx import protos
 from tensorferry.ir.types import OPSET
 
 OLDEST_OPSET = 7

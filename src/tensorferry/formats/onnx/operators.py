@@ -10,8 +10,8 @@ from tensorferry.errors import require
 from tensorferry.formats.onnx.quantization import IntegerViews
 from tensorferry.formats.tables import ReaderTable
 from tensorferry.ir import Builder, Value
-from tensorferry.ir.families import RECURRENT
-from tensorferry.ir.protos import element_type_of
+from tensorferry.ir.onnx.protos import element_type_of
+from tensorferry.ir.semantics.families import RECURRENT
 
 reads = ReaderTable()
 _MICROSOFT = "com.microsoft::"

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import UnsupportedError, require
-from tensorferry.ir import Node, Value, protos
-from tensorferry.ir.families import POOLS, REDUCTIONS
-from tensorferry.ir.functions import allows_types
-from tensorferry.ir.operators import OPERATORS, defaults_of, schema_defaults
+from tensorferry.ir import Node, Value
+from tensorferry.ir.onnx import protos
+from tensorferry.ir.onnx.functions import allows_types
+from tensorferry.ir.semantics.families import POOLS, REDUCTIONS
+from tensorferry.ir.semantics.registry import OPERATORS, defaults_of, schema_defaults
 
 Form = tuple[list[Value | None], dict[str, Any]]
 

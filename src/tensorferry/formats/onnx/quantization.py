@@ -9,8 +9,8 @@ import numpy as np
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array, Builder, DType, Graph, Node, Quantization, Value
-from tensorferry.ir.arguments import clamp_bounds, keeps_quantization
 from tensorferry.ir.graph import nodes_between
+from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
 from tensorferry.rewrite.boundary import store_as, wrap_output
 
 _NARROW = {np.dtype(ml_dtypes.int4): np.dtype(np.int8), np.dtype(ml_dtypes.uint4): np.dtype(np.uint8)}

@@ -14,11 +14,12 @@ from tensorferry.formats.onnx.lifting import lift, opset_of
 from tensorferry.formats.onnx.operators import reads
 from tensorferry.formats.onnx.quantization import IntegerViews
 from tensorferry.formats.onnx.storage import StoredModel, array_of
-from tensorferry.formats.source import Layer, Source
-from tensorferry.ir import Builder, Graph, Value, protos
-from tensorferry.ir.functions import add_standard
+from tensorferry.formats.reading.source import Layer, Source
+from tensorferry.ir import Builder, Graph, Value
+from tensorferry.ir.onnx import protos
+from tensorferry.ir.onnx.functions import add_standard
 from tensorferry.ir.types import OPSET, dim_label, open_dim
-from tensorferry.rewrite.bodies import CONTROL_FLOW, unrolled
+from tensorferry.rewrite.subgraphs import CONTROL_FLOW, unrolled
 
 
 class OnnxSource(Source):

@@ -7,7 +7,7 @@ import onnx
 
 from tensorferry.execute.saturation import INTEGER_PRODUCTS, LARGEST_SAFE_WEIGHT, PRECISE_OPTION, Factor, nested_nodes
 from tensorferry.ir import Builder, Graph, Node, Value
-from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.rewrite import op, rule, var
 
 NOTE = (

@@ -11,10 +11,11 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from tensorferry.errors import InvalidModelError
-from tensorferry.formats import wire
-from tensorferry.formats.files import file_inside, map_file
-from tensorferry.formats.messages import parse_binary
-from tensorferry.ir import Array, DType, limits, protos
+from tensorferry.formats.io import wire
+from tensorferry.formats.io.files import file_inside, map_file
+from tensorferry.formats.io.messages import parse_binary
+from tensorferry.ir import Array, DType, limits
+from tensorferry.ir.onnx import protos
 
 _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 LARGE_BYTES = 4096

@@ -10,13 +10,15 @@ from tensorferry.errors import UnsupportedError, UsageError, require
 from tensorferry.formats.onnx import quantization, saturation, storage
 from tensorferry.formats.onnx.opsets import Form, form_at
 from tensorferry.formats.tables import Emit, WriterTable
-from tensorferry.ir import Array, Builder, Graph, Node, Value, arguments, protos
-from tensorferry.ir.families import MOVEMENT
-from tensorferry.ir.halves import as_half
+from tensorferry.ir import Array, Builder, Graph, Node, Value
+from tensorferry.ir.float16 import as_half
 from tensorferry.ir.nodes import REFUSAL
+from tensorferry.ir.onnx import protos
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import MOVEMENT
 from tensorferry.ir.types import OPSET
 from tensorferry.rewrite import apply_rules, op, rule, var
-from tensorferry.rewrite.lowering import lower
+from tensorferry.rewrite.lower.legalize import lower
 from tensorferry.rewrite.rules.quantized import absorb_requantize
 
 _LOWEST_ASKED, _LOWEST_CHOSEN = 11, 13

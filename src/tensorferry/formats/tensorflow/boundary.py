@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tensorferry.errors import TensorferryError
-from tensorferry.formats.source import Layer
+from tensorferry.formats.reading.source import Layer
 from tensorferry.formats.tensorflow.frames import kind, origin_of, producers_of
 from tensorferry.formats.tensorflow.functions import is_assignment
-from tensorferry.formats.tensorflow.tensors import array_of, dtype_of, is_tensor_type, shape_of
+from tensorferry.formats.tensorflow.io.tensors import array_of, dtype_of, is_tensor_type, shape_of
 from tensorferry.ir import Dim, DType, Shape, Value
 from tensorferry.ir.types import open_dim
 

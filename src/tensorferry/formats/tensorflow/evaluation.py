@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
-from tensorferry.formats.source import Layer
+from tensorferry.formats.reading.source import Layer
 from tensorferry.formats.tensorflow.frames import Body, kind, producers_of, structured
 from tensorferry.formats.tensorflow.functions import FunctionName, Library, is_assignment
 from tensorferry.formats.tensorflow.reads import reads

@@ -8,16 +8,16 @@ from typing import Any
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
 from tensorferry.formats.base import Probe
-from tensorferry.formats.files import file_inside, map_file
-from tensorferry.formats.messages import parse_binary, parse_text
+from tensorferry.formats.io.files import file_inside, map_file
+from tensorferry.formats.io.messages import parse_binary, parse_text
 from tensorferry.formats.options import FormatOptions
-from tensorferry.formats.source import Source
-from tensorferry.formats.strangers import explain
-from tensorferry.formats.tensorflow import recognition
-from tensorferry.formats.tensorflow.bundle import Bundle
+from tensorferry.formats.reading.source import Source
+from tensorferry.formats.reading.wrong_file_hints import explain
 from tensorferry.formats.tensorflow.graphdef import source_from_graph_def
+from tensorferry.formats.tensorflow.io import recognition
+from tensorferry.formats.tensorflow.io.bundle import Bundle
+from tensorferry.formats.tensorflow.io.protos import pb
 from tensorferry.formats.tensorflow.metagraph import serving_graph, signature_names, source_from_meta_graph
-from tensorferry.formats.tensorflow.protos import pb
 from tensorferry.text import decode
 
 _LATEST = re.compile(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', re.MULTILINE)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tensorferry.errors import InvalidModelError
-from tensorferry.formats.source import Layer
+from tensorferry.formats.reading.source import Layer
 from tensorferry.formats.tensorflow.functions import Extras, alias, is_assignment
 from tensorferry.ir import limits
 

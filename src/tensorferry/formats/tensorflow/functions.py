@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensorferry.errors import InvalidModelError
-from tensorferry.formats.source import Layer
-from tensorferry.formats.tensorflow.tensors import shape_of
+from tensorferry.formats.reading.source import Layer
+from tensorferry.formats.tensorflow.io.tensors import shape_of
 from tensorferry.ir import limits
 
 CALLS = ("PartitionedCall", "StatefulPartitionedCall")

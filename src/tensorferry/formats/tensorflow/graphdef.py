@@ -7,14 +7,14 @@ from typing import Any
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.formats.options import FormatOptions
-from tensorferry.formats.source import Layer, Source
+from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.tensorflow import boundary
 from tensorferry.formats.tensorflow.evaluation import Evaluator, Stored
 from tensorferry.formats.tensorflow.frames import origin_of, producers_of, structured
 from tensorferry.formats.tensorflow.functions import Library, is_assignment
+from tensorferry.formats.tensorflow.io.tensors import input_shape, is_blank
 from tensorferry.formats.tensorflow.reads import reads
 from tensorferry.formats.tensorflow.reads.control import DEAD, VARIABLES
-from tensorferry.formats.tensorflow.tensors import input_shape, is_blank
 from tensorferry.ir import Array, Builder, Graph, Value
 from tensorferry.rewrite.boundary import return_floats
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.tensorflow.writes import writes
 from tensorferry.ir import Graph
-from tensorferry.rewrite.indices import wrap_indices
-from tensorferry.rewrite.lowering import lower_to_channels_last
+from tensorferry.rewrite.lower.indices import wrap_indices
+from tensorferry.rewrite.lower.legalize import lower_to_channels_last
 
 
 def lower_for_tensorflow(graph: Graph) -> None:

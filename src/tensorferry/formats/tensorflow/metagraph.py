@@ -9,13 +9,13 @@ import numpy as np
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
 from tensorferry.formats.options import FormatOptions
-from tensorferry.formats.source import Layer
-from tensorferry.formats.tensorflow.bundle import Bundle
+from tensorferry.formats.reading.source import Layer
 from tensorferry.formats.tensorflow.frames import origin_of, producers_of
 from tensorferry.formats.tensorflow.functions import CALLS, Library, alias, node_name, tensor_name
 from tensorferry.formats.tensorflow.graphdef import GraphSource, graph_layers, variable_of
+from tensorferry.formats.tensorflow.io.bundle import Bundle
+from tensorferry.formats.tensorflow.io.tensors import array_of, dtype_of, shape_of
 from tensorferry.formats.tensorflow.reads.control import VARIABLES
-from tensorferry.formats.tensorflow.tensors import array_of, dtype_of, shape_of
 from tensorferry.ir import Array, Value
 from tensorferry.ir.types import compatible, format_shape
 

@@ -11,8 +11,8 @@ import numpy as np
 from tensorferry.execute.quiet import native_logs_hidden
 from tensorferry.execute.runtime import Deployment, MissingRuntimeError, Runtime
 from tensorferry.formats.tensorflow import files
+from tensorferry.formats.tensorflow.io.protos import pb
 from tensorferry.formats.tensorflow.metagraph import DEFAULT_SIGNATURE, chosen_signature, serving_graph
-from tensorferry.formats.tensorflow.protos import pb
 from tensorferry.ir import Array, Graph, Value
 
 

@@ -11,14 +11,14 @@ from google.protobuf import text_format
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.tensorflow import PRODUCER, legal_node_name
+from tensorferry.formats.tensorflow.io.protos import pb
+from tensorferry.formats.tensorflow.io.recognition import SAVED_MODEL_FILES
+from tensorferry.formats.tensorflow.io.tensors import shape_proto, store_array, type_number
 from tensorferry.formats.tensorflow.metagraph import DEFAULT_SIGNATURE, SERVE
-from tensorferry.formats.tensorflow.protos import pb
-from tensorferry.formats.tensorflow.recognition import SAVED_MODEL_FILES
-from tensorferry.formats.tensorflow.tensors import shape_proto, store_array, type_number
 from tensorferry.formats.tensorflow.writes.table import Op, Operand, writes
 from tensorferry.ir import Graph, Node, Quantization, Value
-from tensorferry.ir.arguments import keeps_quantization
 from tensorferry.ir.naming import Namer
+from tensorferry.ir.semantics.arguments import keeps_quantization
 
 _GRAPH_VERSION = 716
 """That of TensorFlow 2.5, which has every operator that is written."""

@@ -2,32 +2,4 @@
 
 from __future__ import annotations
 
-import re
-from pathlib import Path
-from typing import TYPE_CHECKING
-
-from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.options import FormatOptions
-from tensorferry.text import uncommented
-
-if TYPE_CHECKING:
-    from tensorferry.formats.source import Source
-
 MODEL_FILE = "model.json"
-_SIGN = r'"modelTopology"|"weightsManifest"|"(graph|layers)-model"'
-
-
-class TensorFlowJs(Format):
-    name, title = "tfjs", "TF.js"
-
-    def recognises(self, probe: Probe) -> bool:
-        text = uncommented(Probe(probe.path / MODEL_FILE).head if probe.path.is_dir() else probe.head)
-        return text.lstrip().startswith("{") and bool(re.search(_SIGN, text))
-
-    def parse(self, path: Path, options: FormatOptions) -> Source:
-        from tensorferry.formats.tfjs.reader import read_tfjs
-
-        return read_tfjs(path, options)
-
-
-FORMATS = [TensorFlowJs()]

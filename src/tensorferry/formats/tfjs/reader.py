@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tensorferry.errors import InvalidModelError
-from tensorferry.formats.files import file_inside, map_file
+from tensorferry.formats.io.files import file_inside, map_file
 from tensorferry.formats.keras.saved import SavedKeras, parse_json
 from tensorferry.formats.options import FormatOptions
-from tensorferry.formats.source import Source
+from tensorferry.formats.reading.source import Source
 from tensorferry.formats.tfjs import MODEL_FILE
 from tensorferry.formats.tfjs.shards import read_weights
 from tensorferry.ir import Array
@@ -41,7 +41,7 @@ def _layers_model(topology: Any, weights: Mapping[str, Array]) -> Source:
 
 
 def _graph_model(model: Any, weights: Mapping[str, Array], options: FormatOptions) -> Source:
-    from tensorferry.formats.keras.layers.graph_nodes import graph_def_from
+    from tensorferry.formats.keras.layers.ops.graph_nodes import graph_def_from
     from tensorferry.formats.tensorflow.functions import alias, tensor_name
     from tensorferry.formats.tensorflow.graphdef import source_from_graph_def
 

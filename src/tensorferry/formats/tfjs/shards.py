@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.formats.base import Probe
-from tensorferry.formats.files import file_inside, map_file
-from tensorferry.formats.strangers import explain
+from tensorferry.formats.io.files import file_inside, map_file
+from tensorferry.formats.reading.wrong_file_hints import explain
 from tensorferry.ir import Array, limits
 
 _TYPES = {"float32": "<f4", "int32": "<i4", "bool": "?", "complex64": "<c8"}

@@ -7,9 +7,9 @@ import re
 from typing import NamedTuple
 
 from tensorferry.errors import UnsupportedError
-from tensorferry.formats.tflite.schema import CLAMPS, fb
+from tensorferry.formats.tflite.schema import fb
 from tensorferry.ir import Value
-from tensorferry.ir.arguments import NO_CLAMP
+from tensorferry.ir.semantics.arguments import CLAMPS, NO_CLAMP
 
 PLAIN = {
     **{op: op.upper() for op in "Abs Add Ceil Cos Div Equal Exp Floor Greater Less Log Mul Neg Pow".split()},  # noqa: SIM905

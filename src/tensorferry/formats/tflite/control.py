@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 from tensorferry.errors import UnsupportedError, require
 from tensorferry.ir import Builder, Value, limits
-from tensorferry.ir.functions import either
-from tensorferry.ir.operators import operator
+from tensorferry.ir.onnx.functions import either
+from tensorferry.ir.semantics.registry import operator
 
 LOOP, BRANCH = "SubgraphLoop", "SubgraphBranch"
 Subgraph: TypeAlias = Callable[[Builder, Sequence[Value], dict[Any, Value]], list[Value]]

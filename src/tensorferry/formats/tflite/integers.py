@@ -6,8 +6,8 @@ from tensorferry.formats.tflite.builtins import builtin, kind_of
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.formats.tflite.writes import Operator, writes
 from tensorferry.ir import Node, Quantization, Value
-from tensorferry.ir.arguments import keeps_quantization, output_channel_axis
-from tensorferry.ir.families import WEIGHTED
+from tensorferry.ir.semantics.arguments import keeps_quantization, output_channel_axis
+from tensorferry.ir.semantics.families import WEIGHTED
 
 _FIXED_RANGES = {
     "LOGISTIC": (0, 1),

@@ -10,11 +10,11 @@ from tensorferry.formats.tflite.suppression import suppress_each_class
 from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.tflite.writes.movement import MOST_JOINED
 from tensorferry.ir import Builder, Graph, Node, Value
-from tensorferry.ir.families import WEIGHTED
+from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.rewrite import apply_rules, op, rule
-from tensorferry.rewrite.indices import wrap_indices
-from tensorferry.rewrite.integers import align_operands, to_signed
-from tensorferry.rewrite.lowering import decompose, fall_back_to_float, lower, lower_to_channels_last
+from tensorferry.rewrite.lower.indices import wrap_indices
+from tensorferry.rewrite.lower.integers import align_operands, to_signed
+from tensorferry.rewrite.lower.legalize import decompose, fall_back_to_float, lower, lower_to_channels_last
 from tensorferry.rewrite.rules.rescaling_pools import rescaling_pool
 
 

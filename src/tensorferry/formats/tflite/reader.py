@@ -12,8 +12,8 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError, require
-from tensorferry.formats.files import map_file
-from tensorferry.formats.source import Layer, Source, Variable
+from tensorferry.formats.io.files import map_file
+from tensorferry.formats.reading.source import Layer, Source, Variable
 from tensorferry.formats.tflite import IDENTIFIER, control, schema
 from tensorferry.formats.tflite.reads import reads
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb

@@ -14,7 +14,6 @@ from ai_edge_litert import schema_py_generated
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.ir import Array, DType, Quantization, Value, limits
-from tensorferry.ir.arguments import NO_CLAMP, Clamp
 from tensorferry.ir.types import BATCH, inverse, open_dim
 
 fb: Any = schema_py_generated
@@ -22,8 +21,6 @@ DOMAIN = "tflite::"
 CUSTOM = "CUSTOM:"
 """What the name of a custom operator starts with."""
 
-CLAMPS: dict[str, Clamp] = {"NONE": NO_CLAMP, "RELU": (0, math.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
-"""The activations that can be fused into an operator."""
 
 _ODD_TYPES = {"STRING": object, "RESOURCE": object, "VARIANT": object, "BFLOAT16": ml_dtypes.bfloat16}
 _PACKED = {"INT4": (np.int8, 4), "UINT4": (np.uint8, 4), "INT2": (np.int8, 2)}

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import windows
+from tensorferry.formats.reading.operators import windows
 from tensorferry.formats.tflite.schema import DOMAIN
 from tensorferry.ir import Builder, Value, limits
-from tensorferry.ir.operators import operator
+from tensorferry.ir.semantics.registry import operator
 
 SPECTRUM, SUPPRESSION, UPSAMPLING = "Spectrum", "PaddedNonMaxSuppression", "Convolution2DTransposeBias"
 

@@ -16,7 +16,7 @@ from tensorferry.formats.tflite.packing import Container
 from tensorferry.formats.tflite.schema import CUSTOM, fb
 from tensorferry.formats.tflite.writes import Operator, writes
 from tensorferry.ir import Graph, Node, Shape, State, Value
-from tensorferry.ir.halves import as_half
+from tensorferry.ir.float16 import as_half
 from tensorferry.ir.naming import Namer
 
 if TYPE_CHECKING:

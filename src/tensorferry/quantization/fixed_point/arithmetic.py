@@ -8,9 +8,9 @@ import numpy as np
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array, Quantization
-from tensorferry.quantization import weights
+from tensorferry.quantization.fit import weights
+from tensorferry.quantization.fit.rounding import Inputs
 from tensorferry.quantization.fixed_point.layers import FusedLayer
-from tensorferry.quantization.rounding import Inputs
 
 LARGEST = 127
 _MANTISSA_BITS = 8

@@ -10,9 +10,9 @@ import numpy as np
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Builder, Graph, Node, Value
-from tensorferry.ir.arguments import clamp_bounds, reduced_axes
-from tensorferry.ir.families import RESHAPES
 from tensorferry.ir.naming import assign_names
+from tensorferry.ir.semantics.arguments import clamp_bounds, reduced_axes
+from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.rewrite import apply_rules, op, rule, var
 
 _VIEWS = (*RESHAPES, "Transpose")

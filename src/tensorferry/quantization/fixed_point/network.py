@@ -9,18 +9,19 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.execute.samples import Sample
-from tensorferry.ir import Array, Graph, Node, Quantization, Value, protos
+from tensorferry.ir import Array, Graph, Node, Quantization, Value
+from tensorferry.ir.onnx import protos
 from tensorferry.ir.types import OPSET
 from tensorferry.progress import progress
-from tensorferry.quantization.calibration import Calibration
+from tensorferry.quantization.calibrate.calibration import Calibration
+from tensorferry.quantization.fit.im2col import patches
+from tensorferry.quantization.fit.rounding import Inputs
+from tensorferry.quantization.fit.stepping import Stepper, with_state
 from tensorferry.quantization.fixed_point import arithmetic, functions, scales
 from tensorferry.quantization.fixed_point.layers import FusedLayer
-from tensorferry.quantization.patches import patches
-from tensorferry.quantization.placement import layer_name
+from tensorferry.quantization.plan.placement import layer_name
 from tensorferry.quantization.result import Layer
-from tensorferry.quantization.rounding import Inputs
-from tensorferry.quantization.stepping import Stepper, with_state
-from tensorferry.rewrite.image_layout import as_permutation
+from tensorferry.rewrite.layout.images import as_permutation
 
 _SUFFIXES = {"W": "Wi", "a_factor": "x1_shift", "b_factor": "x2_shift"}
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Graph
-from tensorferry.ir.families import MOVEMENT
-from tensorferry.quantization.calibration import calibrate
+from tensorferry.ir.semantics.families import MOVEMENT
+from tensorferry.quantization.calibrate.calibration import calibrate
+from tensorferry.quantization.fit.loss import Judge
 from tensorferry.quantization.fixed_point.functions import DOMAIN
 from tensorferry.quantization.fixed_point.layers import fuse
 from tensorferry.quantization.fixed_point.network import Network, measured
-from tensorferry.quantization.loss import Judge
 from tensorferry.quantization.options import QuantizeOptions
-from tensorferry.quantization.overrides import nodes_named, some
-from tensorferry.quantization.placement import signal_nodes
-from tensorferry.quantization.preparation import prepare
+from tensorferry.quantization.plan.overrides import nodes_named, some
+from tensorferry.quantization.plan.placement import signal_nodes
+from tensorferry.quantization.plan.preparation import prepare
 from tensorferry.quantization.result import Quantized, float_note
 from tensorferry.quantization.schemes import Scheme
 

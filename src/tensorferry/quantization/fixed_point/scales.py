@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.ir import Array, Quantization
+from tensorferry.quantization.calibrate.statistics import Extremes, Histogram
 from tensorferry.quantization.fixed_point.arithmetic import LARGEST
 from tensorferry.quantization.schemes import Grid
-from tensorferry.quantization.statistics import Extremes, Histogram
 
 _UNSIGNED = Grid("uint8", 8, is_symmetric=False)
 _FINEST_POWER = -7

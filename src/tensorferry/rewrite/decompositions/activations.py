@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tensorferry.ir import Builder, Node, Value, arguments
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.rewrite import op, optional, rule, var
 from tensorferry.rewrite.decompositions.axes import along_last_axis
 

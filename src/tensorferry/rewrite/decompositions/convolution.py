@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorferry.ir import Builder, Node, Value, windows
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import windows
 from tensorferry.rewrite import op, optional, rule, var, weight
 
 _LOWERED = ("Conv2D", "Conv3D", "DepthwiseConv2D")

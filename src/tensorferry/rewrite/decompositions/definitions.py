@@ -5,14 +5,14 @@ from __future__ import annotations
 import onnx
 
 from tensorferry.errors import InvalidModelError
-from tensorferry.ir import Builder, Node, Value, constants
-from tensorferry.ir.functions import inline_definition
+from tensorferry.ir import Builder, Node, Value, folding
 from tensorferry.ir.limits import check_tensor_size
-from tensorferry.ir.operators import OPERATORS
-from tensorferry.ir.protos import STANDARD_DOMAIN
+from tensorferry.ir.onnx.functions import inline_definition
+from tensorferry.ir.onnx.protos import STANDARD_DOMAIN
+from tensorferry.ir.semantics.registry import OPERATORS
 from tensorferry.rewrite import op, rule
-from tensorferry.rewrite.bodies import CONTROL_FLOW, unrolled
 from tensorferry.rewrite.folding import fold_built
+from tensorferry.rewrite.subgraphs import CONTROL_FLOW, unrolled
 
 _ANY = op.anything()
 _FILLING = ("ConstantOfShape", "Expand", "Gather", "Range", "Tile")
@@ -57,5 +57,5 @@ def store_filled_tensor(b: Builder, root: Node) -> Value | None:
     if not all(value.is_constant for value in root.inputs) or not root.output.is_static:
         return None
     check_tensor_size(root.output.static_shape, root.output.dtype)
-    results = constants.fold_constants(root)
+    results = folding.fold_constants(root)
     return results[0] if results else None

@@ -6,9 +6,10 @@ import itertools
 
 import numpy as np
 
-from tensorferry.ir import Builder, Node, Value, arguments
-from tensorferry.ir.constants import known_elements
-from tensorferry.ir.families import RESHAPES
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.folding import known_elements
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.rewrite import const, op, optional, rule, var, weight
 
 

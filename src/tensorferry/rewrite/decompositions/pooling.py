@@ -9,8 +9,9 @@ import math
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.ir import Array, Builder, Node, Value, windows
-from tensorferry.ir.arguments import NO_CLAMP
+from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir.semantics import windows
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.rewrite import op, rule, var
 
 _MOST_TAPS = 256

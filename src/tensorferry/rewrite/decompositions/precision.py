@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.ir import Builder, Node, Value
-from tensorferry.ir.families import BROADCASTING, MOVEMENT, REDUCTIONS, UNARY
+from tensorferry.ir.semantics.families import BROADCASTING, MOVEMENT, REDUCTIONS, UNARY
 from tensorferry.rewrite import op, rule
 
 _OTHER_FLOATS = ("float16", "bfloat16", "float64")

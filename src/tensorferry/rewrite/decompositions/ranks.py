@@ -6,11 +6,12 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 
-from tensorferry.ir import Builder, Dim, Node, Shape, Value, arguments
-from tensorferry.ir.families import BROADCASTING, REDUCTIONS, UNARY
+from tensorferry.ir import Builder, Dim, Node, Shape, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import BROADCASTING, REDUCTIONS, UNARY
 from tensorferry.ir.types import inverse, permuted
 from tensorferry.rewrite import op, rule, var
-from tensorferry.rewrite.factoring import fewest_axes
+from tensorferry.rewrite.layout.factoring import fewest_axes
 
 _EASY_RANK = 4
 """Every target takes this many axes."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensorferry.errors import TensorferryError, UnsupportedError
 from tensorferry.ir import Builder, Node, Value, limits
-from tensorferry.ir.families import RECURRENT
+from tensorferry.ir.semantics.families import RECURRENT
 from tensorferry.rewrite import op, rule, var
 
 Activation = Callable[[Value], Value]

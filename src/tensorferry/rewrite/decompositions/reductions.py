@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from tensorferry.ir import Builder, Node, Value, arguments
-from tensorferry.ir.families import REDUCTIONS
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import REDUCTIONS
 from tensorferry.rewrite import const, op, rule, var
 from tensorferry.rewrite.decompositions.axes import along_last_axis
 

@@ -9,8 +9,8 @@ import math
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir.semantics.resampling import axis_scales, sampling_matrix
 from tensorferry.rewrite import op, optional, rule, var
-from tensorferry.rewrite.resampling import axis_scales, sampling_matrix
 
 
 @rule(op.Resize(var.x, None, optional(var.scales), optional(var.sizes)).where(lambda node: "axes" in node.attrs))

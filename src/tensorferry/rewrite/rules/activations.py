@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from tensorferry.ir import Builder, Node, Value, arguments
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.rewrite import Pattern, const, op, rule, var
-from tensorferry.rewrite.patterns import close
+from tensorferry.rewrite.engine.patterns import close
 
 _X = var.x.where(lambda x: x.dtype.kind == "f" and not x.is_constant)
 

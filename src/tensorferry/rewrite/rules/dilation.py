@@ -9,9 +9,10 @@ import contextlib
 from collections.abc import Sequence
 
 from tensorferry.errors import UnsupportedError, require
-from tensorferry.ir import Builder, Node, Value, arguments
-from tensorferry.ir.families import RESHAPES, UNARY
+from tensorferry.ir import Builder, Node, Value
 from tensorferry.ir.replay import replay
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import RESHAPES, UNARY
 from tensorferry.ir.types import permuted
 from tensorferry.rewrite import op, rule, var
 from tensorferry.rewrite.rules import sums

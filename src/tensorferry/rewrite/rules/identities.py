@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from tensorferry.ir import Builder, DType, Node, Value, arguments
-from tensorferry.ir.families import POOLS, REDUCTIONS, RESHAPES
+from tensorferry.ir import Builder, DType, Node, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import POOLS, REDUCTIONS, RESHAPES
 from tensorferry.ir.types import is_identity
 from tensorferry.rewrite import const, op, optional, rule, var
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Node, Value
-from tensorferry.ir.arguments import NO_CLAMP
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.rewrite import const, op, optional, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, Affine, affine_of, along_axis
-from tensorferry.rewrite.factoring import constant_reshape
+from tensorferry.rewrite.layout.factoring import constant_reshape
 
 _BY_CHANNEL = ("GroupNormalization", "InstanceNormalization")
 _LINEAR = ("Conv", "ConvTranspose", "Dense")

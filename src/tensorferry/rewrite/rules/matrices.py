@@ -8,8 +8,8 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir.semantics.resampling import axis_scales, sampling_matrix
 from tensorferry.rewrite import const, op, rule, var
-from tensorferry.rewrite.resampling import axis_scales, sampling_matrix
 
 _LARGEST_MATRIX = 2**24
 _FEW_RUNS = 4

@@ -6,7 +6,8 @@ import math
 
 import numpy as np
 
-from tensorferry.ir import Builder, Node, Value, arguments
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.ir.types import inverse
 from tensorferry.rewrite import Pattern, const, op, rule, var
 

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
-from tensorferry.ir import Builder, Node, Value, arguments
-from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.rewrite import op, rule, var
 
 _PAD = op.Pad(var.x, ...).named("pad")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorferry.ir import Builder, Node, Value
-from tensorferry.ir.arguments import keeps_quantization
+from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.rewrite import op, rule, var
 
 

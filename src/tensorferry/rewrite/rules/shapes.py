@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from tensorferry.ir import Builder, Node, Value, arguments
-from tensorferry.ir.families import RESHAPES, UNARY
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import RESHAPES, UNARY
 from tensorferry.ir.types import moves_data, permuted, product, reshape_target
 from tensorferry.rewrite import const, op, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, affine_of
-from tensorferry.rewrite.factoring import as_one_transpose, constant_reshape
+from tensorferry.rewrite.layout.factoring import as_one_transpose, constant_reshape
 
 
 @rule(op.Transpose(op.Transpose(var.x).named("inner")), shared=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tensorferry.ir import Builder, Node, Value
 from tensorferry.ir.types import permuted
 from tensorferry.rewrite import op, rule, var
-from tensorferry.rewrite.factoring import common_factors, fewest_axes
+from tensorferry.rewrite.layout.factoring import common_factors, fewest_axes
 
 _PIXEL_SHUFFLES = {(0, 3, 4, 1, 5, 2): "DCR", (0, 1, 4, 2, 5, 3): "CRD"}
 _REARRANGED = op.Reshape(op.Transpose(op.Reshape(var.x, ...).named("split")).named("transpose"), ...)

@@ -8,9 +8,9 @@ from collections.abc import Collection
 import numpy as np
 
 from tensorferry.ir import Dim, Value
-from tensorferry.ir.constants import SMALL, known_elements
-from tensorferry.ir.families import MOVEMENT
-from tensorferry.ir.kernels import KERNELS, apply_kernel
+from tensorferry.ir.folding import SMALL, known_elements
+from tensorferry.ir.semantics.families import MOVEMENT
+from tensorferry.ir.semantics.kernels import KERNELS, apply_kernel
 
 Term = None | str | tuple[Value, int]
 """None is the number 1, a name is an open size, and a pair is an element of which nothing more can be told."""

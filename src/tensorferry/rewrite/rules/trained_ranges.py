@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Node, Quantization, Value
-from tensorferry.ir.arguments import NO_CLAMP, output_channel_axis
+from tensorferry.ir.semantics.arguments import NO_CLAMP, output_channel_axis
 from tensorferry.rewrite import op, rule
 from tensorferry.rewrite.affine import AFFINE, affine_of
 

@@ -12,7 +12,8 @@ from tensorferry.errors import InvalidModelError, require
 from tensorferry.formats.caffe.prototxt import Fields, listed
 from tensorferry.formats.caffe.reads.table import Ints, axis_of, flattened, member, reads
 from tensorferry.formats.caffe.weights import Blobs
-from tensorferry.ir import Builder, Value, limits, windows
+from tensorferry.ir import Builder, Value, limits
+from tensorferry.ir.semantics import windows
 
 _METHODS = ("MAX", "AVE", "STOCHASTIC")
 _GEOMETRY = ("kernel_size", "kernel_h", "kernel_w", "stride", "stride_h", "stride_w", "pad", "pad_h", "pad_w")

@@ -10,7 +10,8 @@ from tensorferry.errors import UnsupportedError, require
 from tensorferry.formats.caffe.prototxt import Word
 from tensorferry.formats.caffe.reads.arithmetic import PLAIN
 from tensorferry.formats.caffe.writes.table import Step, reshaped, unless, writes
-from tensorferry.ir import Node, Value, arguments
+from tensorferry.ir import Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.rewrite.affine import Affine, affine_of, along_axis
 
 _LAYERS = {op: layer for layer, op in PLAIN.items()}

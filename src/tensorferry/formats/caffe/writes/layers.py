@@ -9,8 +9,9 @@ from typing import Any
 from tensorferry.errors import require
 from tensorferry.formats.caffe.prototxt import Word
 from tensorferry.formats.caffe.writes.table import Step, reshaped, unless, writes
-from tensorferry.ir import Node, arguments, windows
-from tensorferry.ir.families import RESHAPES
+from tensorferry.ir import Node
+from tensorferry.ir.semantics import arguments, windows
+from tensorferry.ir.semantics.families import RESHAPES
 
 
 def _pair(name: str, sizes: Sequence[int], default: int | None) -> dict[str, Any]:

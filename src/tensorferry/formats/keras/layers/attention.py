@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, require
-from tensorferry.formats.idioms.arithmetic import swap_last_axes
 from tensorferry.formats.keras.layers.activations import masked_softmax
 from tensorferry.formats.keras.layers.table import Keras, as_float, each_axis, reads, refuse_training
 from tensorferry.formats.keras.quirks import Quirk
+from tensorferry.formats.reading.operators.arithmetic import swap_last_axes
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import inverse
 

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, require
-from tensorferry.formats.idioms import slicing
 from tensorferry.formats.keras.layers.functions import Activation
+from tensorferry.formats.reading.operators import slicing
 from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.builder import Operand
 

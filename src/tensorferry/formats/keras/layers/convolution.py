@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, require
-from tensorferry.formats.idioms import slicing, windows
 from tensorferry.formats.keras.layers.functions import LINEAR, Activation
 from tensorferry.formats.keras.layers.table import (
     Keras,
@@ -20,8 +19,9 @@ from tensorferry.formats.keras.layers.table import (
     reads,
     to_channels_first,
 )
+from tensorferry.formats.reading.operators import slicing, windows
 from tensorferry.ir import Builder, Value
-from tensorferry.ir.windows import extents
+from tensorferry.ir.semantics.windows import extents
 
 Ints = int | Sequence[int]
 _TOLD_BY_WEIGHTS = (

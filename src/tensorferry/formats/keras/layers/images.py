@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import windows
 from tensorferry.formats.keras.layers.table import (
     TFJS,
     Keras,
@@ -20,6 +19,7 @@ from tensorferry.formats.keras.layers.table import (
     spatial_axes,
     to_channels_first,
 )
+from tensorferry.formats.reading.operators import windows
 from tensorferry.ir import Array, Builder, Value, limits
 
 _MODES = {"nearest": "nearest", "bilinear": "linear"}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorferry.formats.keras.layers.op_arithmetic import normalize
+from tensorferry.formats.keras.layers.ops.arithmetic import normalize
 from tensorferry.formats.keras.layers.table import as_float, reads, refuse_training, sorted_axes
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import inverse

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import windows
 from tensorferry.formats.keras.layers.table import (
     as_float,
     each_axis,
@@ -14,6 +13,7 @@ from tensorferry.formats.keras.layers.table import (
     spatial_axes,
     to_channels_first,
 )
+from tensorferry.formats.reading.operators import windows
 from tensorferry.ir import Builder, Value, limits
 
 

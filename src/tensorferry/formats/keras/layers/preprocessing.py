@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import arithmetic
 from tensorferry.formats.keras.layers.table import Keras, as_float, reads, refuse_training, sorted_axes
+from tensorferry.formats.reading.operators import arithmetic
 from tensorferry.ir import Builder, Value, limits
 
 _LEAST_DEVIATION = 1e-7

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, require
-from tensorferry.formats.idioms import slicing
 from tensorferry.formats.keras.layers.cells import GATES, Cell
 from tensorferry.formats.keras.layers.convolution import Ints, convolve, filters_of
 from tensorferry.formats.keras.layers.functions import Activation
@@ -18,6 +17,7 @@ from tensorferry.formats.keras.layers.table import Keras, as_float, is_channels_
 from tensorferry.formats.keras.specs import Spec
 from tensorferry.formats.keras.weight_counts import weight_count
 from tensorferry.formats.keras.wiring import leaves
+from tensorferry.formats.reading.operators import slicing
 from tensorferry.formats.tables import ReaderTable
 from tensorferry.ir import Builder, Value
 

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, require
-from tensorferry.formats.idioms.arithmetic import fake_quant, fake_quant_range
 from tensorferry.formats.keras.layers.functions import LINEAR, Activation
 from tensorferry.formats.keras.layers.table import EXPORT, Keras, reads
 from tensorferry.formats.keras.specs import Spec
 from tensorferry.formats.keras.weight_counts import weight_count
 from tensorferry.formats.keras.weights import role_of, role_rank
+from tensorferry.formats.reading.operators.arithmetic import fake_quant, fake_quant_range
 from tensorferry.ir import Array, Builder, Quantization, Value
 
 _SCHEMES = tuple(

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms.arithmetic import floor_div, squared_difference
 from tensorferry.formats.mace.reads.table import Kernel, chosen, reads
 from tensorferry.formats.mace.schema import ELTWISE, REDUCTIONS, Layout
+from tensorferry.formats.reading.operators.arithmetic import floor_div, squared_difference
 from tensorferry.ir import Builder, Value
 
 

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms.arithmetic import swap_last_axes
-from tensorferry.formats.idioms.windows import transposed_window
 from tensorferry.formats.mace.reads.table import Kernel, activate, chosen, finish, reads
 from tensorferry.formats.mace.schema import PADDINGS, POOLS, TENSORFLOW, Layout, filter_order
-from tensorferry.ir import Builder, Value, windows
+from tensorferry.formats.reading.operators.arithmetic import swap_last_axes
+from tensorferry.formats.reading.operators.windows import transposed_window
+from tensorferry.ir import Builder, Value
+from tensorferry.ir.semantics import windows
 from tensorferry.ir.types import inverse
 
 Ints = Sequence[int]

@@ -8,7 +8,8 @@ from typing import Any
 from tensorferry.errors import UnsupportedError, require
 from tensorferry.formats.mace.schema import ELTWISE, REDUCTIONS
 from tensorferry.formats.mace.writes.table import Operator, Takes, activation, is_implied, writes
-from tensorferry.ir import Builder, Node, Value, arguments
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.rewrite.affine import along_axis
 
 _ARGUMENTS = {

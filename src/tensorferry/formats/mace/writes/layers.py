@@ -8,8 +8,9 @@ from typing import Any
 from tensorferry.errors import require
 from tensorferry.formats.mace.schema import PADDINGS, POOLS, filter_order
 from tensorferry.formats.mace.writes.table import Operator, Takes, fused_activation, kernel_type, writes
-from tensorferry.ir import Builder, Node, Value, windows
-from tensorferry.ir.arguments import NO_CLAMP
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.semantics import windows
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 
 _CAFFE = 1
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 from tensorferry.errors import require
 from tensorferry.formats.mace.schema import PAD_MODES
 from tensorferry.formats.mace.writes.table import Operator, Takes, ints, kernel_type, writes
-from tensorferry.ir import Node, arguments
+from tensorferry.ir import Node
+from tensorferry.ir.semantics import arguments
 
 
 @writes("Identity")

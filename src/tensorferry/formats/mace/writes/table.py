@@ -12,7 +12,7 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.formats.tables import WriterTable
 from tensorferry.ir import Node, Value
-from tensorferry.ir.arguments import NO_CLAMP, Clamp
+from tensorferry.ir.semantics.arguments import NO_CLAMP, Clamp
 
 
 class Takes(enum.Enum):

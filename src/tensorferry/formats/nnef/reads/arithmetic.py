@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
-from tensorferry.formats.idioms.arithmetic import reduce, swap_last_axes
 from tensorferry.formats.nnef.reads.table import Ints, aligned, reads, with_rank
+from tensorferry.formats.reading.operators.arithmetic import reduce, swap_last_axes
 from tensorferry.ir import Builder, DType, Value
 from tensorferry.ir.types import inverse
 

@@ -10,7 +10,8 @@ import numpy as np
 from tensorferry.errors import InvalidModelError, require
 from tensorferry.formats.nnef.reads.arithmetic import channel_bias
 from tensorferry.formats.nnef.reads.table import Ints, Padding, bordered, reads
-from tensorferry.ir import Array, Builder, Dim, Shape, Value, limits, windows
+from tensorferry.ir import Array, Builder, Dim, Shape, Value, limits
+from tensorferry.ir.semantics import windows
 from tensorferry.ir.types import inverse, permuted
 from tensorferry.rewrite.rules.padding import lower_bound
 

@@ -14,8 +14,9 @@ from tensorferry.formats.nnef.writes.table import (
     with_axes,
     writes,
 )
-from tensorferry.ir import Node, arguments
-from tensorferry.ir.families import BROADCASTING
+from tensorferry.ir import Node
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import BROADCASTING
 
 # tract has neither rcp nor silu, and the standard's softplus overflows.
 _ELEMENTWISE = {op: name for name, op in ELEMENTWISE.items() if name not in ("rcp", "silu", "softplus")}

@@ -8,8 +8,9 @@ from typing import Any
 from tensorferry.errors import UnsupportedError, require
 from tensorferry.formats.nnef.reads.table import PAD_MODES
 from tensorferry.formats.nnef.writes.table import Call, Table, is_literal, require_floats, row, writes
-from tensorferry.ir import Node, arguments
-from tensorferry.ir.families import RESHAPES
+from tensorferry.ir import Node
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import RESHAPES
 
 _BORDERS = {mode: border for border, mode in PAD_MODES.items()}
 

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import arithmetic, indexing, slicing
+from tensorferry.formats.reading.operators import arithmetic, indexing, slicing
+from tensorferry.formats.tensorflow.io.tensors import dtype_of
 from tensorferry.formats.tensorflow.operators import PLAIN, REDUCERS
 from tensorferry.formats.tensorflow.reads.table import DT_INT32, DT_INT64, filled_like, number, reads
-from tensorferry.formats.tensorflow.tensors import dtype_of
 from tensorferry.ir import Builder, Value
 
 

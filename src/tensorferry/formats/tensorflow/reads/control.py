@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, require
+from tensorferry.formats.tensorflow.io.tensors import array_of, dtype_of
 from tensorferry.formats.tensorflow.reads.lists import TensorList
 from tensorferry.formats.tensorflow.reads.table import filled_like, number, reads
-from tensorferry.formats.tensorflow.tensors import array_of, dtype_of
 from tensorferry.ir import Array, Builder, Value
-from tensorferry.ir.functions import either
+from tensorferry.ir.onnx.functions import either
 
 if TYPE_CHECKING:
     from tensorferry.formats.tensorflow.evaluation import Evaluator

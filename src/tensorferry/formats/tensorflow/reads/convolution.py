@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, require
-from tensorferry.formats.idioms import windows
+from tensorferry.formats.reading.operators import windows
+from tensorferry.formats.tensorflow.io.tensors import dtype_of
 from tensorferry.formats.tensorflow.reads.table import DT_INT64, from_last, is_channels_first, reads, spatial, to_last
-from tensorferry.formats.tensorflow.tensors import dtype_of
 from tensorferry.ir import Builder, Dim, Value
-from tensorferry.ir.constants import known_elements
-from tensorferry.ir.windows import extents, same_pads
+from tensorferry.ir.folding import known_elements
+from tensorferry.ir.semantics.windows import extents, same_pads
 from tensorferry.rewrite.rules import sums
 
 Ints = Sequence[int]

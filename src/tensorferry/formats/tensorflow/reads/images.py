@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import windows
+from tensorferry.formats.reading.operators import windows
 from tensorferry.formats.tensorflow.reads.table import number, reads, spatial
 from tensorferry.ir import Array, Builder, Value, limits
-from tensorferry.ir.windows import extents, same_pads, window_count
+from tensorferry.ir.semantics.windows import extents, same_pads, window_count
 
 Ints = Sequence[int]
 _CUBIC_STEPS = 1024

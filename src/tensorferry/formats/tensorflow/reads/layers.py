@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, require
-from tensorferry.formats.idioms import arithmetic, windows
+from tensorferry.formats.reading.operators import arithmetic, windows
+from tensorferry.formats.tensorflow.io.tensors import dtype_of
 from tensorferry.formats.tensorflow.reads.convolution import convolve
 from tensorferry.formats.tensorflow.reads.table import from_last, is_channels_first, reads, to_last
-from tensorferry.formats.tensorflow.tensors import dtype_of
 from tensorferry.ir import Builder, Value
 
 

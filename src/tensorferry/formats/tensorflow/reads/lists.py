@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, require
-from tensorferry.formats.idioms import slicing
+from tensorferry.formats.reading.operators import slicing
+from tensorferry.formats.tensorflow.io.tensors import dtype_of
 from tensorferry.formats.tensorflow.reads.table import filled_like, number, reads
-from tensorferry.formats.tensorflow.tensors import dtype_of
 from tensorferry.ir import Builder, DType, Shape, Value, limits
 
 

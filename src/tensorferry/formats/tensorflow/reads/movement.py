@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import indexing, slicing, windows
+from tensorferry.formats.reading.operators import indexing, slicing, windows
+from tensorferry.formats.tensorflow.io.tensors import dtype_of
 from tensorferry.formats.tensorflow.reads.table import DT_INT32, filled_like, from_last, number, reads, to_last
-from tensorferry.formats.tensorflow.tensors import dtype_of
 from tensorferry.ir import Builder, Value, limits
 
 

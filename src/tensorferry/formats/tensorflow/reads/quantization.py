@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import UnsupportedError, require
-from tensorferry.formats.idioms import arithmetic
+from tensorferry.formats.reading.operators import arithmetic
+from tensorferry.formats.tensorflow.io.tensors import dtype_of
 from tensorferry.formats.tensorflow.reads.table import DT_FLOAT, number, reads
-from tensorferry.formats.tensorflow.tensors import dtype_of
 from tensorferry.ir import Array, Builder, Quantization, Value
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import slicing
+from tensorferry.formats.reading.operators import slicing
 from tensorferry.formats.tensorflow.reads.table import reads
 from tensorferry.ir import Builder, Value, limits
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.tables import ReaderTable
-from tensorferry.formats.tensorflow.protos import DATA_TYPES
+from tensorferry.formats.tensorflow.io.protos import DATA_TYPES
 from tensorferry.ir import Builder, Value
 
 reads = ReaderTable(inert=("N", "grad_a", "grad_b", "grad_x", "grad_y", "use_cudnn_on_gpu", "validate_indices"))

@@ -20,7 +20,8 @@ from tensorferry.formats.tensorflow.writes.table import (
     shape_of,
     writes,
 )
-from tensorferry.ir import Node, arguments
+from tensorferry.ir import Node
+from tensorferry.ir.semantics import arguments
 from tensorferry.ir.types import INT32, INT64
 
 _MOST_BROADCAST_AXES = 5

@@ -24,8 +24,9 @@ from tensorferry.formats.tensorflow.writes.table import (
     transposed,
     writes,
 )
-from tensorferry.ir import Dim, Node, Value, windows
-from tensorferry.ir.arguments import NO_CLAMP
+from tensorferry.ir import Dim, Node, Value
+from tensorferry.ir.semantics import windows
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.ir.types import INT32, INT64, channels_first_perm, channels_last_perm
 
 _SINGLE = ("float32",)

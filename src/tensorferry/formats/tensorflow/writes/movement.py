@@ -19,7 +19,8 @@ from tensorferry.formats.tensorflow.writes.table import (
     transposed,
     writes,
 )
-from tensorferry.ir import Node, Value, arguments
+from tensorferry.ir import Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.ir.types import INT64
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.tables import Emit, WriterTable
-from tensorferry.formats.tensorflow.tensors import type_number
+from tensorferry.formats.tensorflow.io.tensors import type_number
 from tensorferry.ir import Array, DType, Node, Value
 from tensorferry.ir.types import INT32, INT64
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import arithmetic, indexing, slicing
+from tensorferry.formats.reading.operators import arithmetic, indexing, slicing
 from tensorferry.formats.tflite import special
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS
 from tensorferry.formats.tflite.reads.table import activate, reads

@@ -7,12 +7,12 @@ import struct
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import arithmetic, windows
+from tensorferry.formats.reading.operators import arithmetic, windows
 from tensorferry.formats.tflite import special
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.ir import Builder, Value
-from tensorferry.rewrite.integers import bias_quantization
+from tensorferry.rewrite.lower.integers import bias_quantization
 
 
 def _bias(x: Value, w: Value, bias: Value | None) -> Value | None:

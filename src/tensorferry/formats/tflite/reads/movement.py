@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import indexing, slicing
+from tensorferry.formats.reading.operators import indexing, slicing
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.ir import Builder, Value
 

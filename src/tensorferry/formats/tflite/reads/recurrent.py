@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms import slicing
-from tensorferry.formats.tflite import lstm
+from tensorferry.formats.reading.operators import slicing
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.ops import lstm
 
 _BIDIRECTIONAL_WEIGHTS = 17
 

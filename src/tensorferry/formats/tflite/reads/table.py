@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tensorferry.errors import require
 from tensorferry.formats.tables import ReaderTable
-from tensorferry.formats.tflite.schema import CLAMPS
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.semantics.arguments import CLAMPS
 
 # These choose between kernels for the same real numbers.
 reads = ReaderTable(inert=("asymmetric_quantize_inputs", "pot_scale_int16", "quantized_bias_type"))

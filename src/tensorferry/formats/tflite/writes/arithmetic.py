@@ -9,8 +9,9 @@ from tensorferry.formats.tflite import control, special
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS, builtin
 from tensorferry.formats.tflite.schema import CUSTOM, type_of
 from tensorferry.formats.tflite.writes.table import Operator, as_int32, ints, like, named_clamp, writes
-from tensorferry.ir import Node, Value, arguments
-from tensorferry.ir.arguments import NO_CLAMP
+from tensorferry.ir import Node, Value
+from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.ir.types import INT32
 
 _FUSING = ("Add", "Div", "Mul", "Sub")

@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.idioms.windows import transposed_window
-from tensorferry.formats.tflite import lstm
+from tensorferry.formats.reading.operators.windows import transposed_window
 from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Operand, Operator, as_int32, ints, like, named_clamp, writes
-from tensorferry.ir import Node, Value, windows
-from tensorferry.ir.arguments import output_channel_axis
+from tensorferry.ir import Node, Value
+from tensorferry.ir.ops import lstm
+from tensorferry.ir.semantics import windows
+from tensorferry.ir.semantics.arguments import output_channel_axis
 from tensorferry.ir.types import INT32
-from tensorferry.rewrite.integers import bias_quantization
+from tensorferry.rewrite.lower.integers import bias_quantization
 
 _ANY_LARGE_SIZE = 1000
 

@@ -7,7 +7,8 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Operand, Operator, as_int32, ints, like, writes
-from tensorferry.ir import Node, Value, arguments
+from tensorferry.ir import Node, Value
+from tensorferry.ir.semantics import arguments
 from tensorferry.ir.types import INT32, INT64
 
 MOST_JOINED = 10

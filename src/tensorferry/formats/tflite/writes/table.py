@@ -11,9 +11,9 @@ import numpy as np
 from tensorferry.errors import UnsupportedError, require
 from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.formats.tflite.builtins import builtin
-from tensorferry.formats.tflite.schema import CLAMPS, CUSTOM, DOMAIN
+from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN
 from tensorferry.ir import Node, Value
-from tensorferry.ir.arguments import Clamp
+from tensorferry.ir.semantics.arguments import CLAMPS, Clamp
 from tensorferry.ir.types import INT32
 
 Operand: TypeAlias = "Value | Operator | None"

@@ -1,1 +1,0 @@
-"""Looking at models: checking a conversion, comparing, costs, splitting and reports."""

@@ -1,0 +1,1 @@
+"""The check that a written file computes what its source does."""

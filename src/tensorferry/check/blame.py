@@ -1,0 +1,59 @@
+"""After a failed check: which stage, and which rule, first went wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tensorferry.check.outputs import judge
+from tensorferry.check.sides import Side
+from tensorferry.errors import TensorferryError
+from tensorferry.execute.samples import Sample
+from tensorferry.ir import Graph
+from tensorferry.ir.naming import assign_names
+from tensorferry.rewrite.engine.journal import Stopped, current_journal, journal
+
+
+@dataclass
+class Leg:
+    """Rewriting that must not change what a graph computes. `redo` does it again, on a copy of `before`."""
+
+    stage: str
+    before: Graph
+    after: Graph
+    redo: Callable[[Graph], object]
+
+
+def differs(expected: Side, graph: Graph, samples: Sequence[Sample]) -> bool:
+    """A graph that cannot be run is not held to differ."""
+    named = graph.copy()
+    assign_names(named)
+    try:
+        return judge(expected, Side.simulated(named), samples).mismatch is not None
+    except TensorferryError:
+        return False
+
+
+def first_wrong_rewrite(leg: Leg, samples: Sequence[Sample]) -> Stopped | None:
+    """Bisects over the number of rewrites."""
+    try:
+        before = Side.simulated(leg.before)
+    except TensorferryError:
+        return None
+    if not differs(before, leg.after, samples):
+        return None
+    skip, found = current_journal().skip, None
+    with journal(skip) as whole:
+        leg.redo(leg.before.copy())
+    right, wrong = 0, whole.steps + 1
+    while wrong - right > 1:
+        middle = (right + wrong) // 2
+        try:
+            with journal(skip, stop_at=middle):
+                leg.redo(leg.before.copy())
+            break
+        except Stopped as stop:
+            right, wrong, found = (
+                (right, middle, stop) if differs(before, stop.graph, samples) else (middle, wrong, found)
+            )
+    return found

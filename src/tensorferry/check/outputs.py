@@ -1,0 +1,177 @@
+"""Whether one side computes what another does: at the outputs where that settles it, and else layer by layer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorferry.check.layers import LayerCheck, Mismatch, check_layers, largest, relative_error
+from tensorferry.check.sides import Side
+from tensorferry.execute.floating import ExecutionError
+from tensorferry.execute.samples import Sample
+from tensorferry.ir import Array, Graph, Value
+from tensorferry.ir.semantics.families import MOVEMENT
+
+Outputs = list[list[Array]]
+"""For each sample, each output."""
+
+_CLOSE = 1e-4
+"""Outputs that agree this well, relative to their largest number, need no look at the layers."""
+CLOSE_ENOUGH = 2e-3
+"""What rounding may add up to over a whole float model, where the layers cannot be seen."""
+INTEGER_DRIFT = 0.3
+"""The same for right integer kernels, which differ by up to 72 of 255 steps at the output of a small CNN."""
+_BIT_FOR_BIT, _NUDGE = 1e-6, 2**-22
+_SMALLEST_PROBABILITY = 1e-30
+
+
+@dataclass
+class Verdict:
+    mismatch: Mismatch | None = None
+    method: str = "end to end"
+    error: float = 0.0
+    layers: int | None = None
+    steps: int | None = None
+    note: str | None = None
+
+
+def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
+    wanted, found, graph = expected.outputs(samples), got.outputs(samples), expected.graph
+    error, worst = max((relative_error(a, z), name) for name, a, z in _pairs(graph, wanted, found))
+    is_integer = rounds(graph) or rounds(got.graph)
+    note = "the outputs were the same for different inputs" if graph.inputs and _is_constant(wanted) else None
+    if error <= _CLOSE and not (is_integer or note or _is_saturated(graph, wanted)):
+        return Verdict(error=error)
+    if not error and (layers := _equal_layers(expected, got, samples)):
+        return Verdict(method="layer by layer", layers=layers, steps=0 if is_integer else None, note=note)
+    bound = (INTEGER_DRIFT if is_integer else CLOSE_ENOUGH) + got.runtime.tolerance + expected.runtime.tolerance
+    # An index that is picked among quantized scores may well flip.
+    is_far = error > bound and not (is_integer and error == np.inf and _have_one_shape(wanted, found))
+    at_outputs = (
+        Mismatch(f"the output '{worst}'", f"it is off by {error:.3g} of its largest number") if is_far else None
+    )
+    try:
+        verdict, is_conclusive = _by_layers(expected, got, samples, found, checks_source=error > _CLOSE)
+    except ExecutionError:
+        return Verdict(at_outputs, error=error, note=note)
+    if at_outputs and not (verdict.mismatch or is_conclusive or is_integer or graph.state):
+        steady = [sample for sample, y in zip(samples, wanted, strict=True) if _is_steady(expected, sample, y)]
+        if 0 < len(steady) < len(samples):
+            verdict = judge(expected, got, steady)
+            verdict.note = f"the model magnifies rounding on {len(samples) - len(steady)} of the inputs, left out here"
+            return verdict
+    verdict.mismatch = verdict.mismatch or (None if is_conclusive else at_outputs)
+    verdict.error = verdict.error if is_conclusive or is_integer else max(verdict.error, error)
+    verdict.steps, verdict.note = verdict.steps if is_integer else None, note
+    if is_far and not is_integer:
+        verdict.note = f"every layer agrees, but the model magnifies rounding: '{worst}' is off by {error:.2g}"
+    return verdict
+
+
+def errors_beyond_rounding(expected: Side, got: Side, samples: Sequence[Sample]) -> list[float]:
+    """For one graph in two runtimes: the error of each sample whose outputs differ by more than rounding explains."""
+    graph, errors = expected.graph, []
+    is_coarse = graph.is_quantized or any(map(_has_few_bits, graph.values))
+    wanted = expected.outputs(samples)
+    # One sample's outputs may all be near zero.
+    sizes = [
+        max(largest(y) if isinstance(y, np.ndarray) else 0 for y in column) for column in zip(*wanted, strict=True)
+    ]
+    for sample, ours, theirs in zip(samples, wanted, got.outputs(samples), strict=True):
+        # An index that is picked among rounded scores may well flip.
+        compared = [place for place, value in enumerate(graph.outputs) if value.dtype.kind == "f" or not is_coarse]
+        error = max((relative_error(ours[i], theirs[i], sizes[i]) for i in compared), default=0.0)
+        if (
+            error > INTEGER_DRIFT
+            if is_coarse
+            else error > CLOSE_ENOUGH and (graph.state or _is_steady(expected, sample, ours))
+        ):
+            errors.append(error)
+    return errors
+
+
+def _has_few_bits(value: Value) -> bool:
+    """Whether it is computed in a short float, or quantized by a node of its own."""
+    is_short = value.dtype.kind in "fV" and value.dtype.itemsize < 4 and value.producer is not None
+    return is_short or bool(value.produced_by("DynamicQuantizeLinear", "QuantizeLinear"))
+
+
+def _is_steady(side: Side, sample: Sample, outputs: list[Array]) -> bool:
+    """Whether the outputs stay close when the last bits of the inputs change."""
+    nudged = [x * x.dtype.type(1 + _NUDGE) if x.dtype.kind == "f" else x for x in sample]
+    return all(relative_error(a, z) <= _CLOSE for _, a, z in _pairs(side.graph, [outputs], side.outputs([nudged])))
+
+
+def _equal_layers(expected: Side, got: Side, samples: Sequence[Sample]) -> int:
+    """How many layers there are, if one runtime runs both files and every layer gives the same numbers in both."""
+    if not (expected.is_independent and expected.runtime.name == got.runtime.name):
+        return 0
+    theirs, ours = expected.traces(samples) or [], got.traces(samples) or []
+    pairs = [(a.get(name), z[name]) for a, z in zip(theirs, ours, strict=False) for name in z]
+    return len(ours[0]) if pairs and all(a is not None and np.array_equal(a, z) for a, z in pairs) else 0
+
+
+def _by_layers(
+    expected: Side, got: Side, samples: Sequence[Sample], found: Outputs, checks_source: bool
+) -> tuple[Verdict, bool]:
+    """The verdict is conclusive if the layers that were seen are those of both runtimes themselves."""
+    traces, twin, method = got.traces(samples), got.runtime.exact_twin(), "layer by layer"
+    is_conclusive, inexact = traces is not None, None
+    if twin:
+        exact, method, is_conclusive = Side(got.graph, twin), "bit for bit, and layer by layer", True
+        own, traces = traces or [], exact.traces(samples) or []
+        layers = [(name, a[name], z[name]) for a, z in zip(traces, own, strict=False) for name in z]
+        pairs = [*layers, *_pairs(got.graph, exact.outputs(samples), found)]
+        inexact = next((name for name, a, z in pairs if relative_error(a, z) > _BIT_FOR_BIT), None)
+    elif traces is None:
+        traces = Side.simulated(got.graph).traces(samples) or []
+    as_read = LayerCheck()
+    if checks_source and expected.is_independent:
+        theirs = expected.traces(samples)
+        as_read = check_layers(expected.graph, samples, theirs, expected.runtime.tolerance) if theirs else as_read
+        is_conclusive &= bool(theirs)
+    check = check_layers(expected.graph, samples, traces, got.runtime.tolerance)
+    mismatch = as_read.mismatch or check.mismatch
+    if inexact and not mismatch:
+        mismatch = Mismatch(f"'{inexact}'", "it is not what the integer executor gives")
+    return Verdict(mismatch, method, check.error, check.layers, check.steps), is_conclusive
+
+
+def rounds(graph: Graph) -> bool:
+    """Whether anything is rounded to integers as the model runs."""
+    return graph.is_hybrid or any(value.quant and not value.is_constant for value in graph.values)
+
+
+def _is_probability(output: Value) -> bool:
+    while output.producer and output.producer.op in MOVEMENT:
+        output = output.producer.inputs[0]
+    return bool(output.produced_by("Softmax", "Sigmoid")) and output.stored_dtype == "float32"
+
+
+def _pairs(graph: Graph, expected: Outputs, got: Outputs) -> Iterator[tuple[str, Array, Array]]:
+    """Each output; and after a softmax the logarithms too, since a confident one hides its logits."""
+    for place, value in enumerate(graph.outputs):
+        has_logits = bool(value.produced_by("Softmax")) and _is_probability(value) and not rounds(graph)
+        for wanted, found in ((a[place], z[place]) for a, z in zip(expected, got, strict=True)):
+            yield value.label, wanted, found
+            if has_logits:
+                first, second = (np.log(np.maximum(p, _SMALLEST_PROBABILITY)) - 1 for p in (wanted, found))
+                yield value.label, first, second
+
+
+def _have_one_shape(expected: Outputs, got: Outputs) -> bool:
+    pairs = [pair for a, z in zip(expected, got, strict=True) for pair in zip(a, z, strict=True)]
+    return all(np.shape(a) == np.shape(z) and np.isfinite(z).all() for a, z in pairs)
+
+
+def _is_constant(outputs: Outputs) -> bool:
+    comparable = [other for other in outputs[1:] if list(map(np.shape, other)) == list(map(np.shape, outputs[0]))]
+    return bool(comparable) and all(all(map(np.array_equal, outputs[0], other)) for other in comparable)
+
+
+def _is_saturated(graph: Graph, outputs: Outputs) -> bool:
+    """Whether some probabilities are exactly 0 or 1 for every sample, and so say nothing of their logits."""
+    places = [place for place, value in enumerate(graph.outputs) if _is_probability(value)]
+    return any(all(np.isin(results[place], (0, 1)).any() for results in outputs) for place in places)

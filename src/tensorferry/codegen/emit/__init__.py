@@ -1,0 +1,1 @@
+"""The text of the C file and its header."""

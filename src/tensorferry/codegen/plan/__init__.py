@@ -1,0 +1,1 @@
+"""The order of execution and the layout of the arena."""

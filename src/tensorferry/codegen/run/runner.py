@@ -1,0 +1,89 @@
+"""Generated code, compiled and run."""
+
+from __future__ import annotations
+
+import io
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tensorferry.codegen.emit.writer import accessors, prefix_of, results_of
+from tensorferry.codegen.select.processor import Processor
+from tensorferry.codegen.select.steps import size_of
+from tensorferry.errors import TensorferryError
+from tensorferry.execute.integer import IntegerExecutor, runs_on_integers
+from tensorferry.execute.runtime import Runtime
+from tensorferry.ir import Array, Graph, Value
+
+
+class CompiledRuntime(Runtime):
+    def __init__(self, path: Path, graph: Graph, processor: Processor) -> None:
+        self._graph = graph
+        reals = [node for node in graph.nodes if any(v.dtype.kind == "f" for v in (*node.inputs, *node.outputs))]
+        self._is_exact = all(map(runs_on_integers, reals))
+        folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
+        (folder / "harness.h").write_text(_harness_header(prefix_of(path), graph))
+        self._executable = processor.build(path, folder)
+        self.name = f"C built by {self._executable.name}"
+        self.reset()
+
+    def reset(self) -> None:
+        self._history: list[Sequence[Array]] = []
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return self.run_from_start(self._calls_until(inputs))[-1]
+
+    def trace(self, inputs: Sequence[Array]) -> dict[str, Array] | None:
+        calls, results, arrays = self._calls_until(inputs), results_of(self._graph), {}
+        if (printed := self._executable.trace(len(calls), self._as_bytes(calls))) is None:
+            return None
+        stream = io.BytesIO(printed)
+        for _ in calls:
+            while (number := int(np.frombuffer(stream.read(4), np.int32)[0])) >= 0:
+                arrays[results[number].name] = _read(stream, results[number])
+            arrays |= {y.name: _read(stream, y) for y in self._graph.outputs}
+        return arrays
+
+    def run_from_start(self, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """The outputs of consecutive calls."""
+        stream = io.BytesIO(self._executable.run(len(calls), self._as_bytes(calls)))
+        self.facts = self._executable.facts
+        return [[_read(stream, y) for y in self._graph.outputs] for _ in calls]
+
+    def _calls_until(self, inputs: Sequence[Array]) -> list[Sequence[Array]]:
+        """The program starts afresh each time, so a model with state is given the earlier calls again."""
+        self._history = [*self._history, inputs] if self._graph.state else [inputs]
+        return self._history
+
+    def _as_bytes(self, calls: Sequence[Sequence[Array]]) -> bytes:
+        pairs = (pair for inputs in calls for pair in zip(self._graph.inputs, inputs, strict=True))
+        return b"".join(np.asarray(x, value.stored_dtype).reshape(value.static_shape).tobytes() for value, x in pairs)
+
+    def exact_twin(self) -> Runtime | None:
+        return IntegerExecutor(self._graph) if self._is_exact else None
+
+
+def _read(stream: io.BytesIO, value: Value) -> Array:
+    if len(data := stream.read(size_of(value))) != size_of(value):
+        raise TensorferryError("the compiled model did not give all of its outputs")
+    return np.frombuffer(data, value.stored_dtype).reshape(value.static_shape)
+
+
+def _harness_header(prefix: str, graph: Graph) -> str:
+    """The model under names that are the same for every model."""
+    lines = [
+        '#include "model.h"',
+        f"#define HARNESS_ARENA_BYTES {prefix.upper()}_ARENA_BYTES",
+        f"#define HARNESS_INIT {prefix}_init",
+        f"#define HARNESS_RUN {prefix}_run",
+    ]
+    for side in ("input", "output"):
+        listed = " ".join(f"X({name}, {size_of(value)})" for name, value in accessors(prefix, graph, side).items())
+        lines.append(f"#define HARNESS_EACH_{side.upper()}(X) {listed}")
+    return "\n".join([*lines, ""])

@@ -1,0 +1,87 @@
+"""Building generated code into a program, and running that."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tensorferry.codegen.emit.library import KERNELS
+from tensorferry.errors import TensorferryError
+from tensorferry.execute.runtime import MissingRuntimeError
+
+_LONGEST_SECONDS = 1800
+
+
+class Executable(ABC):
+    name: str
+    """What to call it in a summary."""
+    facts: Mapping[str, Any] = {}
+    """What was measured, as more keys of the summary."""
+
+    @abstractmethod
+    def run(self, calls: int, inputs: bytes) -> bytes:
+        """Start afresh and make `calls` inferences. The bytes are those of every tensor of every call, in order."""
+
+    def trace(self, calls: int, inputs: bytes) -> bytes | None:
+        """Like `run`, with each layer's result as harness.c writes it; None if it cannot."""
+        return None
+
+
+class HostExecutable(Executable):
+    """A program that reads its standard input, run directly or by an `emulator`."""
+
+    def __init__(
+        self,
+        source: Path,
+        folder: Path,
+        flags: Sequence[str],
+        compiler: Sequence[str] = (),
+        emulator: Sequence[str] = (),
+    ) -> None:
+        compiler = compiler or host_compiler()
+        if not compiler:
+            raise MissingRuntimeError("no C compiler was found; install one, or name it in CC")
+        self.name = compiler_version(compiler) + (f" and {emulator[0]}" if emulator else "")
+        self._command = [*emulator, str(folder / "net")]
+        sources = [source.absolute(), KERNELS / "harness.c"]
+        options = ["-std=c99", "-O1", "-DTF_OBSERVER=observe", *flags, "-I", str(folder)]
+        output_of([*compiler, *options, *sources, "-o", folder / "net", "-lm"])
+
+    def run(self, calls: int, inputs: bytes) -> bytes:
+        return output_of([*self._command, str(calls)], inputs)
+
+    def trace(self, calls: int, inputs: bytes) -> bytes:
+        return output_of([*self._command, str(calls), "trace"], inputs)
+
+
+def host_compiler() -> list[str]:
+    """The command in CC, or else the first compiler that is installed; empty if there is none."""
+    named = shlex.split(os.environ.get("CC", ""))
+    choices = [named] if named else [["cc"], ["gcc"], ["clang"]]
+    return next((command for command in choices if shutil.which(command[0])), [])
+
+
+def compiler_version(compiler: Sequence[str]) -> str:
+    try:
+        return f"{Path(compiler[0]).name} {output_of([*compiler, '-dumpversion']).decode().strip()}"
+    except TensorferryError:
+        return Path(compiler[0]).name
+
+
+def output_of(command: Sequence[str | Path], given: bytes = b"") -> bytes:
+    """What a program prints. It is an error if it fails."""
+    name = Path(command[0]).name
+    try:
+        done = subprocess.run(command, input=given, capture_output=True, timeout=_LONGEST_SECONDS, check=False)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise MissingRuntimeError(f"{name} cannot be run: {error}") from None
+    if done.returncode:
+        problems = done.stderr.decode(errors="replace").splitlines()
+        raise TensorferryError(f"{name} ended with status {done.returncode}", problems=problems[:20])
+    return done.stdout

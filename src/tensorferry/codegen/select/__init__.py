@@ -1,0 +1,1 @@
+"""Which kernel computes each node, on each processor."""

@@ -1,0 +1,48 @@
+"""Arm's Cortex-M4 and M7, which have DSP instructions, and the Cortex-M55, which has Helium."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tensorferry.codegen.run.emulation import Board, Image
+from tensorferry.codegen.run.toolchain import Executable
+from tensorferry.codegen.select.cortex_m.planning import DSP, HELIUM, Extension, plan
+from tensorferry.codegen.select.processor import Processor
+from tensorferry.codegen.select.steps import Step
+from tensorferry.ir import Node
+
+
+class CortexM(Processor):
+    def __init__(self, name: str, extension: Extension, board: Board) -> None:
+        self.name, self.extension, self.board = name, extension, board
+        self.guard = f"{extension.guard} && defined(__GNUC__) && !defined(__ARM_BIG_ENDIAN)"
+        self.headers, self.overread = extension.headers, extension.lanes
+        self.flags = (f"-mcpu={name}", "-mthumb", "-mfloat-abi=hard")
+
+    def step(self, node: Node) -> Step | None:
+        return plan(node, self.extension)
+
+    def build(self, source: Path, folder: Path) -> Executable:
+        return Image(source, folder, self.flags, self.board)
+
+    def describe(self, facts: Mapping[str, Any]) -> Mapping[str, str]:
+        if "instructions" not in facts:
+            return {}
+        code, stack = facts["code_bytes"], facts["stack_bytes"]
+        return {
+            "RAM": f"{facts['arena_bytes']:,} bytes of arena, with the inputs and outputs, and {stack:,} of stack",
+            "flash": f"{facts['flash_bytes'] - code:,} bytes of constants and {code:,} of code",
+            "work": f"{facts['instructions']:,} instructions an inference, counted in QEMU",
+        }
+
+
+PROCESSORS = {
+    processor.name: processor
+    for processor in (
+        CortexM("cortex-m4", DSP, Board("mps2-an386", 0x40028000, 25_000_000, 0x21000000)),
+        CortexM("cortex-m7", DSP, Board("mps2-an500", 0x40028000, 25_000_000, 0x60000000)),
+        CortexM("cortex-m55", HELIUM, Board("mps3-an547", 0x49302000, 20_000_000, 0x60000000)),
+    )
+}

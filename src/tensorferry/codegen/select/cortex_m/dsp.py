@@ -1,0 +1,90 @@
+"""Weights laid out for the DSP instructions."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorferry.codegen.select.cortex_m.filters import Filters, records, spelled
+from tensorferry.codegen.select.layers import padded
+from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
+from tensorferry.ir import Array
+
+LANES = 4
+_TILE_PIXELS = 4
+_MOST_SUMS = 8
+_FEWEST_FUSED_STEPS = 9
+"""Fusing saves a convolution one instruction a step, and costs it eight at the end."""
+
+
+def convolution(layer: Filters) -> Step:
+    return _dense(layer) if layer.window.is_pointwise and layer.window.pixels < _TILE_PIXELS - 1 else _tiled(layer)
+
+
+def _tiled(layer: Filters) -> Step:
+    pairs, steps, channels = layer.groups(2)[::-1], _steps(layer), layer.window.out_channels
+    if layer.rows.shape[1] % 4 == 1:  # The last step has only zeros.
+        steps = steps[:, :-1]
+    is_fused = steps.shape[1] >= _FEWEST_FUSED_STEPS and _can_fuse(layer)
+    biases, weights = _paired(layer, steps, pairs, is_fused)
+    shifts_and_place = -layer.exponents[pairs] @ [1, 2**8] + pairs[:, 0] * 2**16
+    w = records((biases, "i4"), (weights, "i2"), (_fractions(layer)[pairs], "i4"), (shifts_and_place, "i4"))
+    tile = 4 * _TILE_PIXELS * (steps.shape[1] + steps.shape[1] % 2)
+    spare = _TILE_PIXELS * channels * bool(layer.window.pixels % _TILE_PIXELS)
+    scratch = Scratch(tile + max(spare, layer.strip_bytes(LANES)))
+    generics = spelled(K=steps.shape[1], N=channels, F=is_fused, R=layer.is_signed)
+    operands: dict[str, Operand] = {"x": layer.x, "w": w, "scratch": scratch, "y": layer.y}
+    call = Call("cortex_m/dsp_conv.c", "dsp_conv_K_N_F_R", layer.constants, operands, generics)
+    return Step([call], {layer.x: layer.window.lead(buffered=True)})
+
+
+def _dense(layer: Filters) -> Step:
+    channels, steps, is_fused = layer.window.out_channels, _steps(layer), _can_fuse(layer)
+    size = 2 * math.ceil(channels / math.ceil(channels / _MOST_SUMS) / 2)  # Even groups store the fewest weights twice.
+    groups = layer.groups(size)
+    biases, weights = _paired(layer, steps, groups.reshape(-1, 2), is_fused)
+    weights = weights.reshape(len(groups), size // 2, -1, 2).transpose(0, 2, 1, 3)
+    operands: dict[str, Operand] = {
+        "x": layer.x,
+        "w": records((padded(biases.reshape(groups.shape), 1, _MOST_SUMS), "i4"), (weights, "i2")),
+        "scales": _scales(layer)[: None if layer.per_channel else 1].astype(np.int32),
+        "zero": layer.constants["y_zero"],
+        "y": layer.y,
+    }
+    generics = spelled(K=steps.shape[1] // 2, G=size, F=is_fused)
+    call = Call("cortex_m/dsp_dense.c", "dsp_dense_K_G_F", layer.constants, operands, generics)
+    return Step([call], {layer.x: layer.lead()})
+
+
+def depthwise_weights(layer: Filters) -> Array:
+    groups = layer.groups(4)
+    taps = layer.rows[groups[:, [0, 2, 1, 3]]].transpose(0, 2, 1)
+    return records((layer.biases[groups], "i4"), (taps, "i2"), (_scales(layer)[groups], "i4"))
+
+
+def _steps(layer: Filters) -> Array:
+    """[outputs, steps, 2]. Of each four weights the even ones make one step, and the odd ones the next."""
+    return layer.steps(4)[..., [0, 2, 1, 3]].reshape(len(layer.rows), -1, 2)
+
+
+def _can_fuse(layer: Filters) -> bool:
+    """Whether 256 * high + low fits in an int16, and 256 times a sum in an int32; see dsp_products.h."""
+    return bool(layer.rows.min() > -128 and layer.largest_sums().max() < 2**23)
+
+
+def _paired(layer: Filters, steps: Array, pairs: Array, is_fused: bool) -> tuple[Array, Array]:
+    """For each pair of channels its two biases, and [steps, 2] halves of words."""
+    low, high = steps.astype(np.int32)[pairs.T]
+    biases = layer.biases.astype(np.int64)[pairs]
+    if is_fused:
+        return biases @ [[1, 1], [0, 256]], 256 * high + low
+    return biases, 256 * high + low % 256
+
+
+def _fractions(layer: Filters) -> Array:
+    return 2 * layer.mantissas.astype(np.int64) - 2**32
+
+
+def _scales(layer: Filters) -> Array:
+    return np.column_stack([_fractions(layer), -layer.exponents])

@@ -1,0 +1,87 @@
+"""Convolutions and dense layers in the terms that the kernels of every Cortex-M share."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tensorferry.codegen.select.layers import Convolution, padded
+from tensorferry.ir import Array, Node
+
+_STRIP_BYTES = 2048
+"""A row of the output is served by several strips if one would be larger than this."""
+_LARGEST_SIZE = 2**16 - 1
+"""The assembly has sizes as immediates of 16 bits."""
+
+
+class Filters(Convolution):
+    """An int8 layer that reads its windows from strips; see strips.h."""
+
+    def __init__(self, node: Node) -> None:
+        super().__init__(node)
+        window, (mantissas, exponents) = self.window, self.multiplier
+        is_dead = mantissas == 0
+        self.rows = np.where(is_dead[:, None], 0, self.weights.transpose(0, 2, 1, 3).reshape(len(is_dead), -1))
+        """[outputs, depth], in the order of a strip."""
+        self.biases = np.where(is_dead, 0, self.folded_bias())
+        self.mantissas, self.exponents = np.where(is_dead, 2**30, mantissas), np.where(is_dead, -1, exponents)
+        self.per_channel = bool(np.ptp(self.mantissas) or np.ptp(self.exponents))
+        self.is_signed = rounds_negatives(self.constants)
+
+        is_separate = window.dilation_across > 1 or window.stride_across > window.kernel_width
+        column = window.kernel_height * window.in_channels
+        self.step = column * (window.kernel_width if is_separate else window.stride_across)
+        first = column * window.kernel_width
+        strips = math.ceil(window.out_width / (2 * max((_STRIP_BYTES - first) // self.step // 2, 1)))
+        span = window.out_width if window.is_pointwise or strips == 1 else 2 * math.ceil(window.out_width / strips / 2)
+        self._strip_bytes = first + (span - 1) * self.step
+        self.constants |= {
+            "is_direct": window.is_pointwise,
+            "is_separate": is_separate,
+            "span": span,
+            "step": self.step,
+            "is_signed": self.is_signed,
+            "per_channel": self.per_channel,
+        }
+
+    @property
+    def is_supported(self) -> bool:
+        """The kernels only shift to the right, and know no zero point of the weights."""
+        fits = max(self.window.out_channels, self.step, self.rows.shape[1]) <= _LARGEST_SIZE
+        return fits and self.weight_zero == 0 and self.exponents.max() < 0
+
+    def strip_bytes(self, lanes: int) -> int:
+        """With room for the last vector that is copied."""
+        return 0 if self.window.is_pointwise else self._strip_bytes + lanes
+
+    def lead(self, together: int = 1) -> int:
+        """For a kernel that reads a pointwise layer's input while it writes so many pixels `together`."""
+        return self.window.lead(together=together) if self.window.is_pointwise else self.window.lead(buffered=True)
+
+    def groups(self, size: int) -> Array:
+        """[groups, size] channels, as by `group_start`. With too few channels the last is repeated."""
+        count = self.window.out_channels
+        starts = np.minimum(np.arange(0, count, size), max(count - size, 0))
+        return np.asarray(np.minimum(starts[:, None] + np.arange(size), count - 1))
+
+    def steps(self, size: int) -> Array:
+        """The weights as [outputs, steps, size]."""
+        return padded(self.rows, 1, size).reshape(len(self.rows), -1, size)
+
+
+def rounds_negatives(constants: dict[str, Any]) -> bool:
+    """Whether results below the zero point are kept. If not, their ties may go either way, which is cheaper."""
+    return bool(constants["low"] < constants["y_zero"])
+
+
+def records(*fields: tuple[Array, str]) -> Array:
+    """One row of int32 words for each group, from the fields' rows, each stored as the given type."""
+    parts = [np.ascontiguousarray(part.reshape(len(part), -1).astype(f"<{kind}")).view("<i4") for part, kind in fields]
+    return np.concatenate(parts, axis=1)
+
+
+def spelled(**numbers: int) -> dict[str, str]:
+    """As `Call.generics`: assembly needs its constants in its text."""
+    return {letter: str(int(number)) for letter, number in numbers.items()}

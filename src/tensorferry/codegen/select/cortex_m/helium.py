@@ -1,0 +1,41 @@
+"""Weights laid out for Helium."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorferry.codegen.select.cortex_m.filters import Filters, records, spelled
+from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
+from tensorferry.ir import Array
+
+LANES = 16
+
+
+def convolution(layer: Filters) -> Step:
+    groups, steps = layer.groups(4), layer.steps(LANES)
+    if len(groups) > 1:  # The kernel goes down from the last channel.
+        groups = layer.window.out_channels - 1 - groups[:, ::-1]
+    products = records((steps[groups].transpose(0, 2, 1, 3), "i1"), (layer.biases[groups], "i4"))
+    scales = records((layer.mantissas[groups], "i4"), (layer.exponents[groups], "i1"))
+    operands: dict[str, Operand] = {
+        "x": layer.x,
+        "w": np.hstack([products, scales]) if layer.per_channel else np.append(scales[0], products),
+        "zero": layer.constants["y_zero"],
+        "strip": Scratch(layer.strip_bytes(LANES)),
+        "y": layer.y,
+    }
+    sizes = spelled(K=steps.shape[1], N=layer.window.out_channels, S=layer.step)
+    generics = sizes | spelled(P=layer.per_channel, R=layer.is_signed)
+    call = Call("cortex_m/helium_conv.c", "helium_conv_K_N_S_P_R", layer.constants, operands, generics)
+    return Step([call], {layer.x: layer.lead(together=2)})
+
+
+def depthwise_weights(layer: Filters) -> Array:
+    groups = layer.groups(8)
+    evens_first = groups[:, [0, 2, 4, 6, 1, 3, 5, 7]]
+    return records(
+        (layer.biases[evens_first], "i4"),
+        (layer.rows[groups].transpose(0, 2, 1), "i1"),
+        (layer.mantissas[evens_first], "i4"),
+        (layer.exponents[evens_first], "i1"),
+    )

@@ -1,0 +1,27 @@
+"""The choices of `--cpu`. Each is imported when it is chosen."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tensorferry.errors import UsageError
+
+if TYPE_CHECKING:
+    from tensorferry.codegen.select.processor import Processor
+
+_MODULES = {
+    "portable": "processor",
+    **dict.fromkeys(("avx2", "avx512-vnni", "neon", "neon-dot", "native"), "vector"),
+    **dict.fromkeys(("cortex-m4", "cortex-m7", "cortex-m55"), "cortex_m"),
+}
+"""The module whose `PROCESSORS` has each name."""
+NAMES = tuple(_MODULES)
+
+
+def processor_named(name: str | None) -> Processor:
+    name = name or "portable"
+    if name not in _MODULES:
+        raise UsageError(f"there is no --cpu {name}", hint=f"choose one of {', '.join(NAMES)}")
+    processor: Processor = importlib.import_module(f"{__package__}.{_MODULES[name]}").PROCESSORS[name]
+    return processor

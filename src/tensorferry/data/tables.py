@@ -1,0 +1,207 @@
+"""Samples from CSV files, as spreadsheets and loggers write them."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tensorferry import text
+from tensorferry.data.arrays import Spool, StoredArray, reading
+from tensorferry.data.columns import ArrayPart, Column
+from tensorferry.data.slots import Fit, Slot
+from tensorferry.errors import TensorferryError
+from tensorferry.ir.types import fixed_product
+
+SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
+_LINES_SNIFFED = 200
+_ROWS_AT_A_TIME = 256
+_MOST_COLUMNS_NAMED = 12
+_NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
+_GROUPED_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_LABEL = re.compile(r"labels?|class|target", re.IGNORECASE)
+_BOOKKEEPING = re.compile(r"|#|id|index|unnamed: 0|t|date|(?:date ?)?time(?: ?stamp)?(?:[ _(\[].*)?", re.IGNORECASE)
+_SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """Those that are no comments, with their numbers."""
+    with reading(path), path.open("rb") as file:
+        is_wide = b"\0" in file.peek(4)[:4]
+        pieces = [file.read()] if is_wide else file
+        lines = (line for piece in pieces for line in text.decode(piece).removesuffix("\n").split("\n"))
+        for number, line in enumerate(lines, 1):
+            if not line.lstrip().startswith(("#", "//")):
+                yield number, line.replace("\N{MINUS SIGN}", "-").rstrip("\x1a")
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    try:
+        cells = line.split() if delimiter == " " else next(csv.reader([line], delimiter=delimiter), [])
+    except csv.Error:
+        cells = [line]
+    cells = [cell.strip().strip("\"'") for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _pattern(cells: Sequence[str]) -> tuple[bool, ...]:
+    return tuple(bool(_NUMBER.fullmatch(cell)) for cell in cells)
+
+
+class Table:
+    """The layout of a file, from its first lines: the delimiter, the header, and which columns hold numbers."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        head = list(itertools.islice(_lines(path), _LINES_SNIFFED))
+        self.delimiter = max(";\t|, ", key=lambda delimiter: self._score(head, delimiter))
+        rows = [(number, cells) for number, line in head if (cells := _cells(line, self.delimiter))]
+        patterns = Counter(pattern for _, cells in reversed(rows) if any(pattern := _pattern(cells)))
+        if not patterns:
+            raise TensorferryError(f"{path} holds no rows of numbers")
+        self.is_number = patterns.most_common(1)[0][0]
+        width = len(self.is_number)
+        first = next(place for place, (_, cells) in enumerate(rows) if self._is_data(cells))
+        numbering = [cell for cell in rows[first][1] if cell]
+        if len(rows) > first + 1 and len(numbering) > 2 and numbering == [str(n) for n in range(len(numbering))]:
+            first += 1  # The header that pandas gives columns without names.
+        self.start = rows[first][0]
+        self.headings = [cells for _, cells in rows[:first]]
+        self.names = next((cells[:width] for cells in self.headings if len(cells) >= width), None)
+        self._marks: dict[str, str] = {}
+
+    @staticmethod
+    def _score(head: list[tuple[int, str]], delimiter: str) -> tuple[bool, int]:
+        """A comma may be a decimal mark, so any other delimiter that yields several numbers goes before it."""
+        counts = [sum(_pattern(cells)) for _, line in head if len(cells := _cells(line, delimiter)) > 1]
+        return delimiter not in ", " and 2 * sum(map(bool, counts)) >= len(counts) > 0, sum(counts)
+
+    def _is_data(self, cells: list[str]) -> bool:
+        """A row with a bad or missing cell is data too, and is refused later."""
+        found = sum(ours and theirs for ours, theirs in zip(self.is_number, _pattern(cells), strict=False))
+        return 2 * found > sum(self.is_number) or (found > 0 and len(cells) == len(self.is_number))
+
+    def named(self, pattern: re.Pattern[str]) -> list[int]:
+        return [place for place, name in enumerate(self.names or ()) if pattern.fullmatch(name)]
+
+    def title(self, place: int) -> str:
+        return f"'{self.names[place]}'" if self.names and self.names[place] else str(place + 1)
+
+    def rows(self) -> Iterator[tuple[int, list[str]]]:
+        for number, line in _lines(self.path):
+            cells = _cells(line, self.delimiter)
+            if number < self.start or not cells or cells in self.headings:
+                continue
+            if _SUMMARY.fullmatch(cells[0]):
+                raise TensorferryError(f"line {number} of {self.path} is a summary, not a sample", hint="remove it")
+            if len(cells) != len(self.is_number):
+                raise TensorferryError(
+                    f"line {number} of {self.path} has {len(cells)} cells, where the others have {len(self.is_number)}"
+                )
+            yield number, cells
+
+    def number(self, cell: str, line: int, place: int) -> float:
+        if not _NUMBER.fullmatch(cell) or not math.isfinite(value := float(cell.replace(",", "."))):
+            found = f"'{cell}', which is no finite number" if cell else "nothing"
+            raise TensorferryError(f"line {line} of {self.path} has {found} in column {self.title(place)}")
+        if "." in cell or "," in cell:
+            mark = "." if "." in cell else "either" if _GROUPED_OR_DECIMAL.fullmatch(cell) else ","
+            self._marks.setdefault(mark, f"'{cell}' in line {line}")
+        return value
+
+    def check_marks(self) -> None:
+        """A mark that may group thousands is never guessed at."""
+        comma = self._marks.get(",") or self._marks.get("either")
+        hint = "save it without thousands separators, with one decimal mark"
+        if comma and "." in self._marks:
+            raise TensorferryError(f"{self.path} has both {comma} and {self._marks['.']}", hint=hint)
+        if comma and "," not in self._marks and self.delimiter != ";":
+            raise TensorferryError(f"the comma of {comma} of {self.path} may be decimal or group thousands", hint=hint)
+
+
+def table_part(
+    path: Path, slots: Sequence[Slot], spool: Spool, label: int | None, notes: list[str]
+) -> tuple[ArrayPart, list[str]]:
+    """The samples, and the names of their classes. A sample is one row, or as many rows as the model has steps."""
+    if len(slots) != 1:
+        hint = "give an .npz file with an array for each input"
+        raise TensorferryError(f"a table can feed one input, and the model has {len(slots)}", hint=hint)
+    table, slot = Table(path), slots[0]
+    labelled = table.named(_LABEL)[:1]
+    numeric = [place for place, is_number in enumerate(table.is_number) if is_number and place not in labelled]
+    measured = [place for place in numeric if place not in table.named(_BOOKKEEPING)]
+    chosen = next((places for places in (measured, numeric) if _steps(slot, len(places)) is not None), None)
+    if not chosen:
+        hint = "a row is one sample or one step of it; a header can mark a column as 'label' or 'time'"
+        raise TensorferryError(f"{path} has {len(measured)} columns of numbers, which do not fit {slot}", hint=hint)
+    if unused := [table.title(place) for place in range(len(table.is_number)) if place not in chosen + labelled]:
+        notes.append(f"left out of the table: column {', '.join(unused)}")
+    if table.names and len(chosen) <= _MOST_COLUMNS_NAMED:
+        notes.append(f"the model receives the columns in this order: {', '.join(map(table.title, chosen))}")
+    stored: StoredArray | None = None
+    classes: dict[str, int] = {}
+    labels, rows = [], table.rows()
+    while block := list(itertools.islice(rows, _ROWS_AT_A_TIME)):
+        numbers = [[table.number(cells[place], line, place) for place in chosen] for line, cells in block]
+        stored = spool.add(np.array(numbers), stored)
+        labels += [classes.setdefault(cells[place], len(classes)) for _, cells in block for place in labelled]
+    table.check_marks()
+    _check_spelling(path, list(classes))
+    assert stored
+    count = stored.shape[0]
+    steps = _steps(slot, len(chosen)) or count
+    if count % steps:
+        raise TensorferryError(f"{path} has {count} rows, and {slot} takes {steps} at a time")
+    batch, *dims = slot.dims or (1, "")
+    opened = [size for size in (steps, len(chosen)) if size not in dims]
+    shape = [dim if isinstance(dim, int) else opened.pop() if opened else 1 for dim in reversed(dims)][::-1]
+    stored.shape = (count // steps, steps, len(chosen))
+    rows_a_call = batch if isinstance(batch, int) else 1
+    is_transposed = [size for size in shape if size != 1] == [len(chosen), steps] != [steps, len(chosen)]
+    fit = Fit((rows_a_call, *shape), rows_a_call, (0, 2, 1) if is_transposed else None)
+    indices = class_indices(list(classes))
+    given = np.array([indices[name] for name in classes])[labels[steps - 1 :: steps]] if labelled else label
+    return ArrayPart(str(path), [Column(stored, slot, fit)], given), class_names(indices)
+
+
+def _check_spelling(path: Path, classes: Sequence[str]) -> None:
+    """One class in two spellings would shift the number of every class after it."""
+    seen: dict[str, str] = {}
+    for name in classes if class_names(class_indices(classes)) else ():
+        plain = "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold())) or name
+        if seen.setdefault(plain, name) != name:
+            raise TensorferryError(
+                f"{path} has the labels {seen[plain]!r} and {name!r}", hint="spell each class one way"
+            )
+
+
+def _steps(slot: Slot, width: int) -> int | None:
+    """How many rows of this width make a sample: 0 for all of them, and None if none do."""
+    if slot.dims is None or not width:
+        return 1 if width else None
+    sizes = [dim for dim in slot.dims[1:] if dim != 1]
+    if any(isinstance(dim, str) for dim in sizes):
+        return (0 if width == 1 else 1) if len(sizes) == 1 else 0 if sizes[1:] == [width] else None
+    total = fixed_product(sizes)
+    fits = width in (total, *sizes[-1:]) or sizes[:-1] == [width] or (len(sizes) == 1 and total % width == 0)
+    return total // width if fits else None
+
+
+def class_indices(names: Sequence[str]) -> dict[str, int]:
+    """Numbers stand for themselves, and other names are counted in sorted order, as Keras and PyTorch do."""
+    if all(re.fullmatch(r"\d{1,9}(?:[.,]0*)?", name) for name in names):
+        return {name: int(re.split("[.,]", name)[0]) for name in names}
+    return {name: index for index, name in enumerate(sorted(names))}
+
+
+def class_names(indices: dict[str, int]) -> list[str]:
+    return [] if all(name[:1].isdigit() and name.strip("0123456789.,") == "" for name in indices) else sorted(indices)

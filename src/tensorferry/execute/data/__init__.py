@@ -1,7 +1,0 @@
-"""Users' data, as they have it, turned into what a model takes."""
-
-from tensorferry.execute.data.dataset import Batch, Dataset
-from tensorferry.execute.data.opening import open_dataset
-from tensorferry.execute.data.options import Data, DataOptions
-
-__all__ = ["Batch", "Data", "DataOptions", "Dataset", "open_dataset"]

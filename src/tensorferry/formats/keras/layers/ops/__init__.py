@@ -1,0 +1,1 @@
+"""The functions of `keras.ops` and of TensorFlow that a model calls between its layers."""

@@ -1,0 +1,65 @@
+"""The format as the registry knows it. Its reader, writer and runtime are imported when they are called."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tensorferry.formats.base import Format, Probe
+from tensorferry.formats.io import wire
+from tensorferry.formats.options import FormatOptions
+
+if TYPE_CHECKING:
+    from tensorferry.execute.runtime import Runtime
+    from tensorferry.formats.reading.source import Source
+    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.ir import Graph, Node
+
+
+class Onnx(Format):
+    name, title, suffixes = "onnx", "ONNX", (".onnx",)
+    options = ("opset",)
+    schemes = ("int8", "uint8", "int16x8", "int16", "int4", "dynamic", "float16", "fixed-point")
+    runtime_package = "onnxruntime"
+
+    def recognises(self, probe: Probe) -> bool:
+        """A model starts with a small IR version, and goes on with its producer or its graph."""
+        tags = [(field.number, field.kind) for field in wire.leading_fields(probe.head)[:2]]
+        return len(tags) == 2 and tags[0] == (1, wire.VARINT) and probe.head[1] < 64 and 2 <= tags[1][0] <= 8
+
+    def parse(self, path: Path, options: FormatOptions) -> Source:
+        from tensorferry.formats.onnx.reader import OnnxSource
+
+        return OnnxSource(path)
+
+    def lower(self, graph: Graph, options: FormatOptions) -> None:
+        from tensorferry.formats.onnx.writer import lower_for_onnx
+
+        lower_for_onnx(graph, options.get("opset"))
+
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+        from tensorferry.formats.onnx.writer import write_onnx
+
+        return {"opset": write_onnx(graph, path, options.get("opset"))}
+
+    def describe(self, destination: Path, facts: Mapping[str, Any]) -> Mapping[str, str]:
+        return {"opset": str(facts["opset"])}
+
+    def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
+        from tensorferry.formats.onnx.runner import OnnxRuntime
+
+        return OnnxRuntime(path, graph)
+
+    def reader_table(self) -> ReaderTable:
+        from tensorferry.formats.onnx.operators import reads
+
+        return reads
+
+    def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
+        from tensorferry.formats.onnx.writer import plugged
+
+        plugged(op)(function)
+
+
+FORMATS = [Onnx()]

@@ -1,0 +1,87 @@
+"""Convolution, pooling and resizing on channels-last tensors, with SAME and VALID padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tensorferry.errors import InvalidModelError, require
+from tensorferry.ir import Builder, Dim, Value
+from tensorferry.ir.folding import known_elements
+from tensorferry.ir.semantics import windows
+
+Ints = Sequence[int]
+
+
+def auto_pad(padding: str) -> str:
+    if padding.upper() not in ("SAME", "VALID"):
+        raise InvalidModelError(f"there is no padding '{padding}'")
+    return "SAME_UPPER" if padding.upper() == "SAME" else "VALID"
+
+
+def channels_last(b: Builder, op: str, x: Value, *operands: Value | None, **attrs: Any) -> Value:
+    """A channels-first operator on a channels-last tensor."""
+    return b.to_channels_last(b.add(op, [b.to_channels_first(x), *operands], attrs)[0])
+
+
+def convolution(
+    b: Builder, x: Value, w: Value, bias: Value | None, padding: str, strides: Ints, dilations: Ints
+) -> Value:
+    """`w` is [outputs, inputs / groups, *kernel]; the number of groups follows from the input's channels."""
+    groups = x.size(-1) // w.size(1) if isinstance(x.shape[-1], int) else 1
+    return channels_last(
+        b, "Conv", x, w, bias, group=groups, auto_pad=auto_pad(padding), strides=strides, dilations=dilations
+    )
+
+
+def transposed_window(
+    sizes: Sequence[Dim], wanted: Sequence[Dim | None], kernel: Ints, padding: str, strides: Ints, dilations: Ints
+) -> dict[str, Any]:
+    """The attributes of a ConvTranspose that undoes a convolution from `wanted` to `sizes`.
+
+    Where a size is open or None, the output is taken to be the usual one: the input times the stride, for SAME.
+    """
+    begins, ends, extras = [], [], []
+    for size, out, span, stride in zip(sizes, wanted, windows.extents(kernel, dilations), strides, strict=True):
+        if isinstance(size, int) and isinstance(out, int):
+            surplus = (size - 1) * stride + span - out
+        else:
+            surplus = span - stride if auto_pad(padding) != "VALID" else min(span - stride, 0)
+        begins.append(max(surplus, 0) // 2 if auto_pad(padding) != "VALID" else 0)
+        ends.append(max(surplus - begins[-1], 0))
+        extras.append(max(-surplus, 0))
+    return {"pads": (*begins, *ends), "output_padding": extras, "strides": strides, "dilations": dilations}
+
+
+def transposed_convolution(
+    b: Builder,
+    x: Value,
+    w: Value,
+    bias: Value | None,
+    output_shape: Value,
+    padding: str,
+    strides: Ints,
+    dilations: Ints,
+) -> Value:
+    """`w` is [inputs, outputs, *kernel], and `output_shape` is channels-last like `x`."""
+    known = known_elements(output_shape)
+    wanted = [None] * (x.rank - 2) if known is None else list(known[1:-1])
+    is_told = all(
+        isinstance(size, str) or isinstance(out, int) for size, out in zip(x.shape[1:-1], wanted, strict=True)
+    )
+    require(is_told, "its output size must not depend on the data")
+    window = transposed_window(x.shape[1:-1], wanted, w.static_shape[2:], padding, strides, dilations)
+    return channels_last(b, "ConvTranspose", x, w, bias, **window)
+
+
+def pool(b: Builder, op: str, x: Value, kernel: Ints, padding: str, strides: Ints) -> Value:
+    return channels_last(b, op, x, kernel_shape=kernel, strides=strides, auto_pad=auto_pad(padding))
+
+
+def resize(b: Builder, x: Value, size: Value, mode: str, *, align_corners: bool, half_pixel: bool) -> Value:
+    """ResizeBilinear or ResizeNearestNeighbor to `size`, [height, width]."""
+    require(not (align_corners and half_pixel), "align_corners and half_pixel_centers exclude each other")
+    transformation = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
+    y = b.Resize2D(x, b.reshape(size, (2,)), mode=mode, coordinate_transformation_mode=transformation)
+    assert y.producer is not None
+    return b.expand(y.producer)[0]

@@ -1,0 +1,1 @@
+"""Between the graph and ONNX's messages and function bodies."""

@@ -1,0 +1,1 @@
+"""Measuring the ranges of activations on the user's samples."""

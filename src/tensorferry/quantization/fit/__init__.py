@@ -1,0 +1,1 @@
+"""Choosing scales and rounding weights for the least loss."""

@@ -1,0 +1,133 @@
+"""The quantized graph, from a placement and the ranges."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
+from tensorferry.ir.semantics.arguments import clamp_bounds, output_channel_axis
+from tensorferry.ir.semantics.families import WEIGHTED
+from tensorferry.quantization.fit import weights
+from tensorferry.quantization.plan.placement import Placement, operands
+from tensorferry.quantization.schemes import Grid, Range, Scheme
+from tensorferry.rewrite.boundary import return_floats
+
+Ranges = Callable[[Value, Grid], Range]
+_LARGEST_MULTIPLIER = 0.99
+"""A result finer than its accumulator gains nothing, and kernels overflow on it or refuse it."""
+
+
+class Assembly:
+    """`graph` has its weights rounded to the nearest integers. `given` holds what the user chose, by tensor name."""
+
+    def __init__(self, placement: Placement, ranges: Ranges, given: Mapping[str, Quantization] = {}) -> None:
+        self.placement, self._ranges, self.given = placement, ranges, given
+        self.graph, self.twins = placement.graph.clone()
+        self._converted: dict[tuple[Value, Quantization | None], Value] = {}
+        self._least_scales: dict[Value, float] = {}
+        for node in placement.graph.nodes:
+            if scheme := placement.schemes.get(node):
+                self._quantize(node, scheme)
+            elif node.op not in ("Shape", "Size"):
+                for value in node.inputs:
+                    self._feed(node, value, None)
+        for node, scheme in placement.schemes.items():
+            if node.op in WEIGHTED:
+                self._round_parameters(node, scheme)
+        self._close()
+
+    def twin(self, node: Node) -> Node:
+        found = self.twins[node.output].producer
+        assert found
+        return found
+
+    def _own(self, value: Value, grid: Grid) -> Quantization:
+        chain = self.placement.onward(value)
+        for other in chain:
+            if other.name in self.given and other not in self.placement.fused:
+                return grid.adopted(self.given[other.name])
+        if value.is_constant:
+            return grid.spanning(value.array.min(initial=0), value.array.max(initial=0))
+        return grid.spanning(*self._ranges(chain[-1], grid), least_scale=self._least_scales.get(chain[-1], 0))
+
+    def _feed(self, node: Node, value: Value, quant: Quantization | None) -> None:
+        twin = self.twins[value]
+        if twin.quant != quant:
+            if (twin, quant) not in self._converted:
+                self._converted[twin, quant] = Builder(value.label).requantize(twin, quant)
+            self.twin(node).replace_input(twin, self._converted[twin, quant])
+
+    def _quantize(self, node: Node, scheme: Scheme) -> None:
+        grid, twin = scheme.activations, self.twin(node)
+        assert grid
+        joined = self._own(node.output, grid) if self.placement.joins(node) else None
+        for value in operands(node):
+            quant = self.twins[value].quant
+            if joined or not (value in self.placement.fused or (quant and quant.dtype == grid.dtype)):
+                self._feed(node, value, joined or self._own(value, grid))
+        if node.op in WEIGHTED and (x := twin.inputs[0].quant):
+            for_bias = weights.scale_for_bias(scheme, x, weights.real_bias(node))
+            least = float(x.scale) * float(self._weight_quantization(node, scheme, for_bias).scale.max())
+            self._least_scales[self.placement.onward(node.output)[-1]] = least / _LARGEST_MULTIPLIER
+        if node.op in scheme.fixed_ranges:
+            result: Quantization | None = grid.fixed(scheme.fixed_ranges[node.op])
+        elif self.placement.inherits(node):
+            result = twin.inputs[0].quant
+        else:
+            result = None if node.output in self.placement.fused else self._own(node.output, grid)
+        for output in twin.outputs:
+            output.quant = result if output.dtype == "float32" else None
+
+    def _weight_quantization(self, node: Node, scheme: Scheme, least_scale: Array | float) -> Quantization:
+        w, axis, grid = node.inputs[1], output_channel_axis(node), scheme.weights
+        assert grid
+        if not (given := self.given.get(w.name)):
+            return weights.weight_quantization(grid, w.array, axis, least_scale)
+        quant = (dataclasses.replace(grid, bits=4) if given.bits == 4 and grid.is_per_channel else grid).adopted(
+            given, axis
+        )
+        scale = np.maximum(quant.scale, least_scale if quant.axis is not None else np.max(least_scale))
+        return Quantization(scale, quant.zero_point, quant.dtype, axis, quant.bits)
+
+    def _round_parameters(self, node: Node, scheme: Scheme) -> None:
+        twin, w, bias = self.twin(node), node.inputs[1], weights.real_bias(node)
+        quant = self._weight_quantization(node, scheme, weights.least_weight_scale(scheme, twin, bias))
+        if (w, quant) not in self._converted:
+            assert scheme.weights
+            value = self._converted[w, quant] = weights.quantized_constant(w.array, quant, w)
+            value.data = np.maximum(value.stored, scheme.weights.limits_of(quant)[0])
+        twin.set_argument(1, self._converted[w, quant])
+        if node.argument(2):
+            weights.set_bias(twin, scheme, bias)
+
+    def _close(self) -> None:
+        """Outputs are float again. State is kept as the integers that it is computed as."""
+        for entry in self.graph.state:
+            if quant := entry.updated.quant:
+                readers, entry.value.quant = entry.value.consumers, quant
+                entry.initial = quant.quantize(entry.initial)
+                real = Builder(entry.value.label).requantize(entry.value, None)
+                for reader in readers:
+                    if reader.op != "Requantize":
+                        reader.replace_input(entry.value, real)
+                    elif reader.output.quant == quant:
+                        self.graph.replace(reader.output, entry.value)
+        return_floats(self.graph)
+        self.graph.prune()
+
+
+def without_idle_clamps(source: Graph) -> Graph:
+    """A copy without the ReLUs and bounds that the range of their input has made idle."""
+    graph = source.copy()
+    for node in (node for node in graph.nodes if node.op in ("Clip", "Max", "Min", "Relu")):
+        x, y, bounds = node.inputs[0], node.output, clamp_bounds(node)
+        if node.op in ("Max", "Min") and len(node.inputs) == 2 and (bound := node.inputs[1].scalar) is not None:
+            bounds = (bound, np.inf) if node.op == "Max" else (-np.inf, bound)
+        is_plain = x.producer and x.sole_consumer and x.dims == y.dims and not y.is_output
+        if bounds and is_plain and y.quant and x.quant == y.quant and tuple(y.quant.quantize(bounds)) == y.quant.limits:
+            x.name, x.origin = "", None
+            graph.replace(y, x)
+    return graph

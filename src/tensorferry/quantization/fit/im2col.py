@@ -1,0 +1,57 @@
+"""A layer's input as the rows that its weights multiply."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorferry.ir import Array, Node
+from tensorferry.ir.semantics import windows
+
+_ROWS_PER_WEIGHT, _FEWEST_ROWS, _MOST_ELEMENTS = 24, 6000, 2**24
+
+
+class _Windows:
+    """Where the rows lie in a padded input of one shape."""
+
+    def __init__(self, node: Node, shape: tuple[int, ...]) -> None:
+        self.shape, w = shape, node.inputs[1].static_shape
+        if node.op == "Dense":
+            self.padded, self.inner = np.zeros(shape, np.float32), [slice(None)]
+            self.starts, self.offsets = np.arange(0, math.prod(shape), w[1]), np.arange(w[1])
+            return
+        attrs, sizes, rank = node.attrs, shape[2:], len(shape) - 2
+        spans, is_upper = windows.extents(w[2:], attrs["dilations"]), attrs["auto_pad"] == "SAME_UPPER"
+        pads: Any = attrs.get("pads") or windows.same_pads(sizes, spans, attrs["strides"], upper=is_upper)
+        self.padded = np.zeros((*shape[:2], *(sizes[i] + pads[i] + pads[rank + i] for i in range(rank))), np.float32)
+        self.inner = [slice(None), slice(None), *(slice(pads[i], pads[i] + sizes[i]) for i in range(rank))]
+        room = [size - span + 1 for size, span in zip(self.padded.shape[2:], spans, strict=True)]
+        self.starts = self._cells((shape[0], 1, *room), (1, 1, *attrs["strides"]))
+        self.offsets = self._cells((1, shape[1], *spans), (1, 1, *attrs["dilations"]))
+
+    def _cells(self, ends: Sequence[int], steps: Sequence[int]) -> Array:
+        grid = np.ix_(*(np.arange(0, end, step) for end, step in zip(ends, steps, strict=True)))
+        return np.ravel(np.ravel_multi_index(grid, self.padded.shape))
+
+    def take(self, x: Array, cells: Array) -> Array:
+        self.padded[tuple(self.inner)] = x
+        return self.padded.take(cells, mode="clip")
+
+
+def patches(node: Node, exact: Sequence[Array], rounded: Sequence[Array]) -> tuple[Array, Array] | None:
+    """Two versions of the inputs of a Conv or a Dense at the same places, as [groups, rows, weights of a filter]."""
+    groups, width = node.attrs.get("group", 1), math.prod(node.inputs[1].static_shape[1:])
+    wanted = min(max(_ROWS_PER_WEIGHT * width, _FEWEST_ROWS), _MOST_ELEMENTS // (groups * width))
+    each, rng, view, rows = max(wanted // len(exact), 1), np.random.default_rng(0), None, []
+    for pair in zip(exact, rounded, strict=True):
+        if pair[0].size and pair[0].shape == pair[1].shape:
+            view = view if view and view.shape == pair[0].shape else _Windows(node, pair[0].shape)
+            cells = rng.choice(view.starts, min(each, view.starts.size), replace=False)[:, None] + view.offsets
+            rows.append([view.take(x, cells) for x in pair])
+    if not rows:
+        return None
+    first, second = (np.concatenate(own).reshape(-1, groups, width).swapaxes(0, 1) for own in zip(*rows, strict=True))
+    return (first, second) if np.isfinite(first.sum()) else None

@@ -1,0 +1,53 @@
+"""How much each layer loses, and raising the worst to more bits."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+from collections.abc import Sequence
+
+from tensorferry.progress import progress
+from tensorferry.quantization.fit.assembly import Assembly
+from tensorferry.quantization.fit.recipes import Recipe, Tuner
+from tensorferry.quantization.plan.placement import Placement
+from tensorferry.quantization.schemes import SCHEMES, Scheme
+
+_MOST_SECOND_THOUGHTS = 8
+
+
+def _layers(tuner: Tuner) -> dict[str, list[str]]:
+    """The results of each layer's integer operators, by name."""
+    layers = Placement(tuner.placement.graph, tuner.placement.scheme, tuner.exceptions).layers()
+    return {name: [node.output.name for node in nodes] for name, nodes in layers.items()}
+
+
+def sensitivity(tuner: Tuner, recipe: Recipe) -> dict[str, float]:
+    """The model's SQNR with only one layer quantized, for each layer; the worst comes first."""
+    layers, found = _layers(tuner), {}
+    for name in progress(layers, "sensitivity"):
+        in_float = {result: None for other, results in layers.items() if other != name for result in results}
+        found[name] = tuner.judge.loss(tuner.assemble(recipe, in_float).graph).sqnr
+    return dict(sorted(found.items(), key=lambda item: item[1]))
+
+
+def raise_until(tuner: Tuner, recipe: Recipe, order: Sequence[str], target: float) -> tuple[Assembly, dict[str, str]]:
+    """The model with the fewest layers raised that was found to meet `target`, and what each was raised to.
+
+    Sixteen bits come before float, since they keep the model on integers.
+    """
+    layers, wider = _layers(tuner), tuner.placement.scheme.wider
+
+    def build(raised: Sequence[str], scheme: Scheme | None) -> Assembly:
+        return tuner.build(recipe, {result: scheme for name in raised for result in layers[name]})
+
+    @functools.cache
+    def suffices(raised: tuple[str, ...], scheme: Scheme | None) -> bool:
+        return tuner.judge.loss(build(raised, scheme).graph).sqnr >= target
+
+    scheme = SCHEMES[wider] if wider and suffices(tuple(order), SCHEMES[wider]) else None
+    count = bisect.bisect(range(len(order)), False, lo=1, key=lambda count: suffices(tuple(order[:count]), scheme))
+    raised = tuple(order[:count])
+    for name in raised[-2::-1][:_MOST_SECOND_THOUGHTS]:
+        if suffices(fewer := tuple(other for other in raised if other != name), scheme):
+            raised = fewer
+    return build(raised, scheme), dict.fromkeys(raised, scheme.name if scheme else "float")

@@ -1,0 +1,136 @@
+"""Rounds each layer's weights, and corrects its bias, for the least error in its result on real inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tensorferry.execute.samples import Sample
+from tensorferry.ir import Array, Node, Quantization, Value
+from tensorferry.progress import progress
+from tensorferry.quantization.fit import weights
+from tensorferry.quantization.fit.assembly import Assembly
+from tensorferry.quantization.fit.im2col import patches
+from tensorferry.quantization.fit.stepping import Stepper, with_state
+from tensorferry.quantization.schemes import Grid, Scheme
+
+_DAMPING = 0.01
+_WIDEST_BLOCK = 1152
+"""Longer filters are rounded in parts, which bounds time and memory."""
+_SHRINKS = np.linspace(1, 0.5, 8)
+
+
+@dataclass
+class Inputs:
+    """The rows that a layer meets in the float model and in the quantized one: [groups, rows, weights of a filter].
+
+    Weights are [groups, filters, weights of a filter] throughout.
+    """
+
+    exact: Array
+    rounded: Array
+
+    def __post_init__(self) -> None:
+        self.count, width = self.rounded.shape[1:]
+        self.mean = self.rounded.mean(1, keepdims=True, dtype=np.float64)
+        self._centred = self.rounded - self.mean.astype(np.float32)
+        self.blocks = [slice(start, start + _WIDEST_BLOCK) for start in range(0, width, _WIDEST_BLOCK)]
+        self.moments = [self._moments(self._centred[..., block]) for block in self.blocks]
+
+    def _moments(self, rows: Array) -> Array:
+        """The covariance, damped the more the fewer rows it rests on."""
+        width = rows.shape[2]
+        moments = (rows.mT @ rows).astype(np.float64) / self.count
+        typical = np.einsum("gii->g", moments) / width
+        damping = np.where(typical > 0, typical, 1) * max(_DAMPING, 0.1 * width / self.count)
+        return np.asarray(moments + damping[:, None, None] * np.eye(width))
+
+    def refitted(self, w: Array) -> Array:
+        """The weights that best give the float results from the rounded inputs."""
+        rest, parts = (self.exact - self.rounded) @ w.mT, []
+        for block, moments in zip(self.blocks, self.moments, strict=True):
+            rows = self._centred[..., block]
+            # The fewer rows, the more the weights stay what they are.
+            ridge = np.einsum("gii->g", moments)[:, None, None] / self.count * np.eye(rows.shape[2])
+            parts.append(np.linalg.solve(moments + ridge, rows.mT @ rest / self.count).astype(np.float32))
+            rest = rest - rows @ parts[-1]
+        return np.asarray(w + np.concatenate(parts, 1).mT)
+
+    def cost(self, errors: Array) -> Array:
+        """The variance that these errors of the weights add to each filter's result."""
+        parts = zip((errors[..., block] for block in self.blocks), self.moments, strict=True)
+        return np.asarray(sum(((part @ moments.astype(np.float32)) * part).sum(2) for part, moments in parts))
+
+    def integers(self, steps: Array, limits: tuple[int, int]) -> Array:
+        """Rounds one weight of each filter at a time, and lets those still to come make up for it, as GPTQ does."""
+        parts = zip(self.blocks, self.moments, strict=True)
+        return np.concatenate([_compensated(steps[..., block], moments, limits) for block, moments in parts], 2)
+
+    def shift(self, w: Array, rounded_w: Array) -> Array:
+        """What the bias must gain for each filter's mean result to be right. A few rows are not quite believed."""
+        lost = (w * self.exact.mean(1, keepdims=True, dtype=np.float64) - rounded_w * self.mean).sum(2)
+        return np.asarray(lost.ravel() * self.count / (self.count + 2))
+
+
+def _compensated(steps: Array, moments: Array, limits: tuple[int, int]) -> Array:
+    # With moments = L @ L.T the error is |errors @ L| ** 2, whose terms can be made small from the last to the first.
+    order = np.argsort(np.einsum("gii->gi", moments), axis=1, kind="stable")
+    groups = np.arange(len(order))[:, None]
+    factor = np.linalg.cholesky(moments[groups[..., None], order[..., None], order[:, None]])
+    pull = np.ascontiguousarray((factor / np.einsum("gii->gi", factor)[:, None]).mT, np.float32)
+    wanted = steps.mT[groups, order].astype(np.float32)
+    errors = np.zeros_like(wanted)
+    for i in reversed(range(order.shape[1])):
+        aim = wanted[:, i] + (pull[:, i : i + 1, i + 1 :] @ errors[:, i + 1 :])[:, 0]
+        errors[:, i] = wanted[:, i] - np.minimum(np.maximum(np.rint(aim), limits[0]), limits[1])
+    integers = np.empty_like(wanted)
+    integers[groups, order] = np.rint(wanted - errors)
+    return integers.mT
+
+
+def is_fittable(node: Node) -> bool:
+    """Weights that several nodes share, like those of an unrolled LSTM, must round alike for all of them."""
+    return node.op in ("Conv", "Dense") and len(node.inputs[1].uses) == 1 and node.inputs[1].elements > 0
+
+
+def fit_weights(assembly: Assembly, samples: Sequence[Sample]) -> None:
+    """Goes through the layers in order, so that each makes up for the errors before it."""
+    placement = assembly.placement
+    calls = with_state(placement.graph, samples)
+    exact, rounded = Stepper(placement.graph, calls), Stepper(assembly.graph, calls)
+    layers = [node for node in placement.graph.nodes if node in placement.schemes and is_fittable(node)]
+    for node in progress(layers, "rounding"):
+        twin = assembly.twin(node)
+        if rows := patches(node, exact.advance(node.inputs[0]), rounded.advance(twin.inputs[0])):
+            _fit_layer(node, twin, placement.schemes[node], Inputs(*rows), node.inputs[1].name in assembly.given)
+
+
+def _fit_layer(node: Node, twin: Node, scheme: Scheme, inputs: Inputs, has_given_scale: bool) -> None:
+    source, quant, grid = node.inputs[1], twin.inputs[1].quant, scheme.weights
+    assert quant and grid
+    w = target = source.array.reshape(len(inputs.exact), -1, inputs.exact.shape[2])
+    bias = weights.real_bias(node)
+    if quant.bits < 8:
+        target = inputs.refitted(w)
+        if not has_given_scale:
+            quant = _best_scales(grid, target, inputs, weights.least_weight_scale(scheme, twin, bias))
+    scale = np.broadcast_to(quant.scale, len(bias)).reshape(*w.shape[:2], 1)
+    zero_point, (low, high) = int(quant.zero_point.flat[0]), grid.limits_of(quant)
+    integers = inputs.integers(target / scale, (low - zero_point, high - zero_point))
+    fitted = Value.constant((integers + zero_point).astype(quant.dtype).reshape(source.shape), source.name, quant=quant)
+    fitted.origin = source.origin
+    twin.set_argument(1, fitted)
+    weights.set_bias(twin, scheme, bias + inputs.shift(w, integers * scale))
+
+
+def _best_scales(grid: Grid, w: Array, inputs: Inputs, least: Array) -> Quantization:
+    """With few bits it pays to clip a filter's largest weights."""
+    widest = weights.weight_quantization(grid, w.reshape(-1, w.shape[2]), 0, least).scale
+    scales = np.maximum(np.outer(_SHRINKS, widest), least).astype(np.float32).reshape(-1, *w.shape[:2], 1)
+    tried = np.concatenate(list(w / scales), 1)
+    errors = (tried - inputs.integers(tried, grid.limits)) * np.concatenate(list(scales), 1)
+    costs = np.split(inputs.cost(errors), len(scales), 1)
+    best = np.take_along_axis(scales[..., 0], np.argmin(costs, 0)[None], 0)
+    return Quantization(best, 0, grid.dtype, 0, grid.bits)

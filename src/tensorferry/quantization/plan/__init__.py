@@ -1,0 +1,1 @@
+"""Which operators run on integers, and which tensors share a scale."""

@@ -1,0 +1,122 @@
+"""Which operators run on integers, and which tensor's range each rounding takes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tensorferry.ir import Graph, Node, Value
+from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
+from tensorferry.ir.semantics.families import BROADCASTING
+from tensorferry.quantization.plan.preparation import has_kernel
+from tensorferry.quantization.schemes import Scheme
+
+Exceptions = Mapping[str, Scheme | None]
+"""The operators that do not follow the model's scheme, by the name of their result. None stands for float."""
+
+
+def operands(node: Node) -> list[Value]:
+    """The inputs that an integer kernel takes as activations, whether they are computed or constant."""
+    has_several = node.op in BROADCASTING or node.op in ("Concat", "MatMul")
+    return [value for value in node.inputs[: None if has_several else 1] if value.dtype == "float32"]
+
+
+def layer_name(node: Node) -> str:
+    return node.name or node.output.label
+
+
+def fused_clamp(scheme: Scheme, node: Node) -> Node | None:
+    """The ReLU, or its kin, that the kernel of `node` applies before it rounds."""
+    after = node.output.sole_consumer
+    return after if after and node.op in scheme.fusing and clamp_bounds(after) in scheme.clamps else None
+
+
+def signal_nodes(graph: Graph) -> list[Node]:
+    """The nodes that work on the data. Sizes and indices may be floats on their way, and must stay exact."""
+    nodes, varying, needed = graph.nodes, set(graph.sources), set(graph.sinks)
+    for node in nodes:
+        if node.op not in ("Shape", "Size") and not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+    for node in reversed(nodes):
+        is_index = node.op == "Cast" and node.output.dtype.kind != "f" and not node.output.is_output
+        if not is_index and not needed.isdisjoint(node.outputs):
+            needed.update(node.inputs)
+    return [node for node in nodes if node.output in varying and not needed.isdisjoint(node.outputs)]
+
+
+class Placement:
+    def __init__(self, graph: Graph, scheme: Scheme, exceptions: Exceptions) -> None:
+        self.graph, self.scheme = graph, scheme
+        self.schemes: dict[Node, Scheme] = {}
+        """The scheme of each operator that runs on integers."""
+        self.fused: set[Value] = set()
+        """The results that go into a clamp before they are rounded."""
+        self._movers: list[Node] = []
+        for node in signal_nodes(graph):
+            self._place(node, exceptions)
+        for node in reversed(self._movers):
+            readers = [self.schemes.get(reader) for value in node.outputs for reader in value.uses]
+            if readers and readers[0] and all(other is readers[0] for other in readers):
+                self.schemes[node] = readers[0]
+
+    def _place(self, node: Node, exceptions: Exceptions) -> None:
+        own = exceptions.get(node.output.name, self.scheme)
+        before = node.inputs[0].producer
+        if before and fused_clamp(self.scheme, before) is node:
+            own = self.schemes.get(before)
+            self.fused.update(node.inputs[:1] if own else ())
+        if not own or not has_kernel(own, node):
+            return
+        if not keeps_quantization(node):
+            self.schemes[node] = own
+        elif before in self.schemes:
+            self.schemes[node] = self.schemes[before]
+        else:
+            self._movers.append(node)  # Moving floats is worth no rounding, unless integers are wanted next.
+
+    def inherits(self, node: Node) -> bool:
+        """Whether the result has the scale of the first input."""
+        return keeps_quantization(node) or node.op in self.schemes[node].keeping_scale
+
+    def joins(self, node: Node) -> bool:
+        """Whether the operands have the scale of the result."""
+        return node.op in self.schemes[node].joining and not keeps_quantization(node)
+
+    def onward(self, value: Value) -> list[Value]:
+        """`value`, and the tensors that it only passes into, through operators that select.
+
+        Whatever lies outside the range of the last is dropped or clamped on the way, so no integer is spent on it.
+        """
+        chain = [value]
+        while value.producer and (node := value.sole_consumer) and node in self.schemes and len(node.outputs) == 1:
+            selects = keeps_quantization(node) or self.joins(node) or clamp_bounds(node)
+            if not selects or value not in operands(node):
+                break
+            chain.append(value := node.output)
+        return chain
+
+    def owner(self, value: Value) -> Value:
+        """The tensor at which the rounding that `value` has is chosen."""
+        while (node := value.producer) and node in self.schemes and self.inherits(node):
+            value = node.inputs[0]
+        return value.consumers[0].output if value in self.fused else value
+
+    def layers(self) -> dict[str, list[Node]]:
+        """The integer operators of each of the source's layers that round. A fused clamp counts to the layer before."""
+        found: dict[str, list[Node]] = {}
+        for node in self.schemes:
+            if not keeps_quantization(node) and node.inputs[0] not in self.fused:
+                found.setdefault(layer_name(node), []).append(node)
+        return found
+
+    def rounded(self) -> list[Value]:
+        """The tensors whose range must be known."""
+        found: list[Value] = []
+        for node, scheme in self.schemes.items():
+            entering = [v for v in operands(node) if not v.is_constant and self.scheme_of(v) is not scheme]
+            found += [] if self.joins(node) else entering
+            if not self.inherits(node) and node.op not in scheme.fixed_ranges:
+                found.append(node.output)
+        return list(dict.fromkeys(self.onward(value)[-1] for value in found))
+
+    def scheme_of(self, value: Value) -> Scheme | None:
+        return self.schemes.get(value.producer) if value.producer else None

@@ -1,0 +1,211 @@
+"""Rules, and the driver that alone applies them to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+
+from tensorferry.errors import TensorferryError, UnsupportedError
+from tensorferry.ir import Builder, Graph, Node, Value, limits
+from tensorferry.ir.graph import discard
+from tensorferry.ir.replay import replay
+from tensorferry.ir.semantics.arguments import keeps_quantization
+from tensorferry.ir.types import compatible
+from tensorferry.rewrite.engine.journal import current_journal
+from tensorferry.rewrite.engine.patterns import ANY, Match, Pattern
+from tensorferry.rewrite.folding import folded
+
+Replacement = Value | Sequence[Value] | None
+NodeTest = Callable[[Node], bool]
+
+_MOST_GENERATIONS = 5000
+"""How often the result of a rewrite may be rewritten in turn, beyond once for each node, before that is a loop."""
+
+RULE_NAMES: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Rule:
+    pattern: Pattern
+    function: Callable[..., Replacement]
+    shared: bool
+    parameters: tuple[str, ...]
+
+    @property
+    def name(self) -> str:
+        return self.function.__name__
+
+
+def rule(pattern: Pattern, *, shared: bool = False) -> Callable[[Callable[..., Replacement]], Rule]:
+    """Make a rule of `function(b, **captures)`, which builds what replaces the matched root, or returns None.
+
+    The parameter `root` receives the root node. The rule does not fire if a value inside the match is an output
+    or is read from outside it, unless `shared`; nor if one is quantized, since that rounding would be lost.
+    A rule declines, too, by asking for a size that is open or for the content of a value that is no constant.
+    """
+    if not pattern.ops:
+        raise ValueError("the root of a rule's pattern must be an operator")
+
+    def make(function: Callable[..., Replacement]) -> Rule:
+        RULE_NAMES.add(function.__name__)
+        code = function.__code__
+        return Rule(pattern, function, shared, code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
+
+    return make
+
+
+def rules_in(*modules: ModuleType) -> list[Rule]:
+    """The rules that some modules define, in the order in which they are written."""
+    found = [(module, item) for module in modules for item in vars(module).values() if isinstance(item, Rule)]
+    return [item for module, item in found if item.function.__module__ == module.__name__]
+
+
+def apply_rules(
+    graph: Graph,
+    rules: Iterable[Rule],
+    *,
+    repairs: Iterable[Rule] = (),
+    is_legal: NodeTest = lambda node: True,
+    stay_legal: bool = False,
+) -> bool:
+    """Rewrite until no rule fires, folding constants on the way. Says whether anything changed.
+
+    `repairs` are tried after `rules`, and only on nodes that are not legal.
+    With `stay_legal`, a rewrite that would make an illegal node is not made.
+    """
+    return _Driver(graph, rules, repairs, is_legal, stay_legal).run()
+
+
+class _Driver:
+    def __init__(
+        self, graph: Graph, rules: Iterable[Rule], repairs: Iterable[Rule], is_legal: NodeTest, stay_legal: bool
+    ) -> None:
+        self.graph, self.is_legal, self.stay_legal = graph, is_legal, stay_legal
+        self.journal = current_journal()
+        self.rules, self.repairs = self._by_root(rules), self._by_root(repairs)
+        self.stale: set[Node] = set()
+        """Nodes of whose inputs more is known than when they were built."""
+        self.settled: set[Node] = set()
+        """Nodes on constants that would not fold."""
+        self.legal: set[Node] = set()
+        self.generation: dict[Node, int] = {}
+        self.generation_limit = _MOST_GENERATIONS
+
+    def _by_root(self, rules: Iterable[Rule]) -> dict[str, list[Rule]]:
+        index: dict[str, list[Rule]] = {ANY: []}
+        for item in rules:
+            if item.name not in self.journal.skip:
+                for op in list(index) if ANY in item.pattern.ops else item.pattern.ops:
+                    index.setdefault(op, list(index[ANY])).append(item)
+        return index
+
+    def run(self) -> bool:
+        self.graph.prune()
+        start = self.journal.steps
+        while True:
+            before, work = self.journal.steps, self.graph.nodes[::-1]
+            self.generation_limit = self.generation_limit if self.generation else _MOST_GENERATIONS + len(work)
+            while work:
+                node = work.pop()
+                if node.is_live:
+                    work += reversed(self._visit(node))
+            if self.journal.steps == before:
+                return before != start
+
+    def _visit(self, node: Node) -> list[Node]:
+        """Make one rewrite at `node`, if there is any, and return the nodes that it built."""
+        b = Builder(node.name)
+        if node not in self.settled and (constants := folded(node)):
+            if self._commit(node, constants, b, "fold_constants"):
+                return []
+        elif all(value.is_constant for value in node.inputs):
+            self.settled.add(node)
+        if node in self.stale and not node.is_opaque:
+            self.stale.remove(node)
+            results = replay(b, node, node.arguments)
+            if any(map(_tells_more, results, node.outputs)) and self._commit(node, results, b, "infer_shapes"):
+                return list(b.created)
+            discard(b.created)
+        built = self._try(self.rules.get(node.op) or self.rules[ANY], node)
+        repairs = self.repairs.get(node.op) or self.repairs[ANY]
+        if built is None and repairs and node not in self.legal:
+            if self.is_legal(node):
+                self.legal.add(node)
+            else:
+                built = self._try(repairs, node)
+        return built or []
+
+    def _try(self, rules: Iterable[Rule], node: Node) -> list[Node] | None:
+        for item in rules:
+            b = Builder(node.name)
+            try:
+                for match in item.pattern.matches(node.output, Match({"root": node}, ())):
+                    if len(match.nodes) > 1 and not _may_fuse(match.nodes, item.shared):
+                        continue
+                    result = item.function(b, *map(match.captures.get, item.parameters))
+                    results = [result] if isinstance(result, Value) else result
+                    if results is not None and self._commit(node, results, b, item.name):
+                        return list(b.created)
+            except UnsupportedError:
+                pass
+            discard(b.created)
+        return None
+
+    def _commit(self, node: Node, results: Sequence[Value], b: Builder, name: str) -> bool:
+        wanted = [(old, new) for old, new in zip(node.outputs, results, strict=False) if old.uses or old.is_output]
+        if any(old.uses or old.is_output for old in node.outputs[len(results) :]):
+            return False
+        if any(old.dims is not None and new.dims is not None and old.rank < new.rank for old, new in wanted):
+            return False  # The pattern held a constant of one element but many axes.
+        for old, new in wanted:
+            if old.container is None and (old.dtype != new.dtype or not compatible(old.dims, new.dims)):
+                raise TensorferryError(f"the rule {name} would replace {old} of {node} by {new}")
+        pairs = [(old, b.stored_as(new, old.quant)) for old, new in wanted]
+        if all(_is_no_progress(node, old, new) for old, new in pairs):
+            return False
+        if self.stay_legal and not all(map(self.is_legal, b.created)):
+            return False
+        generation = self.generation.pop(node, 0) + 1
+        if generation > self.generation_limit:
+            raise TensorferryError(f"the rule {name} never stops rewriting {node}", hint=f"try --skip-rule {name}")
+        if len(self.generation) > limits.MOST_NODES:
+            raise TensorferryError(f"rewriting {node} takes the graph beyond {limits.MOST_NODES:,} operators")
+        self.generation.update(dict.fromkeys(b.created, generation))
+        for old, new in pairs:
+            self.legal.difference_update(old.uses)
+            if _tells_more(new, old):
+                self.stale.update(old.uses)
+            if new.producer in b.created and old.dims is not None:
+                # Consumers know open dimensions by their old names.
+                known = zip(old.dims, old.dims if new.dims is None else new.dims, strict=True)
+                new.dims = tuple(mine if isinstance(mine, int) else theirs for theirs, mine in known)
+            self.graph.replace(old, new)
+        discard([node, *b.created])
+        self.journal.record(self.graph, name, node.name)
+        return True
+
+
+def _may_fuse(nodes: Sequence[Node], shared: bool) -> bool:
+    for node in nodes[1:]:
+        if node.output.quant and not (keeps_quantization(node) and node.inputs[0].quant == node.output.quant):
+            return False
+        if not shared and any(v.is_output or any(user not in nodes for user in v.uses) for v in node.outputs):
+            return False
+    return True
+
+
+def _is_no_progress(node: Node, old: Value, new: Value) -> bool:
+    """An output needs a node of its own, and a change of quantization needs one too."""
+    if node.op == "Requantize" and (twin := new.produced_by("Requantize")):
+        return twin.inputs[0] is node.inputs[0] and not new.uses and not new.is_output
+    needs_alias = old.is_output and (new.producer is None or new.is_output)
+    return new is old or (node.op == "Identity" and needs_alias)
+
+
+def _tells_more(new: Value, old: Value) -> bool:
+    def knowledge(value: Value) -> tuple[bool, int, bool]:
+        fixed = -1 if value.dims is None else sum(isinstance(dim, int) for dim in value.dims)
+        return value.is_constant, fixed, value.symbolic is not None
+
+    return knowledge(new) > knowledge(old)

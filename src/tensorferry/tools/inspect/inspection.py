@@ -1,0 +1,252 @@
+"""`inspect`: what is in a model, what it costs, and whether a target takes it."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Unpack, cast
+
+from tensorferry import pipeline
+from tensorferry.errors import InvalidModelError, TensorferryError, UsageError
+from tensorferry.formats.base import Format
+from tensorferry.formats.options import FormatOptions, StrPath, WriteOptions
+from tensorferry.formats.reading.source import Layer, Source
+from tensorferry.formats.reading.translation import parse_source, read_graph, survey
+from tensorferry.formats.registry import source_format, target_format
+from tensorferry.ir import Graph, Value
+from tensorferry.ir.graph import nodes_between
+from tensorferry.ir.types import format_shape
+from tensorferry.rewrite.input_shapes import with_batch_of_one
+from tensorferry.rewrite.simplify import simplify
+from tensorferry.staging import staged
+from tensorferry.summary import Conversion, format_bytes, format_rows, format_tensor, size_on_disk
+from tensorferry.text import printable
+from tensorferry.tools.inspect import costs, listing
+from tensorferry.tools.inspect.listing import Entry
+from tensorferry.tools.inspect.memory import peak_bytes
+from tensorferry.tools.split import manifest
+
+_WIDEST_DETAIL = 200
+
+
+@dataclass
+class Inspection:
+    """Costs are for a batch of one, and None where open sizes or unreadable operators hide them."""
+
+    path: str
+    format: str
+    bytes: int
+    details: dict[str, Any]
+    """What the file says of itself, such as its producer and its signatures."""
+    inputs: list[Entry]
+    outputs: list[Entry]
+    state: list[Entry]
+    operators: list[Entry]
+    """The source's own."""
+    parameters: int
+    parameter_bytes: int
+    macs: int | None = None
+    peak_activation_bytes: int | None = None
+    problems: list[str] = field(default_factory=list)
+    """Why the model cannot be read into a graph."""
+    target: dict[str, Any] | None = None
+    notes: list[str] = field(default_factory=list)
+    graph: Graph | None = field(default=None, repr=False)
+    """Simplified, or as the target takes it."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {key: item for key, item in vars(self).items() if key != "graph"}
+
+    def rows(self) -> list[tuple[str, str]]:
+        kinds = Counter(operator["op"] for operator in self.operators).most_common()
+        rows = [("model", f"{self.path} ({self.format}), {format_bytes(self.bytes)}")]
+        for key, item in self.details.items():
+            text = ", ".join(map(str, item)) if isinstance(item, list) else str(item)
+            rows += [(key.replace("_", " "), text[:_WIDEST_DETAIL])] if text and item is not None else []
+        for label, entries in (("input", self.inputs), ("output", self.outputs), ("state", self.state)):
+            rows += [(label, _tensor(entry)) for entry in entries]
+        rows.append(("operators", f"{len(self.operators)}: {', '.join(f'{count} {op}' for op, count in kinds)}"))
+        rows.append(("parameters", f"{self.parameters:,} ({format_bytes(self.parameter_bytes)})"))
+        rows += [] if self.macs is None else [("MACs", f"{self.macs:,}")]
+        if self.peak_activation_bytes is not None:
+            rows.append(("activations", f"{format_bytes(self.peak_activation_bytes)} at the peak"))
+        rows += [("" if place else "problem", problem) for place, problem in enumerate(self.problems)]
+        if target := self.target:
+            sizes = f"converts: {target.get('operators')} operators, {format_bytes(target.get('bytes', 0))}"
+            arena = f", {target['arena_bytes']:,} bytes of arena" if "arena_bytes" in target else ""
+            rows.append((f"to {target['format']}", sizes + arena if target["converts"] else target["error"]))
+            rows += [("", problem) for problem in target["problems"] if problem not in self.problems]
+            rows += [("hint", target["hint"])] if target.get("hint") else []
+        return [*rows, *(("note", note) for note in self.notes)]
+
+    def text(self, verbose: bool = False) -> str:
+        return "\n".join([*map(printable, _table(self.operators, verbose)), "", format_rows(self.rows())])
+
+    def __str__(self) -> str:
+        return self.text()
+
+
+def _tensor(entry: Entry) -> str:
+    text = format_tensor({**entry, "dtype": entry["dtype"] or "?"})
+    if "axis" in entry:
+        text += f", {len(entry['scale'])} scales on axis {entry['axis']}"
+    if "values" in entry:
+        return f"{text} = {entry['values']}"
+    return text + (f", constant from {entry['min']:.4g} to {entry['max']:.4g}" if "min" in entry else "")
+
+
+def _table(operators: list[Entry], verbose: bool) -> Iterator[str]:
+    rows = [("operator", "result", "parameters", "MACs", "name")]
+    for entry in operators:
+        results = ", ".join(f"{each['dtype'] or '?'} {_shape(each)}" for each in entry["outputs"][:2])
+        counts = [f"{entry[key]:,}" if entry[key] else "" for key in ("parameters", "macs")]
+        rows.append((entry["op"], results + ", ..." * (len(entry["outputs"]) > 2), counts[0], counts[1], entry["name"]))
+    widths = [max(len(row[column]) for row in rows) for column in range(4)]
+    for (op, results, weights, macs, name), entry in zip(rows, [{}, *operators], strict=True):
+        yield f"{op:{widths[0]}}  {results:{widths[1]}}  {weights:>{widths[2]}}  {macs:>{widths[3]}}  {name}"
+        if "problem" in entry:
+            yield f"    ! {entry['problem']}"
+        if verbose and entry:
+            yield from (f"    {side[:-4]:4}{_tensor(each)}" for side in ("inputs", "outputs") for each in entry[side])
+            yield from (f"    {key} = {item!s:.{_WIDEST_DETAIL}}" for key, item in entry["attributes"].items())
+
+
+def _shape(entry: Entry) -> str:
+    return format_shape(entry["shape"] and ["?" if dim is None else dim for dim in entry["shape"]])
+
+
+def inspect(
+    model: StrPath, *, target: str | None = None, tensorboard: StrPath | None = None, **options: Unpack[FormatOptions]
+) -> Inspection:
+    """Describe a model, even one that cannot be converted. With a `target` format, try the conversion too."""
+    options, path = pipeline.checked(options, FormatOptions), Path(model)
+    if found := manifest.find(path):
+        parts = ", ".join(part.get("model", part["file"]) for part in manifest.read(found)["parts"])
+        raise TensorferryError(f"{path} is the manifest of a split model", hint=f"inspect its parts: {parts}")
+    reader, writer = source_format(path, options.get("source_format")), target_format(path, target) if target else None
+    pipeline.check_pairing(options, reader, writer)
+    try:
+        source, graph = read_graph(reader, path, options)
+    except TensorferryError as error:
+        is_damage_or_a_slip = isinstance(error, InvalidModelError) or options.keys() & {"inputs", "outputs"}
+        if is_damage_or_a_slip and not error.problems:
+            raise
+        result = _unreadable(path, reader, source := parse_source(reader, path, options), options, error)
+        result.target = _refusal(writer, error) if writer else None
+    else:
+        result = _readable(path, reader, source, graph, options)
+        if writer:
+            _try_target(result, graph, writer, options)
+    if tensorboard:
+        from tensorferry.tools.inspect.tensorboard import FILE_NAME, write_events
+
+        with staged(Path(tensorboard, FILE_NAME), [path, *source.files]) as staging:
+            write_events(staging, result.operators)
+        result.notes.append(f"see the graph with: tensorboard --logdir {tensorboard}")
+    return result
+
+
+def _described(path: Path, form: Format, source: Source, weights: list[Value], **found: Any) -> Inspection:
+    return Inspection(
+        str(path),
+        form.name,
+        size_on_disk([path, *source.files]),
+        listing.plain(source.details),
+        parameters=sum(value.elements for value in weights),
+        parameter_bytes=sum(map(costs.stored_bytes, weights)),
+        **found,
+    )
+
+
+def _readable(path: Path, form: Format, source: Source, graph: Graph, options: FormatOptions) -> Inspection:
+    known = {value.origin.name: value for value in graph.values if value.origin and not value.origin.perm}
+    known |= {value.name: value for value in (*graph.sources, *graph.outputs)}
+    sized = graph
+    with contextlib.suppress(TensorferryError):
+        sized = with_batch_of_one(graph)
+    layers = _between(source, graph) if options.keys() & {"inputs", "outputs"} else source.layers
+    inputs, outputs, state = (
+        [listing.describe(value.name, value) for value in values]
+        for values in (graph.inputs, graph.outputs, [entry.value for entry in graph.state])
+    )
+    operators = listing.list_layers(source, layers, known, sized.nodes)
+    found = {"inputs": inputs, "outputs": outputs, "state": state, "operators": operators}
+    result = _described(path, form, source, costs.parameters(graph.nodes), **found, notes=list(graph.notes))
+    if not all(value.is_static for value in sized.inputs):
+        for operator in operators:
+            operator["macs"] = None
+        result.notes.append("MACs and memory depend on the open sizes: fix them with --inputs")
+        return result
+    result.macs, result.graph = sum(map(costs.macs, sized.nodes)), sized.copy()
+    simplify(result.graph)
+    result.peak_activation_bytes = peak_bytes(result.graph)
+    if opaque := sum(node.is_opaque for node in sized.nodes):
+        result.notes.append(f"the MACs leave out {opaque} operator{'s' * (opaque > 1)} that we cannot see into")
+    return result
+
+
+def _between(source: Source, graph: Graph) -> list[Layer]:
+    names = {node.name for node in graph.nodes}
+    return [layer for layer in source.layers if layer.name in names]
+
+
+def _unreadable(
+    path: Path, form: Format, source: Source, options: FormatOptions, error: TensorferryError
+) -> Inspection:
+    try:
+        known, failures = survey(source, options)
+    except TensorferryError:  # It cannot be told which tensors are the outputs.
+        everything = [name for layer in source.layers for name in layer.outputs[:1] if name]
+        known, failures = survey(source, {**options, "outputs": everything})
+    nodes = nodes_between((), known.values())
+    operators = listing.list_layers(source, source.layers, known, nodes)
+    for layer, operator in zip(source.layers, operators, strict=True):
+        if layer in failures:
+            operator["problem"] = failures[layer].message
+    tensors = {**source.tensors, **known}
+    inputs, outputs, state = (
+        [listing.describe(name, tensors.get(name)) for name in names]
+        for names in (source.inputs, source.outputs, source.state)
+    )
+    stated = [
+        value for value in source.tensors.values() if value.is_constant and value.dtype.kind == "f" and value.dims
+    ]
+    weights = max(stated, costs.parameters(nodes), key=lambda values: sum(value.elements for value in values))
+    found = {"inputs": inputs, "outputs": outputs, "state": state, "operators": operators}
+    return _described(
+        path,
+        form,
+        source,
+        weights,
+        **found,
+        problems=[error.message.removeprefix(f"cannot read {path}: "), *error.problems],
+        notes=[*filter(None, [error.hint])],
+    )
+
+
+def _refusal(writer: Format, error: TensorferryError) -> dict[str, Any]:
+    reasons = {"error": error.message, "problems": error.problems, "hint": error.hint}
+    return {"format": writer.name, "converts": False, **reasons}
+
+
+def _try_target(result: Inspection, graph: Graph, writer: Format, options: Mapping[str, Any]) -> None:
+    """A whole conversion, into a folder that is thrown away, since some limits show only while writing."""
+    given = {key: item for key, item in options.items() if key in WriteOptions.__annotations__}
+    with tempfile.TemporaryDirectory(prefix="tensorferry-") as scratch:
+        path = Path(scratch, f"model{writer.suffixes[0]}")
+        try:
+            saving = cast(pipeline.SaveOptions, {**given, "target_format": writer.name, "verify": False})
+            trial: Conversion = pipeline.save(graph, path, **saving)
+        except UsageError:
+            raise
+        except TensorferryError as error:
+            result.target = _refusal(writer, error)
+            return
+    sizes = {"operators": trial.target.operators, "bytes": trial.target.bytes}
+    result.target = {"format": writer.name, "converts": True, "problems": [], **sizes, **trial.facts}
+    result.notes += [note for note in trial.notes if note not in result.notes]
+    result.graph = trial.graph

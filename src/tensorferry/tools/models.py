@@ -1,0 +1,102 @@
+"""A model file with whatever runs it: its own runtime where that is installed, and else its graph."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, cast
+
+from tensorferry.check.sides import Side, to_source
+from tensorferry.data import Data, DataOptions, Dataset, open_dataset
+from tensorferry.errors import TensorferryError, UsageError, first_line
+from tensorferry.execute.floating import ExecutionError, FloatExecutor
+from tensorferry.execute.runtime import MissingRuntimeError
+from tensorferry.execute.samples import Sample
+from tensorferry.formats.base import Format
+from tensorferry.formats.options import FormatOptions, ReadOptions, StrPath
+from tensorferry.formats.reading.constants import source_runtime
+from tensorferry.formats.reading.translation import read_graph
+from tensorferry.formats.registry import source_format
+from tensorferry.ir import Array, Graph
+from tensorferry.pipeline import check_pairing
+from tensorferry.rewrite.layout.images import image_layouts
+
+
+class RunOptions(ReadOptions, DataOptions, total=False):
+    pass
+
+
+@dataclass
+class Model:
+    """It can be sent to a worker, which opens the runtime again."""
+
+    form: Format
+    path: Path
+    graph: Graph
+    options: FormatOptions = field(default_factory=FormatOptions)
+    files: Sequence[Path] = ()
+    notes: list[str] = field(default_factory=list)
+    runs_in_its_own: bool | None = None
+    """Settled when it is first opened, so that no worker can choose otherwise."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**{key: item for key, item in self.__dict__.items() if key != "side"}, "path": self.path.absolute()}
+
+    @functools.cached_property
+    def side(self) -> Side:
+        if self.runs_in_its_own is not False:
+            try:
+                side = Side(self.graph, source_runtime(self.form, self.path, self.graph, self.options))
+                self.runs_in_its_own = True
+                return side
+            except Exception as error:
+                reason = error.message if isinstance(error, MissingRuntimeError) else first_line(error)
+                if isinstance(error, TensorferryError) and self.runs_in_its_own:
+                    raise
+                if self.runs_in_its_own or "verify_with" in self.options:
+                    raise ExecutionError(f"{self.path} does not load in its runtime: {reason}") from None
+                self.notes.append(f"{self.path.name} ran as we read it, not in its own runtime: {reason}")
+        self.runs_in_its_own = False
+        return Side(self.graph, FloatExecutor(self.graph, optimize=not self.graph.is_quantized))
+
+    def call_stored(self, sample: Sample) -> list[Array]:
+        """One call, after which state carries over. Quantized outputs are integers."""
+        side = self.side
+        try:
+            return side.runtime.run(side.stored(sample))
+        except TensorferryError:
+            raise
+        except Exception as error:
+            raise ExecutionError(f"{self.path} does not run in {side.runtime.name}: {first_line(error)}") from None
+
+    def call(self, sample: Sample) -> list[Array]:
+        return list(map(to_source, self.graph.outputs, self.call_stored(sample)))
+
+    def calls(self, samples: Sequence[Sample]) -> list[list[Array]]:
+        """Consecutive ones, from the start."""
+        self.side.runtime.reset()
+        return list(map(self.call, samples))
+
+    def dataset(self, data: Data, options: Mapping[str, Any]) -> Dataset:
+        return open_dataset(data, self.graph, options, image_layouts(self.graph))
+
+
+def read_options(options: Mapping[str, Any]) -> FormatOptions:
+    return cast(FormatOptions, {key: item for key, item in options.items() if key in ReadOptions.__annotations__})
+
+
+def open_model(source: StrPath, options: Mapping[str, Any]) -> Model:
+    """A model in any format that can be read, or the manifest of a split one."""
+    from tensorferry.tools.split import manifest
+
+    path, given = Path(source), read_options(options)
+    if found := manifest.find(path):
+        if stray := sorted(given.keys() - {"outputs"}):
+            raise UsageError(f"a manifest takes no {stray[0].replace('_', ' ')}; only its outputs can be chosen")
+        return manifest.open_parts(found, given.get("outputs"))
+    form = source_format(path, given.get("source_format"))
+    check_pairing(given, form, None)
+    parsed, graph = read_graph(form, path, given)
+    return Model(form, path, graph, given, [path, *parsed.files])

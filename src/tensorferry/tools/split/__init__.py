@@ -1,0 +1,1 @@
+"""A model as parts that run one after another."""
