@@ -35,6 +35,14 @@ class UnsupportedError(TensorferryError):
     """The model is valid, but uses something that a reader, a writer or a runtime does not have."""
 
 
+class Declined(UnsupportedError):
+    """A rule or a table's entry does not apply to this node, and another may. The message is the reason."""
+
+
+class UnknownOperatorError(UnsupportedError):
+    """Code names an operator that does not exist. That is a typo, and never a reason to try another rule."""
+
+
 class UsageError(TensorferryError):
     """The arguments are malformed or contradict each other."""
 
@@ -50,7 +58,7 @@ class VerificationError(TensorferryError):
 def require(condition: object, reason: str) -> None:
     """Refuse an operator unless `condition` holds. The user reads `reason` after the operator's name."""
     if not condition:
-        raise UnsupportedError(reason)
+        raise Declined(reason)
 
 
 def first_line(error: BaseException) -> str:

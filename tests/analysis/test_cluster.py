@@ -5,8 +5,8 @@ import pytest
 
 import tensorferry
 from tensorferry.data import open_dataset
-from tensorferry.data.batches import open_workers
 from tensorferry.data.cluster import local_cluster
+from tensorferry.data.workers import open_workers
 
 from support import command, graph_of
 from support.analysis import Sums

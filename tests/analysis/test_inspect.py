@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.tools.inspect.costs import macs
+from tensorferry.ir.facts import macs
 from tensorferry.tools.inspect.memory import arena_map, peak_bytes
 
 from support import command, graph_of, normal, onnx_model

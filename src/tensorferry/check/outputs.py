@@ -12,7 +12,7 @@ from tensorferry.check.sides import Side
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Graph, Value
-from tensorferry.ir.semantics.families import MOVEMENT
+from tensorferry.ir.walks import source_of
 
 Outputs = list[list[Array]]
 """For each sample, each output."""
@@ -145,9 +145,8 @@ def rounds(graph: Graph) -> bool:
 
 
 def _is_probability(output: Value) -> bool:
-    while output.producer and output.producer.op in MOVEMENT:
-        output = output.producer.inputs[0]
-    return bool(output.produced_by("Softmax", "Sigmoid")) and output.stored_dtype == "float32"
+    scores = source_of(output)
+    return bool(scores.produced_by("Softmax", "Sigmoid")) and scores.stored_dtype == "float32"
 
 
 def _pairs(graph: Graph, expected: Outputs, got: Outputs) -> Iterator[tuple[str, Array, Array]]:

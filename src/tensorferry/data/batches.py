@@ -15,7 +15,6 @@ number of workers.
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -37,15 +36,3 @@ class Workers:
 
     def _results(self, job: Callable[[Dataset], Result], dataset: Dataset, size: int) -> Iterator[Result]:
         return map(job, dataset.shards(size))
-
-
-@contextlib.contextmanager
-def open_workers(cluster: str | None = None) -> Iterator[Workers]:
-    """`cluster` is a scheduler's address, or "local". Starting one takes seconds, so keep it for all the passes."""
-    if not cluster:
-        yield Workers()
-        return
-    from tensorferry.data.cluster import connect
-
-    with connect(cluster) as workers:
-        yield workers

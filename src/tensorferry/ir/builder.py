@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from tensorferry.errors import UnsupportedError
+from tensorferry.errors import Declined
 from tensorferry.ir import folding, limits
+from tensorferry.ir.dims import Dim
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.quantization import Quantization
@@ -17,7 +18,7 @@ from tensorferry.ir.semantics.arguments import NO_CLAMP, Clamp, keeps_quantizati
 from tensorferry.ir.semantics.attributes import normalize
 from tensorferry.ir.semantics.inference import infer
 from tensorferry.ir.semantics.registry import OPERATORS, standard_schema, type_variables
-from tensorferry.ir.types import INT64, Dim, channels_first_perm, channels_last_perm, is_identity, reshape_target
+from tensorferry.ir.types import INT64, channels_first_perm, channels_last_perm, is_identity, reshape_target
 
 Operand: TypeAlias = Value | npt.ArrayLike | None
 
@@ -118,7 +119,7 @@ class Builder:
         for value in like:
             if dim in value.shape:
                 return self.Gather(self.Shape(value), [value.shape.index(dim)])
-        raise UnsupportedError("it needs a size that is open", hint="give the input shapes with --inputs")
+        raise Declined("it needs a size that is open", hint="give the input shapes with --inputs")
 
     def with_rank(self, x: Value, rank: int) -> Value:
         """`x` with axes of size 1 in front, as broadcasting would add them."""

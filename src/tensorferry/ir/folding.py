@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,10 +9,11 @@ import numpy as np
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir import limits
+from tensorferry.ir.dims import Dim, is_never_negative, product, quotient, remainder, total
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.semantics.families import MOVEMENT
 from tensorferry.ir.semantics.kernels import KERNELS, apply_kernel
-from tensorferry.ir.types import Array, Dim, product
+from tensorferry.ir.types import Array
 
 SMALL = 4096
 """Folding may always make a constant of this many elements; a larger one only from inputs as large."""
@@ -82,51 +82,49 @@ def _move_quantized(node: Node, stored: list[Array | None]) -> list[Value] | Non
 
 
 def known_elements(value: Value) -> Array | None:
-    """A short integer tensor's elements: numbers, names of open dimensions, and None where unknown."""
+    """A short integer tensor's elements: numbers, open sizes, and None where unknown."""
     if value.symbolic is not None:
         return value.symbolic
-    if not value.is_static or value.dtype.kind not in "ib" or value.rank > 1 or value.elements > _LONGEST_SHAPE:
+    if not value.is_static or value.dtype.kind not in "ib" or value.elements > _LONGEST_SHAPE:
         return None
     return np.full(value.static_shape, None) if value.data is None else value.data.astype(object)
 
 
-def _additive(function: Callable[[int, int], int]) -> Callable[[Any, Any], Any]:
-    def apply(a: Dim | None, b: Dim | None) -> Dim | None:
-        if isinstance(a, int) and isinstance(b, int):
-            return function(a, b)
-        if b == 0:
-            return a
-        return b if a == 0 and function is operator.add else None
-
-    return apply
-
-
-def _equal(a: Dim | None, b: Dim | None) -> bool | None:
-    if a is None or b is None:
-        return None
-    if a == b or (isinstance(a, int) and isinstance(b, int)):
-        return a == b
-    return False if any(isinstance(side, int) and side < 0 for side in (a, b)) else None
+def _equal(a: Dim, b: Dim) -> bool | None:
+    if isinstance(difference := total([a], less=[b]), int):
+        return difference == 0
+    is_other_sign = any(isinstance(x, int) and x < 0 and is_never_negative(y) for x, y in ((a, b), (b, a)))
+    return False if is_other_sign else None
 
 
 def _multiply(a: Dim | None, b: Dim | None) -> Dim | None:
-    if a is None or b is None or (min(n for n in (a, b, 0) if isinstance(n, int)) < 0 and str in (type(a), type(b))):
-        return None
-    return product((a, b))
+    return None if a is None or b is None else product((a, b))
 
 
-def _divide(a: Dim | None, b: Dim | None) -> Dim | None:
+def _divide(a: Dim, b: Dim) -> Dim | None:
+    """ONNX's integer division rounds toward zero."""
     if isinstance(a, int) and isinstance(b, int):
         return int(a / b) if b else 0
-    return None if a is None or b is None or (isinstance(b, int) and b < 0) else product([a], [b])
+    if (exact := product([a], over=[b])) is not None:
+        return exact
+    return quotient(a, b) if isinstance(b, int) and b > 0 and is_never_negative(a) else None
+
+
+def _modulo(a: Dim, b: Dim) -> Dim | None:
+    return remainder(a, b) if isinstance(b, int) and b > 0 else None
+
+
+def _if_known(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: None if None in operands else function(*operands)
 
 
 _SYMBOLIC: dict[str, Callable[..., Any]] = {
-    "Add": _additive(operator.add),
-    "Sub": _additive(operator.sub),
+    "Add": _if_known(lambda a, b: total([a, b])),
+    "Sub": _if_known(lambda a, b: total([a], less=[b])),
     "Mul": _multiply,
-    "Div": _divide,
-    "Equal": _equal,
+    "Div": _if_known(_divide),
+    "Mod": _if_known(_modulo),
+    "Equal": _if_known(_equal),
     "Where": lambda condition, a, b: None if condition is None else a if condition else b,
 }
 
@@ -144,7 +142,7 @@ def _symbolic_results(node: Node) -> list[Any] | None:
     known = [known_elements(value) if value else None for value in node.arguments]
     if any(array is None for value, array in zip(node.arguments, known, strict=True) if value):
         return None
-    if node.op in _SYMBOLIC:
+    if node.op in _SYMBOLIC and not node.attrs.get("fmod"):
         return [np.frompyfunc(_SYMBOLIC[node.op], len(known), 1)(*known)]
     if node.op == "Cast" and node.output.dtype.kind == x.dtype.kind == "i" and node.output.dtype.itemsize >= 4:
         return known

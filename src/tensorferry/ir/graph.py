@@ -93,8 +93,6 @@ class Graph:
 
     def extract(self, inputs: Iterable[Value | str], outputs: Iterable[Value | str]) -> Graph:
         """Those nodes as a graph of their own."""
-        from tensorferry.ir.replay import extract
-
         return extract(self, self._look_up(inputs), self._look_up(outputs))
 
     def _look_up(self, items: Iterable[Value | str]) -> list[Value]:
@@ -192,6 +190,32 @@ def nodes_between(inputs: Iterable[Value], outputs: Iterable[Value]) -> list[Nod
             if node:
                 order.append(node)
     return order
+
+
+def extract(graph: Graph, inputs: Iterable[Value], outputs: Iterable[Value]) -> Graph:
+    """A graph of its own for the part between some values. State comes along where that part reads it."""
+    inputs, outputs = list(inputs), list(outputs)
+    state: list[State] = []
+    while True:
+        nodes = nodes_between(inputs, [*outputs, *(entry.updated for entry in state)])
+        read = {*outputs, *(value for node in nodes for value in node.inputs)}.difference(inputs)
+        needed = [entry for entry in graph.state if entry.value in read]
+        if len(needed) == len(state):
+            break
+        state = needed
+    known = {*inputs, *(entry.value for entry in state)}
+    if missing := [value.label for value in graph.sources if value in read and value not in known]:
+        raise ValueError(f"the outputs also depend on {', '.join(missing)}")
+    twins = {value: value.detached() for value in (*known, *read)}
+    for node in nodes:
+        results = [
+            value.detached() if value in known else twins.setdefault(value, value.detached()) for value in node.outputs
+        ]
+        Node(node.op, [value and twins[value] for value in node.arguments], node.attrs, results, node.name)
+    kept = [State(twins[entry.value], twins[entry.updated], entry.initial) for entry in state]
+    part = Graph([twins[value] for value in inputs], [twins[value] for value in outputs], kept)
+    part.take_settings(graph)
+    return part
 
 
 def discard(nodes: Iterable[Node]) -> None:

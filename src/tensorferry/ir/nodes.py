@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from tensorferry.errors import InvalidModelError, UnsupportedError
+from tensorferry.errors import Declined, InvalidModelError
+from tensorferry.ir.dims import Dim, Shape
 from tensorferry.ir.quantization import Quantization
+from tensorferry.ir.semantics.families import weight_roles
 from tensorferry.ir.types import (
     FLOAT32,
     Array,
-    Dim,
     DType,
     Perm,
-    Shape,
     fixed_product,
     format_shape,
     inverse,
@@ -90,7 +90,7 @@ class Value:
         self.uses: dict[Node, int] = {}
         self.is_output = False
         self.symbolic: Array | None = None
-        """For shape arithmetic: each element as a size, the name of an open dimension, or None if unknown."""
+        """For shape arithmetic: each element as a number, an expression in open sizes, or None if unknown."""
         self.container: onnx.TypeProto | None = None
         """The type of an ONNX sequence, map or optional, which only passes through."""
 
@@ -106,7 +106,7 @@ class Value:
     @property
     def shape(self) -> Shape:
         if self.dims is None:
-            raise UnsupportedError(f"the rank of '{self.label}' is unknown", hint="give the input shapes with --inputs")
+            raise Declined(f"the rank of '{self.label}' is unknown", hint="give the input shapes with --inputs")
         return self.dims
 
     @property
@@ -126,7 +126,7 @@ class Value:
         dim = self.shape[axis]
         if isinstance(dim, str):
             reason = f"axis {axis % self.rank} of '{self.label}' must have a fixed size"
-            raise UnsupportedError(reason, hint="give the input shapes with --inputs")
+            raise Declined(reason, hint="give the input shapes with --inputs")
         return dim
 
     @property
@@ -146,7 +146,7 @@ class Value:
     def stored(self) -> Array:
         """A constant's elements as they are stored."""
         if self.data is None:
-            raise UnsupportedError(f"'{self.label}' must be a constant")
+            raise Declined(f"'{self.label}' must be a constant")
         return self.data
 
     @property
@@ -248,9 +248,8 @@ class Node:
     @property
     def weights(self) -> dict[str, Value]:
         """The inputs that are trained constants, by role: "weight", "recurrent weight" or "bias"."""
-        from tensorferry.ir.semantics.arguments import parameters
-
-        return parameters(self)
+        roles = weight_roles(self.op).items()
+        return {role: value for position, role in roles if (value := self.argument(position)) and value.is_constant}
 
     @property
     def is_opaque(self) -> bool:

@@ -2,71 +2,25 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
 
+from tensorferry.ir.dims import Dim, Shape
+
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
-Dim: TypeAlias = int | str
-"""A size, or the name of an open one. Two open dimensions with one name are equal."""
-Shape: TypeAlias = tuple[Dim, ...]
 Perm: TypeAlias = tuple[int, ...]
 
 OPSET = 21
 FLOAT32: DType = np.dtype(np.float32)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
-BATCH = "batch"
 
 _T = TypeVar("_T")
-_serial = itertools.count()
-
-
-def open_dim(label: str = "") -> str:
-    """An open dimension that is not known to equal any other."""
-    return f"{label}\0{next(_serial)}"
-
-
-def dim_label(dim: str) -> str:
-    """What files and people call an open dimension; empty if it has no name."""
-    return dim.partition("\0")[0]
-
-
-_PRODUCT, _TIMES = "\0*", "\1"
-
-
-def _factors(dims: Iterable[Dim]) -> tuple[int, Counter[str]]:
-    number, names = 1, Counter[str]()
-    for dim in dims:
-        if isinstance(dim, int):
-            number *= dim
-        elif dim.startswith(_PRODUCT):
-            fixed, *parts = dim.removeprefix(_PRODUCT).split(_TIMES)
-            number *= int(fixed)
-            names.update(parts)
-        else:
-            names[dim] += 1
-    return number, names
-
-
-def product(dims: Iterable[Dim], over: Iterable[Dim] = ()) -> Dim | None:
-    """The product of `dims` divided by that of `over`, or None if that is no whole number.
-
-    A product with open sizes is named after its factors, so that a later Reshape can take it apart again.
-    """
-    (number, names), (divisor, gone) = _factors(dims), _factors(over)
-    if not divisor or number % divisor or gone - names:
-        return None
-    number, left = number // divisor, sorted((names - gone).elements())
-    if not left or not number:
-        return number
-    return left[0] if number == len(left) == 1 else _PRODUCT + _TIMES.join([str(number), *left])
 
 
 def format_shape(shape: Sequence[Dim] | None) -> str:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import TensorferryError, UsageError
-from tensorferry.ir import Graph, Quantization, Value
+from tensorferry.ir import Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization
+from tensorferry.ir.walks import readers_of, source_of
 from tensorferry.rewrite import rules_in
 from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.rules import quantized
@@ -29,24 +30,19 @@ def set_io_type(graph: Graph, io_type: str) -> None:
     settle(graph, [*CLEAN_UP, *rules_in(quantized)])
 
 
+def _converts(node: Node) -> bool:
+    return node.op == "Requantize" or keeps_quantization(node)
+
+
 def _after(value: Value) -> Quantization | None:
     """The widest quantization that the model gives an input."""
-    found, stack = [], [value]
-    while stack:
-        for node in stack.pop().uses:
-            if node.output.quant:
-                found.append(node.output.quant if node.op == "Requantize" or keeps_quantization(node) else None)
-            elif keeps_quantization(node):
-                stack += node.outputs
+    readers = readers_of(value, lambda node: keeps_quantization(node) and not node.output.quant)
+    found = [node.output.quant for node in readers if node and _converts(node)]
     return max(filter(None, found), key=lambda quant: float(quant.scale.max()), default=None)
 
 
 def _before(value: Value) -> Quantization | None:
-    while (
-        not value.quant and value.producer and (value.producer.op == "Requantize" or keeps_quantization(value.producer))
-    ):
-        value = value.producer.inputs[0]
-    return value.quant
+    return source_of(value, lambda node: _converts(node) and not node.output.quant).quant
 
 
 def _as_type(quant: Quantization, dtype: np.dtype[np.generic]) -> Quantization:

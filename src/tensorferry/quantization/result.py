@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Graph, Node, Quantization
-from tensorferry.ir.semantics.arguments import parameters
 from tensorferry.quantization.calibrate.calibration import Calibration
 from tensorferry.quantization.fit.loss import Loss
 from tensorferry.quantization.plan.placement import layer_name
@@ -77,7 +76,7 @@ def layers_of(graph: Graph, recurrent: Collection[str] = ()) -> dict[str, Layer]
             continue
         name, after = layer_name(node), node.output.sole_consumer
         roles = found[name].parameters if name in found else {}
-        for role, value in parameters(node).items():
+        for role, value in node.weights.items():
             is_later = role == "weight" and name in recurrent and "weight" in roles and node.output.rank == 2
             if value.quant:
                 roles.setdefault("recurrent weight" if is_later else role, value.quant)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorferry.ir import Array, Graph, Node
 from tensorferry.ir.float16 import as_half
-from tensorferry.ir.semantics.arguments import output_channel_axis, parameters
+from tensorferry.ir.semantics.arguments import output_channel_axis
 from tensorferry.ir.semantics.families import RECURRENT, WEIGHTED
 from tensorferry.quantization.fit.weights import weight_quantization
 from tensorferry.quantization.plan.placement import signal_nodes
@@ -40,7 +40,7 @@ def to_integers(graph: Graph, grid: Grid, kept: Collection[Node]) -> Changes:
     for node in signal_nodes(graph):
         if node.op not in WEIGHTED | RECURRENT | {"Gather"}:
             continue
-        for role, w in parameters(node).items():
+        for role, w in node.weights.items():
             if role == "bias" or w.stored_dtype != "float32" or w.rank < 2 or any(user in kept for user in w.uses):
                 continue
             # A recurrent layer's first axis is its directions.

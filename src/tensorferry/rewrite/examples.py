@@ -9,7 +9,6 @@ import numpy as np
 from tensorferry.errors import UsageError
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.naming import Namer
-from tensorferry.ir.semantics import arguments
 from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.engine.patterns import Pattern, Variable, op, var, weight
 from tensorferry.rewrite.simplify import USER_RULES, simplify
@@ -40,7 +39,7 @@ def pattern_of(example: Graph) -> Pattern:
 
 def _constant(node: Node, value: Value, layer: str, namer: Namer) -> Variable:
     """A weight may be any constant, and so may a shape. Other numbers, such as axes and bounds, must be equal."""
-    role = next((role for role, held in arguments.parameters(node).items() if held is value), None)
+    role = next((role for role, held in node.weights.items() if held is value), None)
     captured: Variable = getattr(weight, namer(f"{layer}_{role or 'constant'}"))
     if role or node.op == "Reshape" or (value.dtype.kind == "f" and value.elements > 1):
         return captured

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorferry.ir import Array, Graph, Node, Value
+from tensorferry.ir.facts import axes
 from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.axes import Role
 from tensorferry.ir.semantics.families import RESHAPES, UNARY
 from tensorferry.rewrite.engine.driver import RULE_NAMES
 from tensorferry.rewrite.engine.journal import current_journal
@@ -17,8 +18,15 @@ from tensorferry.rewrite.lower.integers import bias_quantization
 
 _NAME = "prune_channels"
 RULE_NAMES.add(_NAME)
-_POOLS = ("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool")
-_REDUCTIONS = ("ReduceMax", "ReduceMean", "ReduceMin")
+_FOLLOWED = (
+    UNARY
+    | RESHAPES
+    | {
+        *("AveragePool", "GlobalAveragePool", "GlobalMaxPool", "MaxPool"),
+        *("Pad", "ReduceMax", "ReduceMean", "ReduceMin", "Transpose"),
+    }
+)
+"""Beside a depthwise Conv: the operators that `_passed` can bound, and `_remove` can give fewer channels."""
 _LEAST_SHARE = 1 / 32
 """Removing fewer of a layer's channels saves less than an odd count costs vector kernels."""
 _NEAR_A_TIE = 1e-3
@@ -91,20 +99,11 @@ def _axis_after(node: Node, axis: int) -> int | None:
     x, y = node.inputs[0], node.output
     if len(node.outputs) > 1 or y.dims is None or y.dtype != "float32" or (y.quant and y.quant.axis is not None):
         return None
-    if node.op == "Conv":
-        return 1 if axis == 1 and _has_weights(node) and node.attrs["group"] == x.shape[1] == y.shape[1] else None
-    if node.op in UNARY or (node.op in _POOLS and axis == 1):
-        return axis
-    if node.op == "Transpose":
-        return int(node.attrs["perm"].index(axis))
-    if node.op == "Pad" and (widths := arguments.pad_widths(node)):
-        return axis if widths[axis] == (0, 0) else None
-    if node.op in _REDUCTIONS and (axes := arguments.reduced_axes(node)) and axis not in axes:
-        return axis if node.attrs["keepdims"] else axis - sum(other < axis for other in axes)
-    if node.op in RESHAPES and x.is_static and y.is_static and x.size(axis) > 1:
-        place = (math.prod(x.static_shape[:axis]), x.size(axis))
-        return next((i for i in range(y.rank) if (math.prod(y.static_shape[:i]), y.size(i)) == place), None)
-    return None
+    is_followed = node.op in _FOLLOWED or (axis == 1 and node.op == "Conv" and _has_weights(node))
+    if not is_followed or (node.op in RESHAPES and not (x.is_static and y.is_static and x.size(axis) > 1)):
+        return None
+    after = axes(node)[axis]
+    return after.to if after.role is Role.KEPT else None
 
 
 def _analyse(graph: Graph) -> tuple[list[_Bundle], dict[Value, _Range]]:

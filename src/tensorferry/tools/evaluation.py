@@ -13,14 +13,15 @@ import numpy as np
 
 from tensorferry import pipeline
 from tensorferry.data import Data, Dataset
-from tensorferry.data.batches import open_workers
+from tensorferry.data.workers import open_workers
 from tensorferry.errors import TensorferryError, UsageError
 from tensorferry.formats.options import StrPath
 from tensorferry.ir import Array, Value
-from tensorferry.ir.semantics.families import MOVEMENT
 from tensorferry.ir.types import format_shape
+from tensorferry.ir.walks import moves, source_of
 from tensorferry.summary import format_rows
-from tensorferry.tools.models import Model, RunOptions, open_model
+from tensorferry.tools.models import Model, RunOptions
+from tensorferry.tools.opening import open_model
 
 _TOP = 5
 
@@ -155,6 +156,5 @@ def _ranks(output: Value, scores: Array, labels: Array) -> Array:
 
 def _threshold(output: Value) -> float:
     """A single score is the logit of class 1 if a layer with weights gives it, and else its probability."""
-    while node := output.produced_by("Requantize", *MOVEMENT):
-        output = node.inputs[0]
-    return 0.0 if output.produced_by("Add", "Conv", "Dense", "Gemm", "MatMul") else 0.5
+    score = source_of(output, lambda node: moves(node) or node.op == "Requantize")
+    return 0.0 if score.produced_by("Add", "Conv", "Dense", "Gemm", "MatMul") else 0.5

@@ -10,12 +10,12 @@ from typing import Any, cast
 
 from tensorferry.check.sides import Side, to_source
 from tensorferry.data import Data, DataOptions, Dataset, open_dataset
-from tensorferry.errors import TensorferryError, UsageError, first_line
+from tensorferry.errors import TensorferryError, first_line
 from tensorferry.execute.floating import ExecutionError, FloatExecutor
 from tensorferry.execute.runtime import MissingRuntimeError
 from tensorferry.execute.samples import Sample
 from tensorferry.formats.base import Format
-from tensorferry.formats.options import FormatOptions, ReadOptions, StrPath
+from tensorferry.formats.options import FormatOptions, ReadOptions
 from tensorferry.formats.reading.constants import source_runtime
 from tensorferry.formats.reading.translation import read_graph
 from tensorferry.formats.registry import source_format
@@ -87,16 +87,9 @@ def read_options(options: Mapping[str, Any]) -> FormatOptions:
     return cast(FormatOptions, {key: item for key, item in options.items() if key in ReadOptions.__annotations__})
 
 
-def open_model(source: StrPath, options: Mapping[str, Any]) -> Model:
-    """A model in any format that can be read, or the manifest of a split one."""
-    from tensorferry.tools.split import manifest
-
-    path, given = Path(source), read_options(options)
-    if found := manifest.find(path):
-        if stray := sorted(given.keys() - {"outputs"}):
-            raise UsageError(f"a manifest takes no {stray[0].replace('_', ' ')}; only its outputs can be chosen")
-        return manifest.open_parts(found, given.get("outputs"))
-    form = source_format(path, given.get("source_format"))
-    check_pairing(given, form, None)
-    parsed, graph = read_graph(form, path, given)
-    return Model(form, path, graph, given, [path, *parsed.files])
+def open_file(path: Path, options: FormatOptions) -> Model:
+    """A model in any format that can be read."""
+    form = source_format(path, options.get("source_format"))
+    check_pairing(options, form, None)
+    parsed, graph = read_graph(form, path, options)
+    return Model(form, path, graph, options, [path, *parsed.files])

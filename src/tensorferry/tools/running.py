@@ -11,14 +11,15 @@ import numpy as np
 
 from tensorferry import pipeline
 from tensorferry.data import Data, Dataset
-from tensorferry.data.batches import open_workers
 from tensorferry.data.results import SUFFIXES, Collected, write_arrays
+from tensorferry.data.workers import open_workers
 from tensorferry.errors import TensorferryError, UnsupportedError, UsageError
 from tensorferry.formats.options import StrPath
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import format_rows, format_tensor
-from tensorferry.tools.models import Model, RunOptions, open_model
+from tensorferry.tools.models import Model, RunOptions
+from tensorferry.tools.opening import open_model
 
 _MOST_OUTPUTS_SHOWN = 16
 _MOST_NUMBERS_SHOWN = 12

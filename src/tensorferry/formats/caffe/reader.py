@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorferry.errors import InvalidModelError, require
 from tensorferry.formats.caffe import WEIGHTS_SUFFIX, both_files, prototxt
 from tensorferry.formats.caffe.network import block_of, inference_layers, is_training
 from tensorferry.formats.caffe.prototxt import Fields, listed
 from tensorferry.formats.caffe.reads import reads
-from tensorferry.formats.caffe.weights import Blobs, read_weights, written_out
+from tensorferry.formats.caffe.weights import Blobs, Network, read_weights, written_out
 from tensorferry.formats.io.files import map_file
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Array, Builder, Graph, Value, limits
-from tensorferry.ir.types import BATCH, FLOAT32, open_dim
+from tensorferry.ir.dims import BATCH, open_dim
+from tensorferry.ir.types import FLOAT32
 from tensorferry.text import decode
 
 _FEEDERS = ("AnnotatedData", "Data", "HDF5Data", "ImageData", "Input", "MemoryData", "WindowData")
@@ -24,13 +25,6 @@ _BLOCKS_OF_CAFFE = frozenset(
     map(block_of, ("BatchNorm", "Convolution", "Dropout", "Eltwise", "InnerProduct", "Pooling", "ReLU", "Scale"))
 )
 """They get copied into layers of other types, which never look at them."""
-
-
-class Network(NamedTuple):
-    """What the runtime needs to run the part of a source that was read."""
-
-    layers: list[Layer]
-    weights: Path | None
 
 
 class CaffeSource(Source):

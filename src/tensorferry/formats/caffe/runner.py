@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,12 +13,10 @@ from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.formats.caffe import prototxt
 from tensorferry.formats.caffe.network import block_of, is_training
 from tensorferry.formats.caffe.prototxt import Fields, listed
+from tensorferry.formats.caffe.weights import Network
 from tensorferry.formats.io.files import map_file
 from tensorferry.formats.reading.source import Layer
 from tensorferry.ir import Array, Graph
-
-if TYPE_CHECKING:
-    from tensorferry.formats.caffe.reader import Network
 
 _BLOB, _END = " (blob)", " (output)"
 """OpenCV keeps the names of some blobs among those of the layers, where they must not clash."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tensorferry.formats.base import Probe
 from tensorferry.formats.caffe.prototxt import Fields, listed
 from tensorferry.formats.io.files import map_file
 from tensorferry.formats.io.messages import Messages, parse_binary
+from tensorferry.formats.reading.source import Layer
 from tensorferry.formats.reading.wrong_file_hints import explain
 from tensorferry.ir import Array, limits
 from tensorferry.ir.types import format_shape
@@ -142,3 +143,10 @@ def filled(shape: Sequence[int], filler: Fields) -> Array | None:
     size = shape[3]
     tent = 1 - np.abs(np.arange(size) - (size - 1) / 2) / math.ceil(size / 2)
     return np.broadcast_to(np.outer(tent, tent).astype(np.float32), shape)
+
+
+class Network(NamedTuple):
+    """What the runtime needs to run the part of a source that was read."""
+
+    layers: list[Layer]
+    weights: Path | None

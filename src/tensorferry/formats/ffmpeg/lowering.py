@@ -8,9 +8,10 @@ from tensorferry.formats.ffmpeg.command import PIXEL_FORMATS
 from tensorferry.formats.ffmpeg.resize import resize_as_shuffle
 from tensorferry.formats.ffmpeg.writer import legacy_writes, writes
 from tensorferry.ir import Builder, Graph, Node, Origin, Value
+from tensorferry.ir.dims import open_dim
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import CHANNELS_FIRST
-from tensorferry.ir.types import format_shape, open_dim
+from tensorferry.ir.types import format_shape
 from tensorferry.rewrite import apply_rules, op, rule, rules_in, var
 from tensorferry.rewrite.decompositions import activations, arithmetic
 from tensorferry.rewrite.layout.images import LAYOUTS, as_permutation, image_layouts, transpose_boundary

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorferry.formats.ffmpeg.convolution import identity, place_taps
 from tensorferry.ir import Array, Builder, Node, Value
-from tensorferry.ir.types import product
+from tensorferry.ir.dims import product
 from tensorferry.rewrite import op, optional, rule, var
 
 _TAPS = np.arange(-2, 3)

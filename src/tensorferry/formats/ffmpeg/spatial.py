@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorferry.errors import UnsupportedError, require
+from tensorferry.errors import Declined, require
 from tensorferry.formats.ffmpeg.convolution import identity, mix, place_taps
 from tensorferry.ir import Array, Builder, Node, Value, limits
 from tensorferry.ir.semantics import arguments, windows
@@ -63,7 +63,7 @@ def _ungrouped(w: Array, groups: int) -> Array:
 
 def check_convolution(node: Node) -> None:
     if node.attrs["auto_pad"] != "NOTSET":
-        raise UnsupportedError("its padding depends on the size of the frame", hint="give that size with --inputs")
+        raise Declined("its padding depends on the size of the frame", hint="give that size with --inputs")
     strides = {stride for stride, size in zip(node.attrs["strides"], node.output.shape[1:3], strict=True) if size != 1}
     require(len(strides) <= 1, "its strides must be equal")
     require(all(value.is_constant for value in node.inputs[1:]), "its weights must be constant")

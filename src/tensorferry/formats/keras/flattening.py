@@ -16,8 +16,8 @@ from tensorferry.formats.keras.weights import Weights
 from tensorferry.formats.keras.wiring import Wiring, leaves, mapped, wiring_of
 from tensorferry.formats.reading.source import Layer
 from tensorferry.ir import Value, limits
+from tensorferry.ir.dims import BATCH, open_dim
 from tensorferry.ir.naming import Namer
-from tensorferry.ir.types import BATCH, open_dim
 
 _NUMBER_TYPES = tuple(np.dtype(code).name for code in "?bhiqBHIQefd")
 

@@ -18,7 +18,8 @@ from tensorferry.formats.nnef.reads.table import DTYPES
 from tensorferry.formats.nnef.tensors import file_of, read_tensor
 from tensorferry.formats.reading.source import Layer, Source, Variable
 from tensorferry.ir import Builder, Graph, Value, limits
-from tensorferry.ir.types import BATCH, format_shape, open_dim
+from tensorferry.ir.dims import BATCH, open_dim
+from tensorferry.ir.types import format_shape
 from tensorferry.text import decode
 
 

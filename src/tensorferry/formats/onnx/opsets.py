@@ -68,7 +68,9 @@ def _adapt(node: Node, opset: int, arguments: list[Value | None], attrs: dict[st
 def _require_runnable(node: Node) -> None:
     """Forms that ONNX allows and ONNX Runtime rejects."""
     attrs = node.attrs
-    require(node.op not in OPERATORS or node.op in ("RMSNormalization", "Swish"), "ONNX has no such operator")
+    require(
+        node.op not in OPERATORS or node.op in ("Attention", "RMSNormalization", "Swish"), "ONNX has no such operator"
+    )
     if node.op == "Conv" and attrs["auto_pad"].startswith("SAME"):
         require(set(attrs.get("dilations", [1])) == {1}, "ONNX Runtime needs explicit pads with dilations")
     elif node.op == "ConvTranspose" and "output_padding" in attrs and "strides" in attrs:

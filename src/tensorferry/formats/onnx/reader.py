@@ -16,9 +16,10 @@ from tensorferry.formats.onnx.quantization import IntegerViews
 from tensorferry.formats.onnx.storage import StoredModel, array_of
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value
+from tensorferry.ir.dims import dim_label, open_dim
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.onnx.functions import add_standard
-from tensorferry.ir.types import OPSET, dim_label, open_dim
+from tensorferry.ir.types import OPSET
 from tensorferry.rewrite.subgraphs import CONTROL_FLOW, unrolled
 
 
@@ -158,7 +159,7 @@ def _type_by_unrolling(results: list[Value]) -> None:
 def _named(ours: int | str, theirs: int | str) -> int | str:
     """An output's open dimension keeps the name that the file gives it, without a claim that it equals another."""
     if isinstance(ours, str) and isinstance(theirs, str) and not dim_label(ours):
-        return dim_label(theirs) + ours
+        return open_dim(dim_label(theirs))
     return ours
 
 

@@ -8,6 +8,7 @@ import onnx
 from tensorferry.execute.saturation import INTEGER_PRODUCTS, LARGEST_SAFE_WEIGHT, PRECISE_OPTION, Factor, nested_nodes
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization
+from tensorferry.ir.walks import source_of
 from tensorferry.rewrite import op, rule, var
 
 NOTE = (
@@ -37,11 +38,11 @@ def _can_saturate(node: Node) -> bool:
 
 def _dequantized(value: Value) -> Value:
     """The integers that a float tensor comes from, if it is only rearranged since."""
-    while not value.quant and (node := value.producer):
-        if node.op not in ("DequantizeLinear", "Requantize") and not keeps_quantization(node):
-            break
-        value = node.inputs[0]
-    return value
+
+    def is_passed(node: Node) -> bool:
+        return not node.output.quant and (node.op in ("DequantizeLinear", "Requantize") or keeps_quantization(node))
+
+    return source_of(value, is_passed)
 
 
 def _is_large_and_signed(value: Value) -> bool:

@@ -16,7 +16,8 @@ from tensorferry.formats.reading.selection import Sizes, chosen_inputs, chosen_o
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.tables import stop_hint
 from tensorferry.ir import Builder, Graph, Origin, State, Value, limits
-from tensorferry.ir.types import BATCH, format_shape, open_dim
+from tensorferry.ir.dims import BATCH, open_dim
+from tensorferry.ir.types import format_shape
 from tensorferry.progress import progress
 from tensorferry.rewrite.folding import fold_built
 

@@ -14,7 +14,7 @@ from tensorferry.formats.tensorflow.frames import kind, origin_of, producers_of
 from tensorferry.formats.tensorflow.functions import is_assignment
 from tensorferry.formats.tensorflow.io.tensors import array_of, dtype_of, is_tensor_type, shape_of
 from tensorferry.ir import Dim, DType, Shape, Value
-from tensorferry.ir.types import open_dim
+from tensorferry.ir.dims import open_dim
 
 _NO_RESULT = re.compile(
     r"Assert|NoOp|Print.*|Save.*|.*Summary(V2)?|Switch|Exit|NextIteration|LoopCond|.*Enqueue.*|MergeV2Checkpoints"

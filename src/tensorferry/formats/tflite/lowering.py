@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import Counter
 
 from tensorferry.formats.tflite.integers import runs_quantized
-from tensorferry.formats.tflite.special import UPSAMPLING
 from tensorferry.formats.tflite.suppression import suppress_each_class
 from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.tflite.writes.movement import MOST_JOINED
 from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir.ops.composites import UPSAMPLING
 from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.rewrite import apply_rules, op, rule
 from tensorferry.rewrite.lower.indices import wrap_indices

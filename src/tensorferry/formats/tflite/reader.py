@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,51 +13,19 @@ from flatbuffers import flexbuffers
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError, require
 from tensorferry.formats.io.files import map_file
 from tensorferry.formats.reading.source import Layer, Source, Variable
-from tensorferry.formats.tflite import IDENTIFIER, control, schema
+from tensorferry.formats.tflite import IDENTIFIER, schema
+from tensorferry.formats.tflite.kept import Kept, Verbatim, boundary_of
 from tensorferry.formats.tflite.reads import reads
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb
 from tensorferry.ir import Builder, Graph, Value, limits
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.nodes import REFUSAL
+from tensorferry.ir.ops import control
 from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.folding import fold_built
 
 ALIAS = "ALIAS"
 _LARGEST_OPTIONS = 4096
-
-
-@dataclass(eq=False)
-class Kept:
-    """What a file holds beside the graph that was read, for writing it back."""
-
-    path: Path
-    model: Any
-    subgraph: int
-    buffers: list[memoryview | None]
-    signature: Any = None
-    boundary: list[tuple[Any, ...]] = field(default_factory=list)
-    default_shapes: dict[str, list[int]] = field(default_factory=dict)
-    keys: dict[str, str] = field(default_factory=dict)
-    """The signature's name for each input and output."""
-    handles: dict[str, Any] = field(default_factory=dict)
-    """The options of each variable's VAR_HANDLE."""
-    initializers: list[int] = field(default_factory=list)
-    """The subgraphs that CALL_ONCE runs."""
-
-
-@dataclass(eq=False)
-class Verbatim:
-    """An operator as the file has it. Its last results are what it leaves in its variable inputs."""
-
-    code: Any
-    operator: Any
-    intermediates: list[Any]
-    variables: int
-    types: list[int]
-
-
-def boundary_of(graph: Graph) -> list[tuple[Any, ...]]:
-    return [(value.name, value.stored_dtype, value.quant, value.origin) for value in (*graph.inputs, *graph.outputs)]
 
 
 def operator_name(code: Any) -> str:

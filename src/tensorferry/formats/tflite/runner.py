@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ai_edge_litert
 import numpy as np
@@ -13,10 +13,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tensorferry.execute.quiet import native_logs_hidden
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
+from tensorferry.formats.tflite.kept import Kept
 from tensorferry.ir import Array, Graph
-
-if TYPE_CHECKING:
-    from tensorferry.formats.tflite.reader import Kept
 
 _NAME = f"LiteRT {ai_edge_litert.__version__}"
 

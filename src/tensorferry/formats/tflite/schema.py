@@ -14,7 +14,8 @@ from ai_edge_litert import schema_py_generated
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.ir import Array, DType, Quantization, Value, limits
-from tensorferry.ir.types import BATCH, inverse, open_dim
+from tensorferry.ir.dims import BATCH, open_dim
+from tensorferry.ir.types import inverse
 
 fb: Any = schema_py_generated
 DOMAIN = "tflite::"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -12,15 +12,13 @@ from flatbuffers import flexbuffers
 from tensorferry.formats.tflite import schema
 from tensorferry.formats.tflite.builtins import builtin, kind_of
 from tensorferry.formats.tflite.integers import is_hybrid
+from tensorferry.formats.tflite.kept import Kept
 from tensorferry.formats.tflite.packing import Container
 from tensorferry.formats.tflite.schema import CUSTOM, fb
 from tensorferry.formats.tflite.writes import Operator, writes
 from tensorferry.ir import Graph, Node, Shape, State, Value
 from tensorferry.ir.float16 import as_half
 from tensorferry.ir.naming import Namer
-
-if TYPE_CHECKING:
-    from tensorferry.formats.tflite.reader import Kept
 
 
 class SubgraphWriter:

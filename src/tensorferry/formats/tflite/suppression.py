@@ -6,8 +6,8 @@ import itertools
 
 import numpy as np
 
-from tensorferry.formats.tflite.special import SUPPRESSION
 from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.ops.composites import SUPPRESSION
 from tensorferry.rewrite import op, optional, rule, var
 
 _MOST_SUPPRESSIONS = 128

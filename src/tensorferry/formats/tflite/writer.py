@@ -6,18 +6,15 @@ import contextlib
 import copy
 import zipfile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tensorferry.errors import TensorferryError
+from tensorferry.formats.tflite.kept import Kept, boundary_of
 from tensorferry.formats.tflite.packing import Container
-from tensorferry.formats.tflite.reader import boundary_of
 from tensorferry.formats.tflite.schema import fb
 from tensorferry.formats.tflite.subgraph import SubgraphWriter
 from tensorferry.ir import Graph, Shape, Value, limits
 from tensorferry.rewrite.input_shapes import with_input_shapes
-
-if TYPE_CHECKING:
-    from tensorferry.formats.tflite.reader import Kept
 
 _STALE_METADATA = (b"min_runtime_version", b"OfflineMemoryAllocation", b"COMPRESSION_METADATA", b"debug_metadata")
 """Entries that speak of the source's own tensors and operators."""

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tensorferry.errors import UnsupportedError, require
+from tensorferry.errors import Declined, require
 from tensorferry.ir.builder import Builder
+from tensorferry.ir.dims import open_dim
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.semantics.inference import infer
-from tensorferry.ir.semantics.registry import OPERATORS, schema_defaults
-from tensorferry.ir.types import OPSET, DType, open_dim
+from tensorferry.ir.semantics.registry import OPERATORS, defaults_of, schema_defaults
+from tensorferry.ir.types import OPSET, DType
 
 _OLDEST_USABLE_BODY = 18  # Older bodies give reductions their axes as attributes.
 _CONSTANT_TYPES = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -36,8 +37,8 @@ def add_standard(
         return [b.Where(b.Less(b.Mul(b.Sign(rest), b.Sign(divisor)), 0), b.Add(rest, divisor), rest)]
     theirs, ours = protos.schema_of(op, opset), protos.schema_of(op)
     if theirs is None or theirs.deprecated:
-        raise UnsupportedError(f"ONNX has no such operator at opset {opset}")
-    if op in OPERATORS:
+        raise Declined(f"ONNX has no such operator at opset {opset}")
+    if op in OPERATORS and (op != "Attention" or _is_plain_attention(inputs, attrs, outputs)):
         return b.add(op, inputs, attrs, outputs)
     defaults = schema_defaults(op, opset)
     changed = {name: value for name, value in attrs.items() if name not in defaults or value != defaults[name]}
@@ -58,6 +59,17 @@ def add_standard(
     node.attrs = {name: protos.attribute_proto(name, value, theirs) for name, value in attrs.items()}
     node.attrs[protos.LATER_OPSET] = opset
     return results
+
+
+def _is_plain_attention(inputs: Sequence[Value | None], attrs: Mapping[str, Any], outputs: int) -> bool:
+    """ONNX's operator can also split heads, keep a cache, pad a mask and show its scores. Ours has none of that."""
+    query, key, _, mask, *cache = [*inputs, None]
+    if any(cache) or outputs > 1 or not attrs.keys() <= defaults_of("Attention").keys() or not query or not key:
+        return False
+    if any(value.dims is None for value in inputs if value) or query.rank != 4:
+        return False
+    is_sized = all(isinstance(dim, int) for dim in (query.shape[1], query.shape[3], key.shape[1]))
+    return is_sized and (not mask or mask.shape[-1:] == key.shape[2:3])
 
 
 def allows_types(schema: onnx.defs.OpSchema, inputs: Sequence[Value | None], outputs: Sequence[Value] = ()) -> bool:

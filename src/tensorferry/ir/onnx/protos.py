@@ -11,10 +11,11 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from tensorferry.errors import InvalidModelError
+from tensorferry.ir.dims import Dim, dim_label, open_dim
 from tensorferry.ir.graph import Graph
 from tensorferry.ir.naming import unique_names
 from tensorferry.ir.nodes import Node, Value
-from tensorferry.ir.types import OPSET, Array, Dim, DType, dim_label, open_dim
+from tensorferry.ir.types import OPSET, Array, DType
 
 STANDARD_DOMAIN = "ai.onnx"
 IF = f"{STANDARD_DOMAIN}::If"

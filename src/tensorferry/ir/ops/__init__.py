@@ -1,1 +1,29 @@
-"""The operators, by family."""
+"""The operators, by family: the meaning of our own, and the shape, the axes and the cost of each."""
+
+from tensorferry.ir.ops import (
+    attention,
+    channels_last,
+    composites,
+    control,
+    elementwise,
+    lstm,
+    products,
+    reductions,
+    reshaping,
+    slicing,
+    windows,
+)
+
+__all__ = [
+    "attention",
+    "channels_last",
+    "composites",
+    "control",
+    "elementwise",
+    "lstm",
+    "products",
+    "reductions",
+    "reshaping",
+    "slicing",
+    "windows",
+]

@@ -8,7 +8,9 @@ from __future__ import annotations
 from typing import Any
 
 from tensorferry.errors import require
-from tensorferry.ir import Builder, Value, limits
+from tensorferry.ir import limits
+from tensorferry.ir.builder import Builder
+from tensorferry.ir.nodes import Value
 from tensorferry.ir.semantics.arguments import CLAMPS
 from tensorferry.ir.semantics.registry import operator
 

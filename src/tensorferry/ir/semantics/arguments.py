@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from tensorferry.ir.nodes import Node, Value
-from tensorferry.ir.semantics.families import MOVEMENT, RECURRENT, WEIGHTED
+from tensorferry.ir.nodes import Node
+from tensorferry.ir.semantics.families import MOVEMENT
 
 Clamp = tuple[float, float]
 NO_CLAMP: Clamp = (-math.inf, math.inf)
@@ -100,18 +100,6 @@ def keeps_quantization(node: Node) -> bool:
     if node.op == "MaxPool2D":
         return bool(node.attrs["clamp"] == NO_CLAMP)
     return node.op in MOVEMENT or node.op in ("MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin")
-
-
-def parameters(node: Node) -> dict[str, Value]:
-    """The inputs of a node that are trained constants, by role: weight, recurrent weight or bias."""
-    roles: dict[int, str] = {}
-    if node.op in RECURRENT:
-        roles = {1: "weight", 2: "recurrent weight", 3: "bias"}
-    elif node.op in WEIGHTED or node.op.endswith("Normalization") or node.op in ("Gemm", "MatMul", "PRelu"):
-        roles = {1: "weight", 2: "bias"}
-    elif node.op == "Gather":
-        roles = {0: "weight"}
-    return {role: value for position, role in roles.items() if (value := node.argument(position)) and value.is_constant}
 
 
 def output_channel_axis(node: Node) -> int:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError
+from tensorferry.ir.dims import Shape
 from tensorferry.ir.nodes import Value
 from tensorferry.ir.semantics import windows
 from tensorferry.ir.semantics.families import POOLS
 from tensorferry.ir.semantics.registry import defaults_of
-from tensorferry.ir.types import Shape, compatible
+from tensorferry.ir.types import compatible
 
 Attributes = dict[str, Any]
 
@@ -25,7 +26,7 @@ def normalize(op: str, arguments: Sequence[Value | None], given: Mapping[str, An
     x = arguments[0] if arguments else None
     if x is None or x.dims is None:
         return attrs
-    if attrs.get("axis", 0) < 0 and not op.endswith("uantizeLinear"):
+    if attrs.get("axis", 0) < 0 and op not in ("DequantizeLinear", "QuantizeLinear"):
         attrs["axis"] += x.rank + (op == "OneHot")
     if op == "Transpose":
         attrs.setdefault("perm", tuple(reversed(range(x.rank))))

@@ -14,6 +14,8 @@ UNARY = _names(
 )
 """Each result depends on the same element of the first input; any other input is a scalar."""
 
+ARITHMETIC = _names("Add Div Mul Sub")
+
 COMMUTATIVE = _names("Add And BitwiseAnd BitwiseOr BitwiseXor ClampedAdd ClampedMul Equal Max Mean Min Mul Or Sum Xor")
 
 BROADCASTING = COMMUTATIVE | _names(
@@ -48,3 +50,12 @@ RECURRENT = _names("GRU LSTM RNN")
 
 RANDOM = _names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 """Equal inputs may give different results."""
+
+
+def weight_roles(op: str) -> dict[int, str]:
+    """The positions at which an operator takes trained constants, and what each is."""
+    if op in RECURRENT:
+        return {1: "weight", 2: "recurrent weight", 3: "bias"}
+    if op in WEIGHTED or op.endswith("Normalization") or op in ("Gemm", "MatMul", "PRelu"):
+        return {1: "weight", 2: "bias"}
+    return {0: "weight"} if op == "Gather" else {}

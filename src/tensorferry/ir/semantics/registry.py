@@ -1,4 +1,7 @@
-"""What defines an operator: an ONNX schema, or a function of ours that expands it into others."""
+"""What defines an operator: an ONNX schema, or a function of ours that expands it into others.
+
+The files in `ir/ops/` fill the tables here, each for one family.
+"""
 
 from __future__ import annotations
 
@@ -10,13 +13,16 @@ from typing import Any, TypeVar
 
 import onnx
 
-from tensorferry.errors import UnsupportedError
-from tensorferry.ir.nodes import Value
+from tensorferry.errors import UnknownOperatorError
+from tensorferry.ir.dims import Shape
+from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.onnx.protos import attribute_value, schema_of
+from tensorferry.ir.semantics.axes import Axis
 from tensorferry.ir.types import OPSET
 
 Expansion = Callable[..., Value | Sequence[Value]]
 _E = TypeVar("_E", bound=Expansion)
+_F = TypeVar("_F")
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,34 @@ def operator(name: str, *, channels_last: bool = False) -> Callable[[_E], _E]:
     return register
 
 
+class Table(dict[str, _F]):
+    """One fact about operators, as a function of a node. `@table.of("Conv")` enters one."""
+
+    def of(self, *ops: str) -> Callable[[_F], _F]:
+        def register(function: _F) -> _F:
+            self.update(dict.fromkeys(ops, function))
+            return function
+
+        return register
+
+
+SHAPES = Table[Callable[[Node], Shape | None]]()
+"""The result's shape, where ONNX's inference loses track of open sizes. None leaves it to ONNX."""
+AXES = Table[Callable[[Node, int], Sequence[Axis] | None]]()
+"""What it does to each axis of the input at a position. None if that cannot be told."""
+MACS = Table[Callable[[Node], int]]()
+"""Its multiply-accumulates, padding included, with open sizes taken as 1."""
+
+
+def is_known(op: str) -> bool:
+    """Whether a node can have this operator. One with a domain is opaque, and may have any name."""
+    return op in OPERATORS or "::" in op or schema_of(op) is not None
+
+
 def standard_schema(op: str) -> onnx.defs.OpSchema:
     schema = schema_of(op)
     if schema is None:
-        raise UnsupportedError(f"there is no operator {op}")
+        raise UnknownOperatorError(f"there is no operator {op}")
     return schema
 
 

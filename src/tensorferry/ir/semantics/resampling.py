@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorferry.errors import UnsupportedError
-from tensorferry.ir import Array, Node
+from tensorferry.errors import Declined
+from tensorferry.ir.nodes import Node
+from tensorferry.ir.types import Array
 
 _TENSORFLOW_ROUNDING = {"asymmetric": "floor", "half_pixel": "round_prefer_ceil", "align_corners": "round_prefer_ceil"}
 _PROBE_SIZES = (2, 3, 7)
@@ -46,7 +47,7 @@ def _coordinates(mode: str, old: int, new: int, scale: float, roi: tuple[float, 
     if mode in ("asymmetric", "tf_half_pixel_for_nn"):
         return np.asarray((at + (0 if mode == "asymmetric" else 0.5)) / factor)
     if mode not in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"):
-        raise UnsupportedError(f"there is no coordinate transformation '{mode}'")
+        raise Declined(f"there is no coordinate transformation '{mode}'")
     if mode == "pytorch_half_pixel" and new == 1:
         return at
     offset = old / 2 * (1 - new / (scale * old)) if mode == "half_pixel_symmetric" else 0

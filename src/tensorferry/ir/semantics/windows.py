@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tensorferry.ir.types import Dim
+from tensorferry.errors import InvalidModelError
+from tensorferry.ir.dims import Dim
 
 
 def extents(kernel: Sequence[int], dilations: Sequence[int]) -> list[int]:
@@ -58,3 +59,33 @@ def _same_windows(size: Dim, span: int, stride: int, a: Sequence[int], b: Sequen
     if isinstance(size, str) or a[0] != b[0]:
         return tuple(a) == tuple(b)
     return window_count(size, span, stride, *a) == window_count(size, span, stride, *b)
+
+
+def auto_pad(padding: str) -> str:
+    if padding.upper() not in ("SAME", "VALID"):
+        raise InvalidModelError(f"there is no padding '{padding}'")
+    return "SAME_UPPER" if padding.upper() == "SAME" else "VALID"
+
+
+def transposed_window(
+    sizes: Sequence[Dim],
+    wanted: Sequence[Dim | None],
+    kernel: Sequence[int],
+    padding: str,
+    strides: Sequence[int],
+    dilations: Sequence[int],
+) -> dict[str, Any]:
+    """The attributes of a ConvTranspose that undoes a convolution from `wanted` to `sizes`.
+
+    Where a size is open or None, the output is taken to be the usual one: the input times the stride, for SAME.
+    """
+    begins, ends, extras = [], [], []
+    for size, out, span, stride in zip(sizes, wanted, extents(kernel, dilations), strides, strict=True):
+        if isinstance(size, int) and isinstance(out, int):
+            surplus = (size - 1) * stride + span - out
+        else:
+            surplus = span - stride if auto_pad(padding) != "VALID" else min(span - stride, 0)
+        begins.append(max(surplus, 0) // 2 if auto_pad(padding) != "VALID" else 0)
+        ends.append(max(surplus - begins[-1], 0))
+        extras.append(max(-surplus, 0))
+    return {"pads": (*begins, *ends), "output_padding": extras, "strides": strides, "dilations": dilations}

@@ -11,7 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from tensorferry.data import Dataset, open_dataset
-from tensorferry.data.batches import open_workers
+from tensorferry.data.workers import open_workers
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Graph, Value

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorferry.ir import Array, Graph, Node, Value
+from tensorferry.ir.walks import source_of
 from tensorferry.quantization.calibrate.statistics import Extremes
 from tensorferry.quantization.plan.channels import Channels, channel_axis
 
@@ -33,8 +34,7 @@ def for_activations(channels: Channels, extremes: Mapping[Value, Extremes]) -> A
 
 def _parts(value: Value, axis: int) -> list[slice]:
     """The channels of each branch of a Concat, or else all of them."""
-    while (node := value.produced_by("Clip", "MaxPool", "Relu")) is not None:
-        value = node.inputs[0]
+    value = source_of(value, lambda node: node.op in ("Clip", "MaxPool", "Relu"))
     if not (node := value.produced_by("Concat")) or node.attrs["axis"] != axis:
         return [slice(None)]
     ends = np.cumsum([part.size(axis) for part in node.inputs]).tolist()

@@ -11,7 +11,7 @@ import numpy as np
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Graph, Value
-from tensorferry.ir.semantics.families import MOVEMENT
+from tensorferry.ir.walks import moves_or_casts, source_of
 
 _POOR_SQNR, _POOR_AGREEMENT = 15.0, 0.9
 _MOST_DECIBELS = 200
@@ -56,12 +56,6 @@ def mean_decibels(figures: Sequence[float]) -> float:
     return float(np.mean(np.clip(figures or [0], -_MOST_DECIBELS, _MOST_DECIBELS)))
 
 
-def before_moving(value: Value) -> Value:
-    while value.producer and (value.producer.op in MOVEMENT or value.producer.op == "Cast"):
-        value = value.producer.inputs[0]
-    return value
-
-
 def results(graph: Graph, samples: Sequence[Sample], fetch: Sequence[Value] | None = None) -> list[list[Array]]:
     """For each of `fetch`, by default the outputs, its array for each sample."""
     return [list(arrays) for arrays in zip(*map(FloatExecutor(graph, fetch).evaluate, samples), strict=True)]
@@ -84,7 +78,7 @@ class Judge:
         figures = [(sqnr(pairs), value.label) for value, pairs in real] or [(math.inf, "")]
         worst = *min(figures), mean_decibels([figure for figure, _ in figures])
         for value, pairs in found:
-            head = before_moving(value).produced_by("ArgMax", "LogSoftmax", "Softmax")
+            head = source_of(value, moves_or_casts).produced_by("ArgMax", "LogSoftmax", "Softmax")
             if (agreement := _agreement(pairs, head.op if head else None)) is not None:
                 return Loss(*worst, agreement, bool(head))
         return Loss(*worst)

@@ -12,11 +12,12 @@ import numpy as np
 from tensorferry.errors import UsageError
 from tensorferry.ir import Array, Graph, Quantization, Value
 from tensorferry.ir.semantics.arguments import NO_CLAMP, clamp_bounds
+from tensorferry.ir.walks import moves_or_casts, source_of
 from tensorferry.quantization.calibrate import ranges
 from tensorferry.quantization.calibrate.calibration import Calibration
 from tensorferry.quantization.fit import equalization
 from tensorferry.quantization.fit.assembly import Assembly
-from tensorferry.quantization.fit.loss import Judge, before_moving, mean_decibels, results, sqnr
+from tensorferry.quantization.fit.loss import Judge, mean_decibels, results, sqnr
 from tensorferry.quantization.fit.rounding import fit_weights
 from tensorferry.quantization.plan.channels import Channels
 from tensorferry.quantization.plan.placement import Exceptions, Placement
@@ -168,7 +169,7 @@ class Tuner:
         """The float outputs, or their logits: after a softmax the few doubtful samples would decide alone."""
         heads = []
         for value in self.placement.graph.outputs:
-            node = before_moving(value).produced_by("ArgMax", "Softmax")
+            node = source_of(value, moves_or_casts).produced_by("ArgMax", "Softmax")
             heads.append(node.inputs[0] if node else value)
         heads = [value for value in heads if value.dtype == "float32" and value.container is None]
         arrays = results(self.placement.graph, self.calibration.held_out, heads) if heads else []

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorferry.ir import Array, Node, Value
-from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization, pad_widths, reduced_axes, slices
+from tensorferry.ir.facts import axes
+from tensorferry.ir.ops.reshaping import place_after_reshape
+from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
+from tensorferry.ir.semantics.axes import Role
 from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.quantization.plan.placement import Placement, operands
 
 _SCALING = ("Conv", "Dense")
-_ELEMENTWISE = ("Abs", "Identity", "LeakyRelu", "PRelu", "Relu")
-_SPATIAL = ("AveragePool", "MaxPool", "Resize")
+_HOMOGENEOUS = (
+    *("Abs", "Identity", "LeakyRelu", "PRelu", "Relu"),
+    *("AveragePool", "MaxPool", "ReduceMax", "ReduceMean", "ReduceSum", "Resize", "Slice", "Transpose"),
+)
+"""f(s * x) = s * f(x) for a positive s."""
 _FIXED = 0
 """The channel that stands for all that must stay as they are."""
 
@@ -120,35 +125,23 @@ class Channels:
 
 def _through(node: Node, track: Track) -> Track | None:
     (axis, channels), x, y = track, node.inputs[0], node.output
-    if node.op in _ELEMENTWISE or clamp_bounds(node) == (0, 6):
-        return track if x.dims == y.dims else None
-    if node.op in _SPATIAL:
-        is_across = node.op == "Resize" and x.shape[axis] == y.shape[axis] and not node.attrs["extrapolation_value"]
-        return track if is_across or (axis == 1 and node.op != "Resize") else None
-    if node.op == "Transpose":
-        return Track(node.attrs["perm"].index(axis), channels)
-    if node.op in ("ReduceMax", "ReduceMean", "ReduceSum") and (axes := reduced_axes(node)) and axis not in axes:
-        return Track(axis if node.attrs["keepdims"] else axis - sum(other < axis for other in axes), channels)
-    if node.op == "Slice" and (parts := slices(node)):
-        return Track(axis, channels[parts[axis]])
-    if node.op == "Pad" and keeps_quantization(node) and (widths := pad_widths(node)) and min(widths[axis]) >= 0:
-        is_plain = node.attrs["mode"] == "constant" or not any(widths[axis])
-        return Track(axis, np.pad(channels, widths[axis], constant_values=_FIXED)) if is_plain else None
-    return _reshaped(track, x, y) if node.op in RESHAPES else None
+    if node.op in RESHAPES:
+        return _reshaped(track, x, y)
+    is_zero_padding = node.op == "Pad" and keeps_quantization(node)
+    if not (node.op in _HOMOGENEOUS or is_zero_padding or clamp_bounds(node) == (0, 6)):
+        return None
+    after = axes(node)[axis]
+    if after.to is None or after.role not in (Role.KEPT, Role.WINDOWED) or after.span > 1:
+        return None
+    if after.role is Role.KEPT:
+        return Track(after.to, channels)
+    cells = np.arange(y.size(after.to)) * after.stride - after.padding
+    is_inside = (cells >= 0) & (cells < len(channels))
+    return Track(after.to, np.where(is_inside, channels[np.where(is_inside, cells, 0)], _FIXED))
 
 
 def _reshaped(track: Track, x: Value, y: Value) -> Track | None:
-    """The axis of `y` that holds all of the channels' axis, if there is one."""
-    trailing = x.shape[track.axis + 1 :]
-    if any(isinstance(dim, str) for dim in trailing):
+    if not (place := place_after_reshape(x.shape, y.shape, track.axis)):
         return None
-    run, below = math.prod(map(int, trailing)), 1
-    period = run * track.channels.size
-    for axis in reversed(range(y.rank)):
-        size = y.shape[axis]
-        if isinstance(size, str) or not size * period or run % below:
-            break
-        if below * size % period == 0:
-            return Track(axis, np.tile(np.repeat(track.channels, run // below), below * size // period))
-        below *= size
-    return None
+    axis, repeats = place
+    return Track(axis, np.resize(np.repeat(track.channels, repeats), y.size(axis)))

@@ -9,6 +9,7 @@ import numpy as np
 from tensorferry.ir import Node, Value
 from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
 from tensorferry.ir.semantics.families import MOVEMENT, REDUCTIONS, WEIGHTED
+from tensorferry.ir.walks import is_read_only_by, readers_of
 from tensorferry.quantization.calibrate.statistics import Extremes, by_channel
 from tensorferry.quantization.plan.placement import Placement, operands
 
@@ -30,15 +31,11 @@ def unbounded(placement: Placement, seen: Mapping[str, Extremes]) -> list[Node]:
         extremes = _extremes(value, seen)
         low, high = extremes.range()
         is_masked = low < min(_DEEPEST_LOGIT, -_FEWEST_STEPS * high) and value.produced_by("Add", "Sub", "Where")
-        return not extremes.is_bounded or bool(is_masked and _feeds_softmax(value))
+        return not extremes.is_bounded or bool(
+            is_masked and is_read_only_by(value, "Softmax", through=keeps_quantization)
+        )
 
     return [node for node in placement.schemes if any(map(is_unusable, (*operands(node), node.output)))]
-
-
-def _feeds_softmax(value: Value) -> bool:
-    while (node := value.sole_consumer) and keeps_quantization(node):
-        value = node.output
-    return bool(node and node.op == "Softmax")
 
 
 def before_poles(placement: Placement) -> list[Node]:
@@ -74,7 +71,4 @@ def uneven_concats(placement: Placement, seen: Mapping[str, Extremes]) -> Iterat
 
 def leads_to_output(node: Node) -> bool:
     """Whether its result is only moved, or joined with others, before it leaves the model."""
-    value = node.output
-    while (after := value.sole_consumer) and (keeps_quantization(after) or after.op == "Concat"):
-        value = after.output
-    return value.is_output and not value.uses
+    return readers_of(node.output, lambda after: keeps_quantization(after) or after.op == "Concat") == [None]

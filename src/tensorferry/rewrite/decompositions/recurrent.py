@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorferry.errors import TensorferryError, UnsupportedError
+from tensorferry.errors import Declined, TensorferryError
 from tensorferry.ir import Builder, Node, Value, limits
 from tensorferry.ir.semantics.families import RECURRENT
 from tensorferry.rewrite import op, rule, var
@@ -31,7 +31,7 @@ def _activations(b: Builder, node: Node, directions: int) -> list[Activation]:
 
     def make(name: str) -> Activation:
         if name not in _PARAMETERS:
-            raise UnsupportedError(f"there is no activation '{name}'")
+            raise Declined(f"there is no activation '{name}'")
         numbers = [queue.pop(0) if queue else default for queue, default in zip(given, _PARAMETERS[name], strict=False)]
         if name == "affine":
             return lambda x: b.Add(b.Mul(x, numbers[0]), numbers[1])

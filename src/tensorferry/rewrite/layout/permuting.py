@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.facts import axes
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import BROADCASTING, REDUCTIONS, UNARY
 from tensorferry.ir.types import Perm, inverse, permuted
@@ -47,11 +48,9 @@ def is_flexible(node: Node) -> bool:
 
 def result_perm(node: Node, perm: Perm) -> Perm:
     """How the result is transposed when the inputs are by `perm`."""
-    if node.attrs.get("keepdims", 1):
+    if node.output.rank == len(perm):
         return perm
-    gone = arguments.reduced_axes(node) if node.op in REDUCTIONS else (node.attrs["axis"],)
-    kept = [axis for axis in perm if axis not in (gone or ())]
-    return tuple(sorted(kept).index(axis) for axis in kept)
+    return tuple(axis.to for axis in permuted(axes(node), perm) if axis.to is not None)
 
 
 def permute_node(b: Builder, node: Node, data: Sequence[Value], perm: Perm) -> list[Value]:
@@ -63,8 +62,8 @@ def permute_node(b: Builder, node: Node, data: Sequence[Value], perm: Perm) -> l
     if node.op in _ALONG_AN_AXIS or node.op == "Gather":
         return b.rebuild(node, operands, axis=moved[node.attrs["axis"]])
     if node.op in REDUCTIONS:
-        axes = sorted(moved[axis] for axis in arguments.reduced_axes(node) or ())
-        return b.rebuild(node, [x, axes or None])
+        reduced = sorted(moved[axis] for axis in arguments.reduced_axes(node) or ())
+        return b.rebuild(node, [x, reduced or None])
     if node.op == "Pad":
         widths = permuted(arguments.pad_widths(node) or (), perm)
         return b.rebuild(node, [x, [pair[side] for side in (0, 1) for pair in widths], node.argument(2)])

@@ -9,9 +9,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir import Builder, Graph, Node, Shape, Value
 from tensorferry.ir.graph import discard
-from tensorferry.ir.types import Perm, Shape, fixed_product, inverse, is_identity, moves_data, permuted
+from tensorferry.ir.types import Perm, fixed_product, inverse, is_identity, moves_data, permuted
 from tensorferry.rewrite.engine.driver import RULE_NAMES, NodeTest
 from tensorferry.rewrite.engine.journal import current_journal
 from tensorferry.rewrite.layout.permuting import data_inputs, is_flexible, permute_node, result_perm

@@ -8,14 +8,15 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from tensorferry.errors import UnsupportedError, require
-from tensorferry.ir import Builder, Node, Value
+from tensorferry.errors import Declined, require
+from tensorferry.ir import Builder, Dim, Node, Value
+from tensorferry.ir.dims import total
+from tensorferry.ir.folding import known_elements
 from tensorferry.ir.replay import replay
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import RESHAPES, UNARY
 from tensorferry.ir.types import permuted
 from tensorferry.rewrite import op, rule, var
-from tensorferry.rewrite.rules import sums
 
 Layout = tuple[int | None, ...]
 """For each axis of a tensor, which axis of the blocked tensor it is; None for an added one of size 1."""
@@ -61,20 +62,20 @@ def _net_padding(blocks: Node, crop: Node) -> tuple[Value, list[int]]:
     require(pad and arguments.pad_fill(pad) == 0 and len(crop.arguments) == 4, "it is not padded and cropped")
     assert pad is not None
     require(all((given := n.argument(3)) and given.ints() == axes for n in (pad, crop)), "other axes are changed")
-    pads = []
-    for place, own in enumerate(blocks.attrs["pads"]):
-        is_end, index = divmod(place, len(axes))
-        size = crop.inputs[0].shape[axes[index]]
-        net, bound = sums.terms(pad.inputs[1], place), sums.terms(crop.inputs[1 + is_end], index, [size])
-        if is_end:
-            net.update(bound)
-            net.subtract({None: size} if isinstance(size, int) else {size: 1})
-        else:
-            net.subtract(bound)
-        constant = sums.constant_of(net)
-        require(constant is not None and constant >= 0, "the padding that is left depends on the sizes")
-        pads.append(own + (constant or 0))
-    return pad.inputs[0], pads
+    added, starts, ends = (_known_sizes(value) for value in (pad.inputs[1], *crop.inputs[1:3]))
+    sizes, count = [crop.inputs[0].shape[axis] for axis in axes], len(axes)
+    before = [total([added[i]], less=[starts[i]]) for i in range(count)]
+    after = [total([added[count + i], ends[i]], less=[sizes[i]]) for i in range(count)]
+    left = [width for width in (*before, *after) if isinstance(width, int) and width >= 0]
+    require(len(left) == 2 * count, "the padding that is left depends on the sizes")
+    return pad.inputs[0], [own + width for own, width in zip(blocks.attrs["pads"], left, strict=True)]
+
+
+def _known_sizes(value: Value) -> list[Dim]:
+    known = known_elements(value)
+    if known is None or None in list(known.flat):
+        raise Declined("its padding depends on the data")
+    return list(known.flat)
 
 
 class _Blocked:
@@ -118,7 +119,7 @@ def _cropped(b: Builder, x: Value, pads: Sequence[int]) -> Value:
 @rule(op.BatchToSpace(var.y))
 def dilate_convolution(b: Builder, root: Node, y: Value) -> Value | None:
     """BatchToSpace(Conv(SpaceToBatch(x))) -> Conv(x, dilations), and likewise for ConvTranspose"""
-    with contextlib.suppress(UnsupportedError):
+    with contextlib.suppress(Declined):
         if any(_dilated(b, root, y, reader) for reader in root.output.consumers if reader.op == "Slice"):
             return None  # The next rule does better.
     return _dilated(b, root, y)

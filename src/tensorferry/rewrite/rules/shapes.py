@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.dims import product
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import RESHAPES, UNARY
-from tensorferry.ir.types import moves_data, permuted, product, reshape_target
+from tensorferry.ir.types import moves_data, permuted, reshape_target
 from tensorferry.rewrite import const, op, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, affine_of
 from tensorferry.rewrite.layout.factoring import as_one_transpose, constant_reshape

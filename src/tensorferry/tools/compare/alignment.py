@@ -7,7 +7,6 @@ from typing import NamedTuple
 from tensorferry.errors import TensorferryError
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Graph, Quantization, Shape, Value
-from tensorferry.ir.semantics.families import MOVEMENT
 from tensorferry.ir.types import (
     Perm,
     channels_first_perm,
@@ -17,6 +16,7 @@ from tensorferry.ir.types import (
     inverse,
     permuted,
 )
+from tensorferry.ir.walks import moves, readers_of
 from tensorferry.rewrite.layout.images import image_layouts
 
 
@@ -34,9 +34,9 @@ def _source_dims(value: Value) -> Shape | None:
 
 
 def _first_rounding(value: Value) -> Quantization | None:
-    while not value.quant and (reader := value.sole_consumer) and reader.op in MOVEMENT | {"Requantize"}:
-        value = reader.output
-    return value.quant
+    readers = readers_of(value, lambda node: (moves(node) or node.op == "Requantize") and not node.output.quant)
+    rounder = readers[0] if len(readers) == 1 else None
+    return value.quant or (rounder.output.quant if rounder and (moves(rounder) or rounder.op == "Requantize") else None)
 
 
 class InputAlignment:

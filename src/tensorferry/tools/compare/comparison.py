@@ -25,7 +25,8 @@ from tensorferry.tools.compare.alignment import InputAlignment
 from tensorferry.tools.compare.divergence import Finding, find_divergences
 from tensorferry.tools.compare.matching import Match, Seen, match_layers, match_outputs
 from tensorferry.tools.compare.metrics import Closeness, format_sqnr
-from tensorferry.tools.models import Model, RunOptions, open_model
+from tensorferry.tools.models import Model, RunOptions
+from tensorferry.tools.opening import open_model
 
 _MOST_TRACED = 8
 _TRACED_BYTES = 2**27

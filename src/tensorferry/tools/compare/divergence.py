@@ -13,9 +13,9 @@ from tensorferry.check.layers import check_layers
 from tensorferry.check.sides import Side
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.ir import Array, Node, Value
-from tensorferry.ir.graph import nodes_between
-from tensorferry.ir.replay import extract
-from tensorferry.ir.semantics.families import MOVEMENT, UNARY
+from tensorferry.ir.graph import extract, nodes_between
+from tensorferry.ir.semantics.families import UNARY
+from tensorferry.ir.walks import is_read_only_by
 from tensorferry.tools.compare import explanations
 from tensorferry.tools.compare.matching import Match, Seen
 from tensorferry.tools.compare.metrics import Closeness
@@ -226,7 +226,5 @@ class _Examination:
 
 
 def _is_logit(value: Value) -> bool:
-    """Those may be clipped on purpose, where it changes no probability."""
-    while (reader := value.sole_consumer) and reader.op in MOVEMENT:
-        value = reader.output
-    return bool(reader and reader.op in ("Sigmoid", "Softmax"))
+    """Logits are skipped: the quantizer clips them on purpose, where the probabilities saturate."""
+    return is_read_only_by(value, "Sigmoid", "Softmax")

@@ -12,8 +12,8 @@ import numpy as np
 
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.semantics.families import WEIGHTED
+from tensorferry.ir.semantics.registry import MACS
 from tensorferry.ir.types import Perm
-from tensorferry.tools.inspect.costs import PRODUCTS
 
 Seen: TypeAlias = Mapping[Value, Sequence[Array]]
 """For each tensor, its real numbers for each sample, in the source's layout."""
@@ -111,7 +111,7 @@ class _Structure:
             for value in node.inputs:
                 ancestors |= self._ancestors[value]
             for value in node.outputs:
-                self.depth[value] = depth + (node.op in PRODUCTS or node.op in WEIGHTED)
+                self.depth[value] = depth + (node.op in MACS or node.op in WEIGHTED)
                 self.place[value], self._ancestors[value] = number, ancestors
 
     def precedes(self, early: Value, late: Value) -> bool:

@@ -18,6 +18,7 @@ from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.reading.translation import parse_source, read_graph, survey
 from tensorferry.formats.registry import source_format, target_format
 from tensorferry.ir import Graph, Value
+from tensorferry.ir.facts import macs
 from tensorferry.ir.graph import nodes_between
 from tensorferry.ir.types import format_shape
 from tensorferry.rewrite.input_shapes import with_batch_of_one
@@ -106,8 +107,8 @@ def _table(operators: list[Entry], verbose: bool) -> Iterator[str]:
         counts = [f"{entry[key]:,}" if entry[key] else "" for key in ("parameters", "macs")]
         rows.append((entry["op"], results + ", ..." * (len(entry["outputs"]) > 2), counts[0], counts[1], entry["name"]))
     widths = [max(len(row[column]) for row in rows) for column in range(4)]
-    for (op, results, weights, macs, name), entry in zip(rows, [{}, *operators], strict=True):
-        yield f"{op:{widths[0]}}  {results:{widths[1]}}  {weights:>{widths[2]}}  {macs:>{widths[3]}}  {name}"
+    for (op, results, weights, cost, name), entry in zip(rows, [{}, *operators], strict=True):
+        yield f"{op:{widths[0]}}  {results:{widths[1]}}  {weights:>{widths[2]}}  {cost:>{widths[3]}}  {name}"
         if "problem" in entry:
             yield f"    ! {entry['problem']}"
         if verbose and entry:
@@ -181,7 +182,7 @@ def _readable(path: Path, form: Format, source: Source, graph: Graph, options: F
             operator["macs"] = None
         result.notes.append("MACs and memory depend on the open sizes: fix them with --inputs")
         return result
-    result.macs, result.graph = sum(map(costs.macs, sized.nodes)), sized.copy()
+    result.macs, result.graph = sum(map(macs, sized.nodes)), sized.copy()
     simplify(result.graph)
     result.peak_activation_bytes = peak_bytes(result.graph)
     if opaque := sum(node.is_opaque for node in sized.nodes):

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Graph, Node, Value
+from tensorferry.ir.facts import macs
 from tensorferry.ir.naming import unique_names
 from tensorferry.ir.nodes import REFUSAL
 from tensorferry.summary import describe_tensor
@@ -63,7 +64,7 @@ def _entry(layer: Layer, tensors: Mapping[str, Value], nodes: Sequence[Node]) ->
     if not any(entry.get("constant") for entry in inputs):  # Some formats keep the weights inside the layer.
         inputs += [describe(value.name or f"{layer.name}/{number}", value) for number, value in enumerate(weights)]
     entry: Entry = {"name": layer.name, "op": layer.op, "inputs": inputs, "outputs": described(layer.outputs)}
-    entry |= {"attributes": plain(layer.attrs), "macs": sum(map(costs.macs, nodes))}
+    entry |= {"attributes": plain(layer.attrs), "macs": sum(map(macs, nodes))}
     entry["parameters"] = sum(value.elements for value in weights)
     refusal = next((node.attrs[REFUSAL] for node in nodes if REFUSAL in node.attrs), None)
     return {**entry, "problem": refusal} if refusal else entry

@@ -19,8 +19,8 @@ from tensorferry.formats.io.files import file_inside, map_file
 from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.registry import all_formats
 from tensorferry.ir import Array, Graph, Node, Origin, Quantization, State, Value
-from tensorferry.ir.types import BATCH, open_dim
-from tensorferry.tools.models import Model, open_model
+from tensorferry.ir.dims import BATCH, open_dim
+from tensorferry.tools.models import Model, open_file
 
 NAME = "manifest.json"
 KIND = "tensorferry-parts"
@@ -140,7 +140,7 @@ class Chain(Runtime):
     def _open(self, folder: Path, entry: Mapping[str, Any]) -> Model:
         form = all_formats()[entry["format"]]
         if form.can_read:
-            model = open_model(file_inside(folder, entry["file"]), {"source_format": form.name})
+            model = open_file(file_inside(folder, entry["file"]), {"source_format": form.name})
         else:
             # Code that comes with a model is never run: it is written again, from the model that it was written from.
             path = Path(tempfile.mkdtemp(dir=self._scratch.name), Path(entry["file"]).name)

@@ -8,7 +8,7 @@ from tensorferry.errors import UnsupportedError
 from tensorferry.formats.base import Format
 from tensorferry.formats.options import FormatOptions
 from tensorferry.ir import Graph, Node
-from tensorferry.ir.replay import extract
+from tensorferry.ir.graph import extract
 from tensorferry.rewrite.simplify import simplify
 
 _OPEN_SIZES = "it has sizes that are known only when the model runs"

@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Graph, Node, Value
-from tensorferry.ir.graph import nodes_between
-from tensorferry.ir.replay import extract
+from tensorferry.ir.graph import extract, nodes_between
 from tensorferry.ir.semantics.families import MOVEMENT
 
 Stage = tuple[int, int]

@@ -19,9 +19,9 @@ from tensorferry.formats.keras.layers.table import (
     reads,
     to_channels_first,
 )
-from tensorferry.formats.reading.operators import slicing, windows
+from tensorferry.formats.reading.operators import slicing
 from tensorferry.ir import Builder, Value
-from tensorferry.ir.semantics.windows import extents
+from tensorferry.ir.semantics.windows import auto_pad, extents, transposed_window
 
 Ints = int | Sequence[int]
 _TOLD_BY_WEIGHTS = (
@@ -71,7 +71,7 @@ def convolve(
     if padding == "causal":
         pads: dict[str, Any] = {"pads": [extents(filters.static_shape[2:], dilations)[0] - 1, 0]}
     else:
-        pads = {"auto_pad": windows.auto_pad(padding)}
+        pads = {"auto_pad": auto_pad(padding)}
     groups, spare = divmod(x.size(1), filters.size(1)) if isinstance(x.shape[1], int) else (1, 0)
     if spare or not groups:
         raise InvalidModelError(f"its kernel takes {filters.size(1)} channels, but its input has {x.size(1)}")
@@ -172,7 +172,7 @@ def transposed_convolution(
     if output_padding is not None:
         spans, extras = extents(kernel, dilations), each_axis(output_padding, count)
         wanted = [(span % 2 if padding == "same" else span) + extra for span, extra in zip(spans, extras, strict=True)]
-    window = windows.transposed_window([1] * count, wanted, kernel, padding, steps, dilations)
+    window = transposed_window([1] * count, wanted, kernel, padding, steps, dilations)
     y = b.ConvTranspose(to_channels_first(b, as_float(b, x), data_format), filters, *weights[1:], **window)
     return activation(b, from_channels_first(b, y, data_format))
 

@@ -21,6 +21,7 @@ from tensorferry.formats.keras.layers.table import (
 )
 from tensorferry.formats.reading.operators import windows
 from tensorferry.ir import Array, Builder, Value, limits
+from tensorferry.ir.semantics.windows import auto_pad
 
 _MODES = {"nearest": "nearest", "bilinear": "linear"}
 
@@ -183,5 +184,5 @@ def extract_patches(
     limits.check_tensor_size((count, count), np.float32)
     picks = np.eye(count, dtype=np.float32).reshape(count, *window, channels).transpose(0, 3, 1, 2)
     steps = {"strides": each_axis(strides or window, 2), "dilations": each_axis(dilation_rate, 2)}
-    y = b.Conv(to_channels_first(b, x, data_format), picks, auto_pad=windows.auto_pad(padding), **steps)
+    y = b.Conv(to_channels_first(b, x, data_format), picks, auto_pad=auto_pad(padding), **steps)
     return from_channels_first(b, y, data_format)

@@ -13,8 +13,8 @@ from tensorferry.formats.keras.layers.table import (
     spatial_axes,
     to_channels_first,
 )
-from tensorferry.formats.reading.operators import windows
 from tensorferry.ir import Builder, Value, limits
+from tensorferry.ir.semantics.windows import auto_pad
 
 
 def _in_each_rank(name: str) -> list[str]:
@@ -35,7 +35,7 @@ def _define_pooling(name: str, op: str) -> None:
         window = {
             "kernel_shape": each_axis(pool_size, x.rank - 2),
             "strides": each_axis(strides or pool_size, x.rank - 2),
-            "auto_pad": windows.auto_pad(padding),
+            "auto_pad": auto_pad(padding),
         }
         return from_channels_first(b, b.add(op, [to_channels_first(b, x, data_format)], window)[0], data_format)
 

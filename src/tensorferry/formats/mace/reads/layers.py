@@ -11,9 +11,9 @@ from tensorferry.errors import require
 from tensorferry.formats.mace.reads.table import Kernel, activate, chosen, finish, reads
 from tensorferry.formats.mace.schema import PADDINGS, POOLS, TENSORFLOW, Layout, filter_order
 from tensorferry.formats.reading.operators.arithmetic import swap_last_axes
-from tensorferry.formats.reading.operators.windows import transposed_window
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.semantics import windows
+from tensorferry.ir.semantics.windows import transposed_window
 from tensorferry.ir.types import inverse
 
 Ints = Sequence[int]

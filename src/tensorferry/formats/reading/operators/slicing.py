@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.dims import open_dim
 from tensorferry.ir.folding import known_elements
-from tensorferry.ir.types import open_dim
 
 _END = 2**63 - 1
 

@@ -5,18 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tensorferry.errors import InvalidModelError, require
-from tensorferry.ir import Builder, Dim, Value
+from tensorferry.errors import require
+from tensorferry.ir import Builder, Value
 from tensorferry.ir.folding import known_elements
-from tensorferry.ir.semantics import windows
+from tensorferry.ir.semantics.windows import auto_pad, transposed_window
 
 Ints = Sequence[int]
-
-
-def auto_pad(padding: str) -> str:
-    if padding.upper() not in ("SAME", "VALID"):
-        raise InvalidModelError(f"there is no padding '{padding}'")
-    return "SAME_UPPER" if padding.upper() == "SAME" else "VALID"
 
 
 def channels_last(b: Builder, op: str, x: Value, *operands: Value | None, **attrs: Any) -> Value:
@@ -32,25 +26,6 @@ def convolution(
     return channels_last(
         b, "Conv", x, w, bias, group=groups, auto_pad=auto_pad(padding), strides=strides, dilations=dilations
     )
-
-
-def transposed_window(
-    sizes: Sequence[Dim], wanted: Sequence[Dim | None], kernel: Ints, padding: str, strides: Ints, dilations: Ints
-) -> dict[str, Any]:
-    """The attributes of a ConvTranspose that undoes a convolution from `wanted` to `sizes`.
-
-    Where a size is open or None, the output is taken to be the usual one: the input times the stride, for SAME.
-    """
-    begins, ends, extras = [], [], []
-    for size, out, span, stride in zip(sizes, wanted, windows.extents(kernel, dilations), strides, strict=True):
-        if isinstance(size, int) and isinstance(out, int):
-            surplus = (size - 1) * stride + span - out
-        else:
-            surplus = span - stride if auto_pad(padding) != "VALID" else min(span - stride, 0)
-        begins.append(max(surplus, 0) // 2 if auto_pad(padding) != "VALID" else 0)
-        ends.append(max(surplus - begins[-1], 0))
-        extras.append(max(-surplus, 0))
-    return {"pads": (*begins, *ends), "output_padding": extras, "strides": strides, "dilations": dilations}
 
 
 def transposed_convolution(

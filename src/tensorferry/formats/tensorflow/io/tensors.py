@@ -12,7 +12,8 @@ import numpy as np
 from tensorferry.errors import InvalidModelError, UnsupportedError
 from tensorferry.formats.tensorflow.io.protos import DATA_TYPES, REFERENCE, pb
 from tensorferry.ir import Array, Dim, DType, Shape, limits
-from tensorferry.ir.types import BATCH, format_shape, open_dim
+from tensorferry.ir.dims import BATCH, open_dim
+from tensorferry.ir.types import format_shape
 
 _STORAGE: dict[str, tuple[Any, str]] = {
     "FLOAT": (np.float32, "float_val"),

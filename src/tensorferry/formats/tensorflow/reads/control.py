@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -15,8 +15,14 @@ from tensorferry.formats.tensorflow.reads.table import filled_like, number, read
 from tensorferry.ir import Array, Builder, Value
 from tensorferry.ir.onnx.functions import either
 
-if TYPE_CHECKING:
-    from tensorferry.formats.tensorflow.evaluation import Evaluator
+
+class Calls(Protocol):
+    """What translates the functions that control flow calls."""
+
+    def call(self, b: Builder, function: Any, arguments: Sequence[Any]) -> list[Any]: ...
+
+    def count_step(self) -> None: ...
+
 
 VARIABLES = ("VarHandleOp", "Variable", "VariableV2")
 DEAD = object()
@@ -121,9 +127,7 @@ def merge(b: Builder, *inputs: Any) -> list[Any]:
 
 
 @reads("If", "StatelessIf", inert=["output_shapes"])
-def branch(
-    b: Builder, condition: Value, *inputs: Any, then_branch: Any, else_branch: Any, calls: Evaluator
-) -> list[Any]:
+def branch(b: Builder, condition: Value, *inputs: Any, then_branch: Any, else_branch: Any, calls: Calls) -> list[Any]:
     condition = _truth(b, condition)
     if condition.is_constant:
         return calls.call(b, then_branch if number(condition) else else_branch, inputs)
@@ -132,7 +136,7 @@ def branch(
 
 
 @reads("Case", "StatelessCase", inert=["output_shapes"])
-def case(b: Builder, index: Value, *inputs: Any, branches: Sequence[Any], calls: Evaluator) -> list[Any]:
+def case(b: Builder, index: Value, *inputs: Any, branches: Sequence[Any], calls: Calls) -> list[Any]:
     """An index that is out of range chooses the last branch."""
     if index.is_constant:
         return calls.call(b, branches[number(index) if 0 <= number(index) < len(branches) else -1], inputs)
@@ -144,7 +148,7 @@ def case(b: Builder, index: Value, *inputs: Any, branches: Sequence[Any], calls:
 
 
 @reads("While", "StatelessWhile", inert=("output_shapes", "parallel_iterations"))
-def loop(b: Builder, *inputs: Any, cond: Any, body: Any, calls: Evaluator) -> list[Any]:
+def loop(b: Builder, *inputs: Any, cond: Any, body: Any, calls: Calls) -> list[Any]:
     """A loop that the data may end early is unrolled to its fixed bound, and later steps leave the results alone."""
     state, results = list(inputs), list(inputs)
     running: Value | None = None

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, require
-from tensorferry.formats.reading.operators import windows
 from tensorferry.formats.tensorflow.io.tensors import dtype_of
 from tensorferry.formats.tensorflow.reads.table import DT_INT64, from_last, is_channels_first, reads, spatial, to_last
 from tensorferry.ir import Builder, Dim, Value
+from tensorferry.ir.dims import product, total
 from tensorferry.ir.folding import known_elements
-from tensorferry.ir.semantics.windows import extents, same_pads
-from tensorferry.rewrite.rules import sums
+from tensorferry.ir.semantics.inference import known_sizes
+from tensorferry.ir.semantics.windows import auto_pad, extents, same_pads
 
 Ints = Sequence[int]
 
@@ -33,7 +33,7 @@ class Window:
     ) -> None:
         self.data_format, self.strides = data_format, spatial(strides, data_format)
         self.dilations = spatial(dilations, data_format) if dilations else (1,) * len(self.strides)
-        self.is_same = padding != "EXPLICIT" and windows.auto_pad(padding) != "VALID"
+        self.is_same = padding != "EXPLICIT" and auto_pad(padding) != "VALID"
         self.pads = (0,) * 2 * len(self.strides)
         if padding == "EXPLICIT":
             first = 4 if is_channels_first(data_format) else 2
@@ -79,9 +79,9 @@ reads("DepthwiseConv2dNative")(lambda b, x, w, **attrs: convolve(b, x, w, attrs,
 
 def _surplus(sizes: Value, index: int, size: Dim, span: int, stride: int) -> int | None:
     """By how much all that the kernel touches exceeds the wanted size, if that is the same for every input."""
-    wanted = sums.terms(sizes, index, [size])
-    wanted.subtract({None: size * stride} if isinstance(size, int) else {size: stride})
-    return None if (beyond := sums.constant_of(wanted)) is None else span - stride - beyond
+    wanted, scaled = (known_sizes(sizes) or [None] * (index + 1))[index], product((size, stride))
+    beyond = None if wanted is None or scaled is None else total([wanted], less=[scaled])
+    return span - stride - beyond if isinstance(beyond, int) else None
 
 
 def convolve_transposed(

@@ -11,7 +11,7 @@ from tensorferry.errors import require
 from tensorferry.formats.reading.operators import windows
 from tensorferry.formats.tensorflow.reads.table import number, reads, spatial
 from tensorferry.ir import Array, Builder, Value, limits
-from tensorferry.ir.semantics.windows import extents, same_pads, window_count
+from tensorferry.ir.semantics.windows import auto_pad, extents, same_pads, window_count
 
 Ints = Sequence[int]
 _CUBIC_STEPS = 1024
@@ -131,7 +131,7 @@ def _taps(
     """For each cell of a window, row by row, what it covers as the window slides."""
     require(math.prod(kernel) <= limits.MOST_UNROLLED_STEPS, "its window is too large")
     sizes, spans = [x.size(1), x.size(2)], extents(kernel, rates)
-    pads = (windows.auto_pad(padding) != "VALID" and same_pads(sizes, spans, strides)) or (0,) * 4
+    pads = (auto_pad(padding) != "VALID" and same_pads(sizes, spans, strides)) or (0,) * 4
     padded = b.pad(x, [(0, 0), pads[::2], pads[1::2], (0, 0)], fill)
     reach = [(window_count(sizes[i], spans[i], strides[i], *pads[i::2]) - 1) * strides[i] + 1 for i in range(2)]
     return [

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tensorferry.formats.tflite import control
 from tensorferry.formats.tflite.reads.table import reads
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.ops import control
 
 
 def _define(name: str, op: str, roles: tuple[str, str]) -> None:

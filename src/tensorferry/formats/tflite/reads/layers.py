@@ -8,10 +8,10 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.reading.operators import arithmetic, windows
-from tensorferry.formats.tflite import special
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.ops import composites
 from tensorferry.rewrite.lower.integers import bias_quantization
 
 
@@ -82,7 +82,7 @@ def transpose_conv(
     return activate(b, y, fused_activation_function)
 
 
-@reads(CUSTOM + special.UPSAMPLING)
+@reads(CUSTOM + composites.UPSAMPLING)
 def custom_transpose_conv(
     b: Builder, x: Value, w: Value, bias: Value, *, options: bytes, declared: list[Value], verbatim: object
 ) -> Value:
@@ -90,7 +90,7 @@ def custom_transpose_conv(
     padding, stride_w, stride_h = struct.unpack_from("<3i", options)
     require(padding in (1, 2) and x.is_static and not x.quant, "it needs a float input of a fixed shape")
     window = {"padding": "SAME" if padding == 1 else "VALID", "strides": (stride_h, stride_w)}
-    return b.add(special.UPSAMPLING, [x, w, bias], {**window, "shape": declared[0].shape, "verbatim": verbatim})[0]
+    return b.add(composites.UPSAMPLING, [x, w, bias], {**window, "shape": declared[0].shape, "verbatim": verbatim})[0]
 
 
 def _define_pool(name: str, op: str) -> None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.tflite import control, special
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS, builtin
 from tensorferry.formats.tflite.schema import CUSTOM, type_of
 from tensorferry.formats.tflite.writes.table import Operator, as_int32, ints, like, named_clamp, writes
 from tensorferry.ir import Node, Value
+from tensorferry.ir.ops import composites, control
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.ir.types import INT32
@@ -147,7 +147,7 @@ def cumulative_sum(node: Node) -> Operator:
     return Operator("CUMSUM", [node.inputs[0], ints(node.inputs[1].ints()[0] % node.output.rank)], options)
 
 
-@writes(special.SPECTRUM)
+@writes(composites.SPECTRUM)
 def spectrum(node: Node) -> Operator:
     transform = Operator(
         "RFFT2D", [*node.inputs, ints([1, node.attrs["length"]])], outputs=[like(node.output, "complex64")]
@@ -155,7 +155,7 @@ def spectrum(node: Node) -> Operator:
     return Operator(node.attrs["part"], [transform])
 
 
-@writes(special.SUPPRESSION)
+@writes(composites.SUPPRESSION)
 def suppression(node: Node) -> Operator:
     return Operator("NON_MAX_SUPPRESSION_V4", node.inputs, verbatim=node.attrs.get("verbatim"))
 
@@ -167,6 +167,6 @@ def call(node: Node) -> Operator:
     return Operator("WHILE" if node.op == control.LOOP else "IF", node.inputs, verbatim=node.attrs["verbatim"])
 
 
-@writes(special.UPSAMPLING)
+@writes(composites.UPSAMPLING)
 def custom_transpose_conv(node: Node) -> Operator:
     return Operator(CUSTOM + node.op, node.inputs, verbatim=node.attrs["verbatim"])

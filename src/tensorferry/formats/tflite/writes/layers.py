@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.reading.operators.windows import transposed_window
 from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Operand, Operator, as_int32, ints, like, named_clamp, writes
 from tensorferry.ir import Node, Value
 from tensorferry.ir.ops import lstm
 from tensorferry.ir.semantics import windows
 from tensorferry.ir.semantics.arguments import output_channel_axis
+from tensorferry.ir.semantics.windows import transposed_window
 from tensorferry.ir.types import INT32
 from tensorferry.rewrite.lower.integers import bias_quantization
 

@@ -1,12 +1,14 @@
-"""WHILE and IF. They stay whole on the way back to TFLite; any other target gets them unrolled."""
+"""Loops and branches over a file's other graphs. Any other format than their own gets them unrolled."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from tensorferry.errors import UnsupportedError, require
-from tensorferry.ir import Builder, Value, limits
+from tensorferry.errors import Declined, require
+from tensorferry.ir import limits
+from tensorferry.ir.builder import Builder
+from tensorferry.ir.nodes import Value
 from tensorferry.ir.onnx.functions import either
 from tensorferry.ir.semantics.registry import operator
 
@@ -25,7 +27,7 @@ def loop(b: Builder, *inputs: Value, graphs: Sequence[Subgraph], verbatim: Any, 
         if not goes_on.scalar:
             return state
         state = body(b, state, constants)
-    raise UnsupportedError("it has too many steps to unroll")
+    raise Declined("it has too many steps to unroll")
 
 
 @operator(BRANCH)

@@ -1,4 +1,4 @@
-"""Operators that stay whole on the way back to TFLite, and are expanded for any other target."""
+"""Operators that some runtimes have whole, and that are expanded for the others."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.reading.operators import windows
-from tensorferry.formats.tflite.schema import DOMAIN
-from tensorferry.ir import Builder, Value, limits
+from tensorferry.ir import limits
+from tensorferry.ir.builder import Builder
+from tensorferry.ir.nodes import Value
 from tensorferry.ir.semantics.registry import operator
+from tensorferry.ir.semantics.windows import transposed_window
 
 SPECTRUM, SUPPRESSION, UPSAMPLING = "Spectrum", "PaddedNonMaxSuppression", "Convolution2DTransposeBias"
 
@@ -28,23 +29,6 @@ def spectrum(b: Builder, x: Value, *, length: int, part: str) -> Value:
     return real if part == "REAL" else imaginary
 
 
-def part_of_spectrum(b: Builder, z: Value, part: str) -> Value:
-    """The graph has no complex numbers, so a transform is read where a real part of it is taken."""
-    reshapes = []
-    while reshape := z.produced_by("Reshape", "Squeeze"):
-        reshapes.append(reshape)
-        z = reshape.inputs[0]
-    transform = z.produced_by(f"{DOMAIN}RFFT2D")
-    require(transform, "complex numbers are supported only straight after RFFT2D")
-    assert transform is not None
-    x, (rows, length) = transform.inputs[0], transform.inputs[1].ints()
-    require(rows == x.shape[-2] == 1, "only transforms over one axis are supported")
-    y = b.add(SPECTRUM, [x], {"length": length, "part": part})[0]
-    for reshape in reversed(reshapes):
-        y = b.rebuild(reshape, [y, *reshape.arguments[1:]])[0]
-    return y
-
-
 @operator(UPSAMPLING)
 def transposed_convolution(
     b: Builder,
@@ -59,7 +43,8 @@ def transposed_convolution(
 ) -> Value:
     """MediaPipe's custom operator, which XNNPACK runs too."""
     filters = b.transpose(w, (3, 0, 1, 2))
-    return windows.transposed_convolution(b, x, filters, bias, b.sizes(shape), padding, strides, (1, 1))
+    window = transposed_window(x.shape[1:3], shape[1:3], w.static_shape[1:3], padding, strides, (1, 1))
+    return b.to_channels_last(b.ConvTranspose(b.to_channels_first(x), filters, bias, **window))
 
 
 @operator(SUPPRESSION)
