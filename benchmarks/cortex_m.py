@@ -1,5 +1,6 @@
 """Instructions, RAM and flash of the four int8 MLPerf Tiny models on Cortex-M processors, counted in QEMU."""
 
+import dataclasses
 import math
 import os
 import re
@@ -63,7 +64,8 @@ def measured(model, cpu, source, inputs):
     judge, expected = judged(model, graph, samples)
     got = [outputs[0] for outputs in runtime.run_from_start(samples)]
     arena = int(re.findall(r"_ARENA_BYTES (\d+)", source.with_suffix(".h").read_text())[0])
-    return {**runtime.facts, "arena_bytes": arena, "judge": judge, "equal": sum(map(np.array_equal, got, expected))}
+    equal = sum(map(np.array_equal, got, expected))
+    return {**dataclasses.asdict(runtime.measured), "arena_bytes": arena, "judge": judge, "equal": equal}
 
 
 def print_profile(cpu, source):

@@ -19,13 +19,15 @@ MEMBERS = {
     "Graph": "inputs outputs state nodes values between extract copy",
     "Node": "op name inputs argument outputs output attrs weights",
     "Value": "constant name dtype shape rank quant is_constant array stored producer consumers to_real to_stored",
-    "Quantization": "scale zero_point dtype axis bits quantize dequantize",
+    "Quantization": "scale zero_point dtype axis bits block_size quantize dequantize",
     "Builder": "add",
     "Format": "name title suffixes needs_fixed_shapes recognises parse lower legal_name write runtime",
     "Source": "translate",
     "Runtime": "run trace reset",
     "Probe": "head",
     "Pattern": "",
+    "Emit": "op inputs attrs outputs",
+    "WriterTable": "translate is_legal require_legal",
 }
 """The classes of which only some members are public."""
 

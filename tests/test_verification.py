@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.extend import op, rule, var
+from tensorferry.extend import Emit, op, rule, var
 from tensorferry.formats.tflite.reads import reads
-from tensorferry.formats.tflite.writes import Operator, writes
-from tensorferry.rewrite import simplify
+from tensorferry.formats.tflite.writes import writes
+from tensorferry.rewrite.engine.rules import REGISTRY
 
 from support import command, graph_of, normal
 from support.cnn import cnn
@@ -21,7 +21,7 @@ def wrong_pool(b, root, x):
 def break_pool_writer(monkeypatch):
     right = writes.entries["MaxPool2D"]
     monkeypatch.setitem(
-        writes.entries, "MaxPool2D", lambda node: Operator("AVERAGE_POOL_2D", node.inputs, right(node).options)
+        writes.entries, "MaxPool2D", lambda node: Emit("AVERAGE_POOL_2D", node.inputs, right(node).attrs)
     )
 
 
@@ -33,7 +33,7 @@ def assert_fails(finished, destination, *words):
 
 @pytest.mark.parametrize("name", ["net.onnx", "net.tflite"])
 def test_wrong_rule_is_named_with_its_layer(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(simplify, "USER_RULES", [wrong_pool])
+    monkeypatch.setattr(REGISTRY, "user_rules", [wrong_pool])
     source, destination = cnn(tmp_path), tmp_path / name
     assert_fails(command("convert", source, destination), destination, "first at 'pool'", "the rule wrong_pool")
     assert command("convert", source, destination, "--skip-rule", "wrong_pool").status == 0
@@ -109,7 +109,7 @@ def test_fault_behind_a_saturated_softmax_is_found(tmp_path, monkeypatch):
     def double_logits(b, x, w, bias):
         return b.Dense(x, 2 * w.array, bias)
 
-    monkeypatch.setattr(simplify, "USER_RULES", [double_logits])
+    monkeypatch.setattr(REGISTRY, "user_rules", [double_logits])
     assert_fails(command("convert", source, tmp_path / "net.tflite"), tmp_path / "net.tflite", "'logits'")
 
 
@@ -128,7 +128,7 @@ def test_rule_that_never_stops_is_an_error(tmp_path, monkeypatch):
     def forever(b, x):
         return b.Relu(x)
 
-    monkeypatch.setattr(simplify, "USER_RULES", [forever])
+    monkeypatch.setattr(REGISTRY, "user_rules", [forever])
     with pytest.raises(tensorferry.TensorferryError, match="forever never stops"):
         tensorferry.convert(cnn(tmp_path), tmp_path / "net.onnx")
 
@@ -138,6 +138,6 @@ def test_rule_that_changes_the_shape_is_an_error(tmp_path, monkeypatch):
     def drop_pool(b, x):
         return x
 
-    monkeypatch.setattr(simplify, "USER_RULES", [drop_pool])
+    monkeypatch.setattr(REGISTRY, "user_rules", [drop_pool])
     with pytest.raises(tensorferry.TensorferryError, match="drop_pool would replace"):
         tensorferry.convert(cnn(tmp_path), tmp_path / "net.onnx")

@@ -5,24 +5,27 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from tensorferry.errors import UsageError, require
+from tensorferry.errors import Declined, UsageError, require
 from tensorferry.execute.runtime import Runtime
 from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.options import StrPath
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.registry import add_format, format_named
-from tensorferry.formats.tables import Emit
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Builder, Graph, Node
 from tensorferry.ir.semantics.registry import operator
+from tensorferry.options import StrPath
 from tensorferry.pipeline import load
 from tensorferry.rewrite import Pattern, const, op, optional, rule, var, weight
 from tensorferry.rewrite.engine.patterns import find
+from tensorferry.rewrite.engine.rules import REGISTRY
 from tensorferry.rewrite.examples import pattern_of
 from tensorferry.rewrite.lower.legalize import lower
 from tensorferry.rewrite.simplify import add_rule
 
 __all__ = [
     "Builder",
+    "Declined",
     "Emit",
     "Format",
     "Layer",
@@ -30,6 +33,7 @@ __all__ = [
     "Probe",
     "Runtime",
     "Source",
+    "WriterTable",
     "add_format",
     "add_rule",
     "const",
@@ -68,6 +72,7 @@ def writes(format_name: str, name: str) -> Callable[[Callable[[Node], Emit]], Ca
 
     def register(function: Callable[[Node], Emit]) -> Callable[[Node], Emit]:
         format_named(format_name).add_writer(name, function)
+        REGISTRY.written_operators.add(name)
         return function
 
     return register

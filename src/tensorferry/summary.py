@@ -14,7 +14,10 @@ from tensorferry.text import printable
 
 if TYPE_CHECKING:
     from tensorferry.check.verification import Verification
+    from tensorferry.execute.runtime import Measurements
     from tensorferry.execute.samples import Sample
+    from tensorferry.formats.writing.written import Written
+    from tensorferry.quantization.result import QuantizationReport
 
 _MOST_TENSORS_SHOWN = 6
 
@@ -67,6 +70,15 @@ class ModelFile:
         return f"{self.path} ({self.format}): {self.operators} operators, {format_bytes(self.bytes)}"
 
 
+@dataclass(frozen=True)
+class Findings:
+    """What the quantizer, the writer and the target's runtime report."""
+
+    quantization: QuantizationReport | None
+    written: Written
+    measured: Measurements | None
+
+
 @dataclass
 class Conversion:
     """`str()` gives the summary that the command prints, and `to_json()` what it prints with `--json`."""
@@ -78,13 +90,29 @@ class Conversion:
     verification: Verification
     rules: dict[str, int]
     """How often each rule fired."""
-    facts: dict[str, Any] = field(default_factory=dict)
-    """What the quantizer, the writer and the runtime add, such as `quantization` and `arena_bytes`."""
-    rows: dict[str, str] = field(default_factory=dict, repr=False)
+    _findings: Findings = field(repr=False)
     reference: Graph | None = field(default=None, repr=False)
     """As it was read."""
     samples: Sequence[Sample] = field(default=(), repr=False)
     """The inputs of the check, as real numbers in the source's layout."""
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """The keys that the quantizer, the writer and the runtime add, such as `quantization` and `arena_bytes`."""
+        found = self._findings
+        quantization = {"quantization": found.quantization.to_json()} if found.quantization else {}
+        return {
+            **found.written.to_json(),
+            **quantization,
+            **(dataclasses.asdict(found.measured) if found.measured else {}),
+        }
+
+    @property
+    def rows(self) -> dict[str, str]:
+        """The same for people."""
+        found = self._findings
+        quantization = found.quantization.rows() if found.quantization else {}
+        return {**quantization, **found.written.rows(Path(self.target.path), found.measured)}
 
     @property
     def inputs(self) -> list[dict[str, Any]]:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import json
 import re
+
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
+"""Given more to choose from, the library takes a short table of numbers in UTF-8 for an old code page."""
 
 
 def decode(data: bytes | memoryview) -> str:
-    """Text in any Unicode encoding, with or without a byte order mark, or else in Windows-1252; lines end in LF."""
-    raw = bytes(data)
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
+    """The text in a file's bytes, with lines that end in LF. It is empty for bytes that are no text."""
+    import charset_normalizer
+
+    text = str(charset_normalizer.from_bytes(bytes(data), cp_isolation=_ENCODINGS).best() or "")
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

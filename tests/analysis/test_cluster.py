@@ -7,6 +7,7 @@ import tensorferry
 from tensorferry.data import open_dataset
 from tensorferry.data.cluster import local_cluster
 from tensorferry.data.workers import open_workers
+from tensorferry.options import DataOptions
 
 from support import command, graph_of
 from support.analysis import Sums
@@ -54,7 +55,7 @@ def test_a_worker_that_is_killed_midway_changes_nothing(tmp_path, address, net, 
             x = b.Neg(x)
         return x
 
-    dataset, deep = open_dataset(labelled, tensorferry.load(net), {}), graph_of(chain, (1,))
+    dataset, deep = open_dataset(labelled, tensorferry.load(net), DataOptions()), graph_of(chain, (1,))
     with open_workers() as workers:
         expected = list(workers.map(Sums(cargo=deep), dataset, size=5))
     with open_workers(address) as workers:

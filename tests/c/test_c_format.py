@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.codegen.emit import writer
+from tensorferry.codegen.emit import library, writer
 from tensorferry.codegen.emit.library import KERNELS
 from tensorferry.codegen.run.toolchain import output_of
 from tensorferry.ir import Builder, Graph, Quantization, State, Value
@@ -43,8 +43,8 @@ def test_without_a_compiler_the_summary_says_so(model, tmp_path, monkeypatch):
 
 def test_wrong_code_fails_the_check(model, tmp_path, monkeypatch):
     need_program("cc")
-    right = writer.Library.source
-    monkeypatch.setattr(writer.Library, "source", lambda *given: right(*given).replace("+ r->y_zero)", "- r->y_zero)"))
+    right = library._read
+    monkeypatch.setattr(library, "_read", lambda file: right(file).replace("+ r->y_zero)", "- r->y_zero)"))
     assert command("convert", model, tmp_path / "net.c").status == 3
     assert not (tmp_path / "net.c").exists()
 

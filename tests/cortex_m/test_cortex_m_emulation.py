@@ -39,22 +39,22 @@ def model(tmp_path):
     return tmp_path / "model.tflite"
 
 
-def facts_of(body, cpu, folder, arena=16):
+def measure(body, cpu, folder, arena=16):
     """Of a stand-in for a model."""
     (folder / "harness.h").write_text(HARNESS.format(arena=arena))
     (folder / "work.c").write_text(f"void start(void *arena) {{}}\nvoid work(void *arena) {{ {body} }}\n")
     image = PROCESSORS[cpu].build(folder / "work.c", folder)
     image.run(1, b"")
-    return image.facts
+    return image.measured
 
 
 @pytest.mark.parametrize("cpu", PROCESSORS)
 def test_instructions_and_stack_are_those_of_known_code(tools, cpu, tmp_path):
     loop = r"sub sp, #400\n str r0, [sp]\n add sp, #400\n movw r0, #50000\n 1: subs r0, #1\n bne 1b"
-    facts = facts_of(f'__asm__ volatile("{loop}" ::: "r0", "cc");', cpu, tmp_path)
-    assert 100_004 <= facts["instructions"] <= 100_010  # The call and the reading of the counter are in it.
-    assert facts["stack_bytes"] == 400
-    assert 16 <= facts["code_bytes"] <= facts["flash_bytes"] <= 48
+    measured = measure(f'__asm__ volatile("{loop}" ::: "r0", "cc");', cpu, tmp_path)
+    assert 100_004 <= measured.instructions <= 100_010  # The call and the reading of the counter are in it.
+    assert measured.stack_bytes == 400
+    assert 16 <= measured.code_bytes <= measured.flash_bytes <= 48
 
 
 def test_the_count_survives_a_counter_that_wraps():
@@ -68,15 +68,15 @@ def test_the_count_survives_a_counter_that_wraps():
 )
 def test_code_that_goes_wrong_is_an_error(tools, body, problem, tmp_path):
     with pytest.raises(TensorferryError) as raised:
-        facts_of(body, "cortex-m4", tmp_path)
+        measure(body, "cortex-m4", tmp_path)
     assert problem in " ".join(raised.value.problems)
 
 
 @pytest.mark.parametrize("cpu", PROCESSORS)
 def test_the_board_has_nearly_16_megabytes(tools, cpu, tmp_path):
-    assert facts_of("", cpu, tmp_path, arena=2**24 - 2**14)["instructions"] < 10
+    assert measure("", cpu, tmp_path, arena=2**24 - 2**14).instructions < 10
     with pytest.raises(MissingRuntimeError, match="does not fit"):
-        facts_of("", cpu, tmp_path, arena=2**24)
+        measure("", cpu, tmp_path, arena=2**24)
 
 
 def test_the_summary_has_the_measurements(tools, model):

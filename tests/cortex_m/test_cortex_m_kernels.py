@@ -104,7 +104,7 @@ def test_extreme_shapes_and_numbers(check, cpu, compiler):
         layers.add((0.125, 0.5, 0.5), (1, 302)),
         layers.add((1e-5, 0.3, 0.2), (1, 3)),
     ]
-    assert not check(layers.graph(outputs), cpu, compiler) & {"conv_s8", "depthwise_s8", "combine_add_s8"}
+    assert not check(layers.graph(outputs), cpu, compiler) & {"conv_s8", "depthwise_s8", "combine_add"}
 
 
 @pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
@@ -132,11 +132,11 @@ def test_float_layers(check, cpu):
 
 
 def test_no_name_is_also_that_of_a_portable_kernel():
-    """Both kinds end up in one file, which keeps only the first definition of a name."""
+    """Both kinds end up in one file, which keeps only one definition of a name."""
 
     def names(*patterns):
         text = "\n".join(path.read_text() for pattern in patterns for path in KERNELS.glob(pattern))
-        return set(re.findall(r"^(?:TF_INLINE|TF_APART) [^(]*?(\w+)\(|^(struct \w+) \{", text, re.MULTILINE))
+        return set(re.findall(r"^(?:TF_INLINE|TF_APART) [^(]*?(\w+)\(", text, re.MULTILINE))
 
     assert names("cortex_m/*")
     assert not names("cortex_m/*") & names("*.h", "portable/*")

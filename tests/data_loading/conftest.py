@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tensorferry.data import open_dataset
+from tensorferry.options import DataOptions
 
 from support import graph_of
 
@@ -11,7 +12,8 @@ def opened():
     """The dataset for a model with these inputs, which are called x0, x1..."""
 
     def open_for(data, *inputs, **options):
-        return open_dataset(data, graph_of(lambda b, *values: [b.Identity(v) for v in values], *inputs), options)
+        graph = graph_of(lambda b, *values: [b.Identity(v) for v in values], *inputs)
+        return open_dataset(data, graph, DataOptions(**options))
 
     return open_for
 

@@ -8,6 +8,7 @@ from hypothesis import strategies
 
 from tensorferry import Quantization, TensorferryError, UsageError, Value
 from tensorferry.data import open_dataset
+from tensorferry.options import DataOptions
 
 from support import assert_close, graph_of, normal
 
@@ -57,7 +58,7 @@ def test_an_order_that_would_be_a_guess_is_refused(opened, given, shape):
 
 def test_time_on_the_first_axis_is_no_batch():
     gru = graph_of(lambda b, x: b.add("GRU", [x, normal(1, 6, 5), normal(1, 6, 2)], {"hidden_size": 2})[0], ("t", 1, 5))
-    assert [sample[0].shape for sample in open_dataset(normal(7, 1, 5), gru, {})] == [(7, 1, 5)]
+    assert [sample[0].shape for sample in open_dataset(normal(7, 1, 5), gru, DataOptions())] == [(7, 1, 5)]
 
 
 def test_several_inputs(tmp_path, opened):
@@ -136,7 +137,7 @@ def test_slices_shards_and_batches_keep_the_order(tmp_path_factory, chosen, size
     x, path = np.arange(300, dtype=np.float32)[:, None], tmp_path_factory.mktemp("parts")
     np.savez_compressed(path / "a.npz", x=x[:170], y=np.arange(170))
     np.savez_compressed(path / "b.npz", x=x[170:], y=np.eye(300)[170:])
-    dataset = open_dataset(path, graph_of(lambda b, x: b.Neg(x), ("n", 1)), {})[chosen]
+    dataset = open_dataset(path, graph_of(lambda b, x: b.Neg(x), ("n", 1)), DataOptions())[chosen]
     batches = [batch for shard in dataset.shards(size) for batch in shard.batches(7)]
     assert [n for batch in batches for n in batch.inputs[0][:, 0]] == x[chosen, 0].tolist()
     assert [n for batch in batches for n in batch.labels] == list(range(300))[chosen]

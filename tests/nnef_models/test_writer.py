@@ -81,7 +81,7 @@ def test_padding_as_a_border(tmp_path, mode, border):
 
 def test_an_embedding_runs_in_the_interpreter(tmp_path):
     graph = graph_of(lambda b, x: b.Clip(b.Gather(normal(7, 3), x), 0, 1), Value("", "int32", (2, 2)))
-    graph.wraps_indices, x = True, np.int32([[0, -1], [6, -7]])
+    x = np.int32([[0, -1], [6, -7]])
     assert "Khronos" in tensorferry.save(graph, tmp_path / "net.nnef").verification.target_runtime
     assert_close(run_khronos(tmp_path / "net.nnef", [x]), [normal(7, 3)[x].clip(0, 1)])
 

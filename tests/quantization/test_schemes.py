@@ -6,8 +6,9 @@ import pytest
 from hypothesis import strategies as st
 
 import tensorferry
+from tensorferry.formats.mace.schemes import MACE_SCHEMES
 from tensorferry.ir import Value
-from tensorferry.quantization.schemes import SCHEMES, scheme_named
+from tensorferry.quantization.schemes import SCHEMES
 
 from support import command, graph_of, normal, ops, run_micro, run_onnx, run_tflite, tflite_ops
 from support.quantization import conv, decibels, dense, image_model, images, outputs_of, weights
@@ -75,9 +76,9 @@ def test_a_grid_holds_its_range_and_zero(scheme, one, other):
 
 
 def test_mace_has_its_own_range_arithmetic():
-    assert scheme_named("int16", "mace").activations.spanning(-1, 2).scale == 2 / 32768
-    assert scheme_named("int8", "mace").activations.spanning(-1, 1).zero_point == 0
-    assert not scheme_named("int8", "mace").weights.is_per_channel
+    assert MACE_SCHEMES["int16"].activations.spanning(-1, 2).scale == 2 / 32768
+    assert MACE_SCHEMES["int8"].activations.spanning(-1, 1).zero_point == 0
+    assert not MACE_SCHEMES["int8"].weights.is_per_channel
 
 
 def _mobile_block(b, x):
@@ -181,7 +182,7 @@ def test_a_model_without_weights():
         (["--quantize", "fixed-point"], 1, "cannot hold the scheme"),
         (["--quantize", "float16", "--min-sqnr", "30"], 2, "--min-sqnr does not apply to float16"),
         (["--quantize", "dynamic", "--mean", "3"], 2, "--mean needs --calibration"),
-        (["--quantize", "int8", "--recipe", "magic"], 2, "there is no recipe"),
+        (["--quantize", "int8", "--recipe", "magic"], 2, "there is no --recipe"),
         (["--keep-float", "stem"], 2, "needs --quantize"),
     ],
 )

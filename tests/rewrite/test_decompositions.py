@@ -241,6 +241,10 @@ CASES = {
     "cumulative_sum_as_product": [lambda b, x: b.CumSum(x, 1, exclusive=1, reverse=1)],
     "resize_without_axes": [resize([2, 1.5], axes=[3, 2])],
     "resize_with_channels_first": [resize([1, 2, 2, 1], mode="linear")],
+    "nearest_as_gathers": [
+        lambda b, x, mode=mode: b.Resize2D(x, np.array([9, 4]), mode="nearest", coordinate_transformation_mode=mode)
+        for mode in ("asymmetric", "half_pixel", "align_corners")
+    ],
     "resize_as_gathers": [
         resize([1, 1, 1.5, 0.6], nearest_mode="ceil"),
         resize([1, 1, 2, 3], mode="cubic", exclude_outside=1),

@@ -17,6 +17,7 @@ from tensorferry.rewrite.rules import (
     normalization,
     padding,
     quantized,
+    resizing,
     shapes,
     shuffles,
 )
@@ -27,7 +28,7 @@ from support import assert_close, evaluate, graph_of, normal, ops
 RULES = {
     item.name: item
     for item in rules_in(
-        activations, arithmetic, identities, linear, normalization, padding, quantized, shapes, shuffles
+        activations, arithmetic, identities, linear, normalization, padding, quantized, resizing, shapes, shuffles
     )
 }
 IMAGE = (2, 4, 6, 6)
@@ -126,6 +127,12 @@ CASES = {
     ),
     "drop_no_growth": lambda b, x, hit: inner(b, b.Pad(x, [0] * 8 if hit else [0, 0, 0, 1, 0, 0, 0, -1])),
     "drop_unit_pool": lambda b, x, hit: inner(b, b.MaxPool(x, kernel_shape=(1, 1), strides=(1, 1 if hit else 2))),
+    "resize_as_standard": lambda b, x, hit: b.Resize2D(
+        x if hit else b.Gather(x, np.arange(14) % 4, axis=1),
+        np.array([8, 12] if hit else [2, 6]),
+        mode="nearest",
+        coordinate_transformation_mode="half_pixel",
+    ),
     "drop_unit_resize": lambda b, x, hit: inner(b, b.Resize(x, None, np.float32([1, 1, 1, 1 if hit else 1.5]))),
     "drop_unit_reduction": lambda b, x, hit: b.ReduceSum(b.Unsqueeze(x, [0]), [0 if hit else 1], keepdims=0),
     "choose_branch": lambda b, x, hit: b.Where(np.array([True] * 5 + [hit]), b.Exp(x), x),

@@ -14,6 +14,7 @@ from tensorferry.formats.tensorflow.io.checksum import crc32c
 from tensorferry.formats.tensorflow.io.protos import pb
 from tensorferry.formats.tensorflow.io.tensors import array_of
 from tensorferry.ir.types import format_shape
+from tensorferry.options import FormatOptions
 
 from support import assert_close, evaluate, graph_of, normal
 
@@ -167,7 +168,7 @@ def test_what_the_tfjs_converter_fuses():
             transpose_b="b: true",
         ),
     ]
-    source = source_from_graph_def(parse_text(pb.GraphDef, "".join(parts).encode()), weights, {})
+    source = source_from_graph_def(parse_text(pb.GraphDef, "".join(parts).encode()), weights, FormatOptions())
     x, v, (w, d, m, bias, a) = normal(1, 2, 2, 3), normal(2, 3), weights.values()
     convolved, product = x @ w[0, 0] + bias, v @ m.T + bias
     expected = [
@@ -175,7 +176,7 @@ def test_what_the_tfjs_converter_fuses():
         np.where(x > 0, x, x * a),
         np.maximum(product, 0.2 * product),
     ]
-    assert_close(evaluate(build_graph(source, {"outputs": "e,p,f"}), [x, v]), expected)
+    assert_close(evaluate(build_graph(source, FormatOptions(outputs="e,p,f")), [x, v]), expected)
 
 
 @pytest.mark.parametrize(
@@ -190,10 +191,14 @@ def test_constants_from_outside_reach_into_functions(call):
     )
     graph_def, c = parse_text(pb.GraphDef, text.encode()), normal(4)
     assert_close(
-        evaluate(build_graph(source_from_graph_def(graph_def, {"f/c": c}, {}), {}), [x := normal(2, 4)]), [x + c]
+        evaluate(
+            build_graph(source_from_graph_def(graph_def, {"f/c": c}, FormatOptions()), FormatOptions()),
+            [x := normal(2, 4)],
+        ),
+        [x + c],
     )
     with pytest.raises(InvalidModelError, match="no value"):
-        build_graph(source_from_graph_def(graph_def, {"other": c}, {}), {})
+        build_graph(source_from_graph_def(graph_def, {"other": c}, FormatOptions()), FormatOptions())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])

@@ -375,3 +375,24 @@ def test_the_table_agrees_with_tensorflows_definitions():
                 assert parameters[attribute.name].default == (
                     theirs.decode() if kind == "s" else pytest.approx(theirs)
                 ), place
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+@pytest.mark.parametrize(("old", "new"), [(320, 96), (14, 2), (2, 41), (49, 35)])
+def test_a_nearest_resize_picks_tensorflows_own_cells(tmp_path, old, new, is_open):
+    modes, x = [{}, {"align_corners": True}, {"half_pixel_centers": True}], np.arange(old, dtype=np.float32)
+    check(
+        tmp_path,
+        lambda x: [call("ResizeNearestNeighbor", x, (2, new), **mode) for mode in modes],
+        x.reshape(1, 1, old, 1),
+        shapes=[(1, 1, None, 1)] if is_open else None,
+        targets=("onnx", "pb", "tflite"),
+    )
+
+
+def test_a_bicubic_resize_that_shrinks_runs_in_a_default_session(tmp_path):
+    check(
+        tmp_path,
+        lambda x: call("ResizeBicubic", x, (4, 4)),
+        np.sin(np.arange(192, dtype=np.float32)).reshape(1, 8, 8, 3),
+    )

@@ -16,12 +16,17 @@ from tensorferry.rewrite.engine.journal import Stopped, current_journal, journal
 
 @dataclass
 class Leg:
-    """Rewriting that must not change what a graph computes. `redo` does it again, on a copy of `before`."""
+    """Rewriting that must not change what a graph computes."""
 
     stage: str
     before: Graph
     after: Graph
-    redo: Callable[[Graph], object]
+    steps: Sequence[Callable[[Graph], Graph]]
+
+    def redo(self) -> None:
+        graph = self.before.copy()
+        for step in self.steps:
+            graph = step(graph)
 
 
 def differs(expected: Side, graph: Graph, samples: Sequence[Sample]) -> bool:
@@ -44,13 +49,13 @@ def first_wrong_rewrite(leg: Leg, samples: Sequence[Sample]) -> Stopped | None:
         return None
     skip, found = current_journal().skip, None
     with journal(skip) as whole:
-        leg.redo(leg.before.copy())
+        leg.redo()
     right, wrong = 0, whole.steps + 1
     while wrong - right > 1:
         middle = (right + wrong) // 2
         try:
             with journal(skip, stop_at=middle):
-                leg.redo(leg.before.copy())
+                leg.redo()
             break
         except Stopped as stop:
             right, wrong, found = (

@@ -12,7 +12,7 @@ from tensorferry.check.sides import Trace, from_source
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Builder, Graph, Node, Value
-from tensorferry.ir.semantics.arguments import keeps_quantization, output_channel_axis
+from tensorferry.ir.semantics.arguments import is_hybrid, keeps_quantization, output_channel_axis
 from tensorferry.ir.semantics.families import RECURRENT, WEIGHTED
 from tensorferry.ir.types import format_shape
 
@@ -94,7 +94,7 @@ def check_layers(
     ]
     by_name = {v.origin.name: v for v in (*candidates, *reference.outputs) if v.origin and v.origin.name in traces[0]}
     seen = [value for value in candidates if value.origin and by_name.get(value.origin.name) is value]
-    gains = {node: _gain(node) for node in reference.nodes if _is_hybrid(reference, node) and node.op != "MatMul"}
+    gains = {node: _gain(node) for node in reference.nodes if _is_hybrid_product(node) and node.op != "MatMul"}
     executor, allowances = _forced(reference, seen, gains), _allowances(reference, set(seen), {})
     result = LayerCheck(len(seen))
     for sample, trace in zip(samples, traces, strict=True):
@@ -147,11 +147,8 @@ def _forced(reference: Graph, seen: Sequence[Value], watched: Collection[Node]) 
     return FloatExecutor(graph)
 
 
-def _is_hybrid(graph: Graph, node: Node) -> bool:
-    """Whether a runtime may round its float input to 8 bits, to use the integer weights as they are."""
-    if not graph.is_hybrid or node.op not in WEIGHTED | RECURRENT | {"MatMul"} or node.inputs[0].quant:
-        return False
-    return node.inputs[1].is_constant and bool(node.inputs[1].quant)
+def _is_hybrid_product(node: Node) -> bool:
+    return node.op in WEIGHTED | RECURRENT | {"MatMul"} and is_hybrid(node) and node.inputs[1].is_constant
 
 
 def _gain(node: Node) -> float:
@@ -165,7 +162,7 @@ def _allowances(graph: Graph, seen: Collection[Value], slack: Mapping[Node, floa
     for node in graph.nodes:
         hidden = [found[value] for value in node.inputs if value in found and value not in seen]
         rounding = max((item.rounding for item in hidden), default=0.0)
-        relative = max([_own_error(graph, node), *(item.relative for item in hidden)])
+        relative = max([_own_error(node), *(item.relative for item in hidden)])
         is_exact = keeps_quantization(node) or node.op in ("Clip", "Concat", "Relu", "Requantize")
         if rounding and not is_exact:
             relative = _ROUNDED_WITHIN
@@ -183,12 +180,12 @@ def _own_outliers(node: Node, has_hidden_inputs: bool) -> float:
     return _SHARE_THAT_MAY_JUMP * (node.op in _JUMPING and has_hidden_inputs)
 
 
-def _own_error(graph: Graph, node: Node) -> float:
+def _own_error(node: Node) -> float:
     if node.op == "DynamicQuantizeLinear":
         return _ROUNDED_WITHIN
     has_integer_weights = any(value.quant and value.is_constant for value in node.inputs)
     is_recurrent = node.op in RECURRENT or node.op.endswith("LSTM")
-    if _is_hybrid(graph, node):
+    if _is_hybrid_product(node):
         return _HALF_LAYER if node.op in WEIGHTED else _ROUNDED_WITHIN
     if has_integer_weights and is_recurrent:
         return _ROUNDED_WITHIN

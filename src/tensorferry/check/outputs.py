@@ -40,7 +40,10 @@ class Verdict:
 def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
     wanted, found, graph = expected.outputs(samples), got.outputs(samples), expected.graph
     error, worst = max((relative_error(a, z), name) for name, a, z in _pairs(graph, wanted, found))
-    is_integer = rounds(graph) or rounds(got.graph)
+    # A target without dynamic quantization computes those layers in float.
+    is_integer = (
+        rounds(graph) or rounds(got.graph) or _quantizes_dynamically(graph) != _quantizes_dynamically(got.graph)
+    )
     note = "the outputs were the same for different inputs" if graph.inputs and _is_constant(wanted) else None
     if error <= _CLOSE and not (is_integer or note or _is_saturated(graph, wanted)):
         return Verdict(error=error)
@@ -141,7 +144,11 @@ def _by_layers(
 
 def rounds(graph: Graph) -> bool:
     """Whether anything is rounded to integers as the model runs."""
-    return graph.is_hybrid or any(value.quant and not value.is_constant for value in graph.values)
+    return any(value.quant and (value.quant.is_hybrid or not value.is_constant) for value in graph.values)
+
+
+def _quantizes_dynamically(graph: Graph) -> bool:
+    return any(node.op == "DynamicQuantizeLinear" for node in graph.nodes)
 
 
 def _is_probability(output: Value) -> bool:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,16 +14,16 @@ from tensorferry.check.outputs import Verdict, errors_beyond_rounding, judge
 from tensorferry.check.sides import Side, from_source, to_source
 from tensorferry.errors import TensorferryError, VerificationError, first_line
 from tensorferry.execute.floating import ExecutionError
-from tensorferry.execute.runtime import Deployment, MissingRuntimeError
+from tensorferry.execute.runtime import Deployment, Measurements, MissingRuntimeError
 from tensorferry.execute.samples import Sample, sample_rounds
 from tensorferry.formats.base import Format
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.reading.constants import source_runtime
 from tensorferry.formats.reading.translation import read_graph
 from tensorferry.ir import Graph
 from tensorferry.ir.naming import assign_names
 from tensorferry.ir.semantics.families import POOLS, RANDOM
 from tensorferry.ir.types import compatible
+from tensorferry.options import FormatOptions
 from tensorferry.rewrite.input_shapes import with_input_shapes
 
 _OUR_FAULT = "this is a fault in tensorferry or in a plugin; --no-verify writes the file anyway"
@@ -67,8 +66,7 @@ class File:
 class Checked:
     report: Verification
     samples: Sequence[Sample] = ()
-    facts: Mapping[str, Any] = field(default_factory=dict)
-    """What the target's runtime measured."""
+    measured: Measurements | None = None
 
 
 def verify(
@@ -109,7 +107,7 @@ def verify(
         report.record(verdict)
     for deployment in deployments:
         _check_deployment(deployment, written, samples, report)
-    return Checked(report, samples, written.runtime.facts)
+    return Checked(report, samples, written.runtime.measured)
 
 
 def _check_deployment(deployment: Deployment, written: Side, samples: Sequence[Sample], report: Verification) -> None:
@@ -141,7 +139,7 @@ def _unchecked(*reasons: str) -> Checked:
 
 
 def _require_asked_runtime(file: File, options: FormatOptions, reason: str) -> None:
-    if options.get("verify_with") and "verify_with" in file.form.options:
+    if options.verify_with and "verify_with" in file.form.options:
         raise TensorferryError(f"cannot run the {file.form.title} model as --verify-with asks: {reason}")
 
 
@@ -249,7 +247,7 @@ def _read_back(target: File) -> Graph | None:
     inputs, outputs = ([value.name for value in side] for side in (target.graph.inputs, target.graph.outputs))
     by_name = FormatOptions(inputs=dict.fromkeys(inputs), outputs=outputs)
     try:
-        _, graph = read_graph(target.form, target.path, {} if target.form.keeps_order else by_name)
+        _, graph = read_graph(target.form, target.path, FormatOptions() if target.form.keeps_order else by_name)
     except MissingRuntimeError:
         return None
     except TensorferryError as error:

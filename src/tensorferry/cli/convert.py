@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
-from tensorferry.cli import flags
+from tensorferry.cli import data_flags, flags
 from tensorferry.cli.quantize_flags import quantizing
 from tensorferry.cli.report_flag import check_report, report_flag, write_report
+from tensorferry.options import ImageLayout, IoType
 
 
 @click.command()
@@ -19,26 +20,26 @@ from tensorferry.cli.report_flag import check_report, report_flag, write_report
 @flags.reading
 @click.option(
     "--layout",
-    type=click.Choice(["nchw", "nhwc"], case_sensitive=False),
+    type=click.Choice(get_args(ImageLayout), case_sensitive=False),
     help="The layout of image inputs and outputs.",
 )
 @quantizing
 @click.option(
     "--io-type",
-    type=click.Choice(["int8", "uint8", "int16", "float32"]),
+    type=click.Choice(get_args(IoType)),
     help="The type of a quantized model's inputs and outputs.",
 )
 @flags.writing
 @click.option(
     "--prune-channels/--no-prune-channels", default=None, help="Remove provably constant or unused channels. On for C."
 )
-@click.option("--skip-rule", "skip_rules", multiple=True, metavar="NAME", help="Turn one rule off.")
+@click.option("--skip-rule", "skip_rules", multiple=True, metavar="NAME", help="Turn one rule or pass off.")
 @click.option(
     "--verify/--no-verify", default=True, help="Run the result and compare it with the source. On by default."
 )
-@click.option("--verify-with", type=click.Choice(["tensorflow"]), help="Run a TensorFlow or Keras model in TensorFlow.")
+@data_flags.runtime
 @report_flag
-@click.option("-v", "--verbose", is_flag=True, help="List the rules that fired.")
+@click.option("-v", "--verbose", is_flag=True, help="List the rules and passes that fired.")
 @flags.general
 def convert(source: Path, destination: Path, report: Path | None, as_json: bool, verbose: bool, **options: Any) -> None:
     """Convert SOURCE to DESTINATION, and check the result in its runtime."""

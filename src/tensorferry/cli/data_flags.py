@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from typing import get_args
+
 import click
 
 from tensorferry.cli.flags import together
+from tensorferry.options import Framework
 
 
 def numbers(text: str) -> tuple[float, ...]:
@@ -28,5 +31,5 @@ preparing = together(
 )
 """One flag for each key of `DataOptions`."""
 runtime = click.option(
-    "--verify-with", type=click.Choice(["tensorflow"]), help="Run a TensorFlow or Keras model in TensorFlow."
+    "--verify-with", type=click.Choice(get_args(Framework)), help="Run a TensorFlow or Keras model in TensorFlow."
 )

@@ -2,6 +2,5 @@
 
 from tensorferry.data.dataset import Batch, Dataset
 from tensorferry.data.opening import open_dataset
-from tensorferry.data.options import Data, DataOptions
 
-__all__ = ["Batch", "Data", "DataOptions", "Dataset", "open_dataset"]
+__all__ = ["Batch", "Dataset", "open_dataset"]

@@ -1,6 +1,6 @@
 """Running a job over the shards of a dataset, in this process or on a Dask cluster.
 
-    with open_workers(options.get("cluster")) as workers:
+    with open_workers(options.cluster) as workers:
         for statistics in workers.map(Observe(graph), dataset, "calibrating"):
             total.merge(statistics)
 

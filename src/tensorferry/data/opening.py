@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
 
 import numpy as np
 
@@ -14,11 +13,11 @@ from tensorferry.data.arrays import NPY_MAGIC, ZIP_MAGIC, Spool, open_arrays, re
 from tensorferry.data.columns import ArrayPart, array_part
 from tensorferry.data.dataset import Dataset, Part
 from tensorferry.data.iterables import SOURCE, named_arrays, spooled_parts
-from tensorferry.data.options import Data, DataOptions
 from tensorferry.data.slots import Slot, slots_of
 from tensorferry.errors import TensorferryError
 from tensorferry.ir import Graph, Value
 from tensorferry.ir.types import Perm
+from tensorferry.options import Data, DataOptions
 
 _KINDS = {"images": images.SUFFIXES, "arrays": frozenset({".npy", ".npz"}), "tables": tables.SUFFIXES - {".txt"}}
 _KINDS_HINT = "give an .npy, .npz or CSV file, an image, or a folder of those"
@@ -26,16 +25,16 @@ _SHARE_CLIPPED = 0.25
 
 
 def open_dataset(
-    data: Data, graph: Graph, options: Mapping[str, Any], layouts: Mapping[Value, Perm] | None = None
+    data: Data, graph: Graph, options: DataOptions, layouts: Mapping[Value, Perm] | None = None
 ) -> Dataset:
     """The samples of `data` as `graph` takes them, of which there is at least one.
 
-    Of `options`, only the keys of `DataOptions` are looked at. `layouts` is what `image_layouts(graph)` gives;
-    without it an image's layout is told from its sizes, if they allow only one. Show the dataset's `notes`.
+    `layouts` is what `image_layouts(graph)` gives; without it an image's layout is told from its sizes, if they
+    allow only one. Show the dataset's `notes`.
     A sample that is not finite raises `TensorferryError`, with its name, when it is read.
     """
-    given = {key: options[key] for key in DataOptions.__annotations__ if options.get(key) is not None}
-    slots = slots_of(graph, cast(DataOptions, given), layouts or {})
+    options = DataOptions.among(options.given())  # Workers are sent these, and must not be sent the data with them.
+    slots = slots_of(graph, options, layouts or {})
     if not slots:
         raise TensorferryError("the model has no inputs, so it takes no data")
     notes: list[str] = []

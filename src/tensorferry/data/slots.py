@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorferry.data.options import DataOptions
 from tensorferry.data.resizing import Resizing
 from tensorferry.errors import TensorferryError, UsageError
 from tensorferry.ir import Array, DType, Graph, Quantization, Shape, Value
 from tensorferry.ir.semantics.families import RECURRENT
 from tensorferry.ir.types import Perm, channels_first_perm, channels_last_perm, compatible, format_shape, permuted
+from tensorferry.options import DataOptions
 
 _CHANNEL_COUNTS = ((1, 3), (4,))
 
@@ -50,7 +50,7 @@ class Slot:
     def fit(self, shape: tuple[int, ...], source: str) -> Fit:
         if found := next(self.fits(shape), None):
             return found
-        is_image = self.channel_axis is not None and len(shape) >= 3 and "resize" not in self.options
+        is_image = self.channel_axis is not None and len(shape) >= 3 and self.options.resize is None
         hint = "--resize stretch scales images to the model's size" if is_image else None
         raise TensorferryError(f"{source} is {format_shape(shape)}, which does not fit {self}", hint=hint)
 
@@ -98,7 +98,7 @@ class Slot:
         return Fit((math.prod(item),), None) if is_matrix and dims == (math.prod(item),) else None
 
     def _resized(self, item: tuple[int, ...], dims: Shape) -> Fit | None:
-        if "resize" not in self.options or self.channel_axis is None:
+        if self.options.resize is None or self.channel_axis is None:
             return None
         channels = dims[self.channel_axis - 1]
         if len(item) == 2 and channels == 1:
@@ -109,7 +109,7 @@ class Slot:
         return None
 
     def _must_resize(self, item: tuple[int, ...]) -> bool:
-        if "resize" not in self.options or self.channel_axis is None or len(item) != 3:
+        if self.options.resize is None or self.channel_axis is None or len(item) != 3:
             return False
         size = item[1:] if self.channel_axis == 1 else item[:2]
         return self.resizing.size_for(size) != size
@@ -117,14 +117,14 @@ class Slot:
     @property
     def resizing(self) -> Resizing:
         dims = self.dims or ()
-        return Resizing.parse(self.options.get("resize"), dims[2:] if self.channel_axis == 1 else dims[1:3])
+        return Resizing.parse(self.options.resize, dims[2:] if self.channel_axis == 1 else dims[1:3])
 
     def from_channels_last(self, images: Array) -> Array:
         return np.moveaxis(images, -1, -3) if self.channel_axis == 1 else images
 
     def takes_as_stored(self, dtype: DType) -> bool:
         """Whether data of this type is the quantized input's own integers, and not real numbers."""
-        return bool(self.quant and dtype == self.quant.dtype and not self.options.keys() & {"mean", "std"})
+        return bool(self.quant and dtype == self.quant.dtype and not self.options.normalizes)
 
     def prepare(self, samples: Array, source: str) -> Array:
         """Samples along a new first axis, as the real numbers that the model receives."""
@@ -133,21 +133,24 @@ class Slot:
         if self.dtype.kind == "O":
             return samples.astype(str).astype(object)
         axis = -1 if self.channel_axis is None else self.channel_axis + 1
-        if self.options.get("bgr") and self.channel_axis is not None and samples.shape[axis] >= 3:
+        if self.options.bgr and self.channel_axis is not None and samples.shape[axis] >= 3:
             samples = samples.take([2, 1, 0, *range(3, samples.shape[axis])], axis)
         if self.quant and self.takes_as_stored(samples.dtype):
             return self.quant.dequantize(samples)
         with np.errstate(all="ignore"):
-            if self.options.keys() & {"mean", "std"}:
-                mean, std = (self._per_channel(key, samples, axis) for key in ("mean", "std"))
+            if self.options.normalizes:
+                mean, std = (
+                    self._per_channel(key, numbers, samples, axis)
+                    for key, numbers in _mean_and_std(self.options).items()
+                )
                 samples = (samples.astype(np.result_type(self.dtype, np.float32)) - mean) / std
             prepared = np.ascontiguousarray(samples, self.dtype)
         if self.dtype.kind in "biu" and np.isfinite(samples).all() and not np.array_equal(prepared, samples):
             raise TensorferryError(f"{source} holds numbers that are no {self.dtype}, which {self} takes")
         return prepared if np.isfinite(samples).all() else samples
 
-    def _per_channel(self, key: str, samples: Array, axis: int) -> Array:
-        numbers = np.asarray(self.options.get(key, key == "std"), np.float32).reshape(-1)
+    def _per_channel(self, key: str, given: Array, samples: Array, axis: int) -> Array:
+        numbers = given.astype(np.float32).reshape(-1)
         if numbers.size not in (1, samples.shape[axis]):
             raise UsageError(f"--{key} has {numbers.size} numbers, and {self} has {samples.shape[axis]} channels")
         return numbers.reshape(-1, *[1] * (samples.ndim - 1 - axis % samples.ndim))
@@ -159,7 +162,7 @@ def slots_of(graph: Graph, options: DataOptions, layouts: Mapping[Value, Perm]) 
     times = {(node.inputs[0].dims or (0,))[0] for node in graph.nodes if node.op in RECURRENT}
     axes = {value: _channel_axis(value, layouts.get(value)) for value in graph.inputs}
     images = [value for value in graph.inputs if axes[value]]
-    if options.get("bgr") and not images:
+    if options.bgr and not images:
         raise UsageError("--bgr is for images, and no input of the model is one")
     prepared = images or [value for value in graph.inputs if value.dtype.kind == "f"] or graph.inputs
     return [
@@ -171,17 +174,22 @@ def slots_of(graph: Graph, options: DataOptions, layouts: Mapping[Value, Perm]) 
             value.quant,
             bool(value.dims and isinstance(value.dims[0], str) and value.dims[0] in times),
             axes[value],
-            options if value in prepared else {},
+            options if value in prepared else DataOptions(),
         )
         for value in graph.inputs
     ]
 
 
+def _mean_and_std(options: DataOptions) -> dict[str, Array]:
+    mean, std = 0 if options.mean is None else options.mean, 1 if options.std is None else options.std
+    return {"mean": np.asarray(mean, float), "std": np.asarray(std, float)}
+
+
 def _check(options: DataOptions) -> None:
-    mean, std = np.asarray(options.get("mean", 0), float), np.asarray(options.get("std", 1), float)
+    mean, std = _mean_and_std(options).values()
     if not (np.isfinite(mean).all() and np.isfinite(std).all() and std.all()):
         raise UsageError("--mean and --std must be finite, and --std cannot be 0")
-    Resizing.parse(options.get("resize"), ("", ""))
+    Resizing.parse(options.resize, ("", ""))
 
 
 def _aliases(names: Sequence[str]) -> tuple[str, ...]:

@@ -33,13 +33,11 @@ _SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum|mean|average", re.IGNORECAS
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """Those that are no comments, with their numbers."""
-    with reading(path), path.open("rb") as file:
-        is_wide = b"\0" in file.peek(4)[:4]
-        pieces = [file.read()] if is_wide else file
-        lines = (line for piece in pieces for line in text.decode(piece).removesuffix("\n").split("\n"))
-        for number, line in enumerate(lines, 1):
-            if not line.lstrip().startswith(("#", "//")):
-                yield number, line.replace("\N{MINUS SIGN}", "-").rstrip("\x1a")
+    with reading(path):
+        content = text.decode(path.read_bytes())
+    for number, line in enumerate(re.finditer(r"^.*$", content, re.MULTILINE), 1):
+        if not line[0].lstrip().startswith(("#", "//")):
+            yield number, line[0].replace("\N{MINUS SIGN}", "-").rstrip("\x1a")
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array
@@ -14,6 +15,16 @@ class MissingRuntimeError(UnsupportedError):
     """The runtime is not installed, or cannot be used for a reason that says nothing against the model."""
 
 
+@dataclass(frozen=True)
+class Measurements:
+    """Of one inference on an emulated microcontroller."""
+
+    instructions: int
+    code_bytes: int
+    flash_bytes: int
+    stack_bytes: int
+
+
 class Runtime(ABC):
     """A loaded model. Arrays are in the order of the graph's inputs and outputs, and integers where it is quantized."""
 
@@ -21,8 +32,8 @@ class Runtime(ABC):
     """What to call the engine in a summary, with its version."""
     tolerance = 0.0
     """The error, relative to a tensor's largest number, that its own approximations may add."""
-    facts: Mapping[str, Any] = {}
-    """What it measured while it ran, as more keys of the summary."""
+    measured: Measurements | None = None
+    """Of its last call, if the engine can tell."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:

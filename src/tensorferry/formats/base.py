@@ -8,12 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tensorferry.errors import UnsupportedError, UsageError
-from tensorferry.formats.options import FormatOptions
+from tensorferry.options import FormatOptions
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
+    from tensorferry.formats.writing.emit import Emit
+    from tensorferry.formats.writing.target import Target
+    from tensorferry.formats.writing.written import Written
     from tensorferry.ir import Graph, Node
 
 _HEAD_BYTES = 4096
@@ -43,7 +46,7 @@ class Format:
     suffixes: tuple[str, ...] = ()
     """The endings of destinations that choose this format; "" stands for a folder."""
     options: tuple[str, ...] = ()
-    """The keys of `FormatOptions` that only some formats take, and this one does."""
+    """The fields of `FormatOptions` that only some formats take, and this one does."""
     schemes: tuple[str, ...] = ()
     """The quantization schemes that it can hold."""
     cpus: tuple[str, ...] = ()
@@ -75,23 +78,27 @@ class Format:
         """Requantize in place what the format cannot hold exactly, with a note. Says whether any number changed."""
         return False
 
+    def lowering_target(self, graph: Graph, options: FormatOptions) -> Target | None:
+        """What a built-in writer asks of a graph."""
+        return None
+
     def lower(self, graph: Graph, options: FormatOptions) -> None:
         """Rewrite `graph` in place into what `write` takes, or raise `UnsupportedError` with all that is in the way."""
+        if target := self.lowering_target(graph, options):
+            from tensorferry.formats.writing.lowering import lower_to_target
+
+            lower_to_target(graph, target)
 
     def legal_name(self, name: str) -> str:
         """The closest to `name` that a tensor may be called."""
         return name
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written | Mapping[str, Any]:
         """Write a lowered graph, whose values have unique legal names, at `path` and beside it in an empty folder.
 
         Returns more keys for the summary.
         """
         raise UnsupportedError(f"{self.title} can be read but not written")
-
-    def describe(self, destination: Path, facts: Mapping[str, Any]) -> Mapping[str, str]:
-        """More rows for the summary that a person reads, from what `write` and the runtime found."""
-        return {}
 
     def is_replaceable_folder(self, folder: Path) -> bool:
         """Whether an existing folder holds a model of this format and nothing else, so that nothing else is lost."""
@@ -102,6 +109,10 @@ class Format:
         from tensorferry.execute.runtime import MissingRuntimeError
 
         raise MissingRuntimeError(f"no {self.title} runtime is in use")
+
+    def source_runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
+        """`runtime` for a file that `graph` was read from, if that needs another one than a file that we wrote."""
+        return self.runtime(path, graph, options)
 
     def installed_runtime(self) -> str | None:
         """The engine and its version, if there is one on this machine."""

@@ -6,9 +6,10 @@ import functools
 import importlib
 from pathlib import Path
 
-from tensorferry.errors import InvalidModelError, UsageError
+from tensorferry.errors import InvalidModelError, UnsupportedError, UsageError
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.reading.wrong_file_hints import explain
+from tensorferry.options import FormatOptions, WriteOptions, flag
 
 _BUILT_IN = (
     "tflite",
@@ -80,3 +81,18 @@ def target_format(path: Path, name: str | None = None) -> Format:
             f"the name {path.name} does not tell which format to write", hint=f"add --to with one of {choices}"
         )
     return fitting[0]
+
+
+def check_pairing(options: FormatOptions, reader: Format | None, writer: Format | None) -> None:
+    """Refuse an option that only other formats take, and a scheme that the writer cannot hold."""
+    for key in sorted(options.keys() & {key for form in all_formats().values() for key in form.options}):
+        involved = [writer] if key in WriteOptions.names() else [reader, writer] if key == "verify_with" else [reader]
+        if not any(form and key in form.options for form in involved):
+            owners = " or ".join(form.title for form in all_formats().values() if key in form.options)
+            raise UsageError(f"{flag(key)} is only for {owners}")
+    if writer and options.quantize and options.quantize not in writer.schemes:
+        hint = f"it takes {', '.join(writer.schemes)}" if writer.schemes else "leave out --quantize"
+        is_known = any(options.quantize in form.schemes for form in all_formats().values())
+        raise (UnsupportedError if is_known else UsageError)(
+            f"{writer.title} cannot hold the scheme '{options.quantize}'", hint=hint
+        )

@@ -11,7 +11,7 @@ import numpy.typing as npt
 from tensorferry.errors import Declined
 from tensorferry.ir import folding, limits
 from tensorferry.ir.dims import Dim
-from tensorferry.ir.nodes import Node, Value
+from tensorferry.ir.nodes import NON_NEGATIVE, Node, Value
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.quantization import Quantization
 from tensorferry.ir.semantics.arguments import NO_CLAMP, Clamp, keeps_quantization
@@ -154,6 +154,10 @@ class Builder:
         if mode == "symmetric":
             return self.SymmetricPad(x, pads=pads)
         return self.Pad(x, pads, fill, mode=mode)
+
+    def take(self, x: Value, indices: Value, axis: int = 0) -> Value:
+        """A Gather whose indices are known not to count from the end."""
+        return self.add("Gather", [x, indices], {"axis": axis, NON_NEGATIVE: None if indices.is_constant else True})[0]
 
     def stack(self, parts: Sequence[Value], axis: int) -> Value:
         return self.Concat(*(self.Unsqueeze(part, [axis]) for part in parts), axis=axis)

@@ -67,6 +67,8 @@ def _move_quantized(node: Node, stored: list[Array | None]) -> list[Value] | Non
         return [Value.constant(data, quant=x.quant) for data in moved]
     if node.op == "Transpose":
         return [Value.constant(moved[0], quant=x.quant.transposed(node.attrs["perm"]))]
+    if x.quant.block_size:
+        return None
     channels = np.arange(x.size(x.quant.axis), dtype=np.int32).reshape(-1, *[1] * (x.rank - x.quant.axis - 1))
     results = []
     for data, where in zip(

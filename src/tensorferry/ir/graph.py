@@ -36,10 +36,6 @@ class Graph:
         """The version of each ONNX domain that opaque nodes come from."""
         self.half_weights = False
         """Whether writers store as float16 the float32 constants that this does not change."""
-        self.is_hybrid = False
-        """Whether a runtime may quantize the float input of an operator with quantized weights as it runs."""
-        self.wraps_indices = False
-        """Whether indices that are computed at run time may be negative, and count from the end, as in ONNX."""
         self.metadata: dict[str, Any] = {}
         """What a format keeps for a round trip, under the format's name."""
         self.notes: list[str] = []
@@ -155,7 +151,7 @@ class Graph:
         return twin
 
     def take_settings(self, other: Graph) -> None:
-        self.half_weights, self.is_hybrid, self.wraps_indices = other.half_weights, other.is_hybrid, other.wraps_indices
+        self.half_weights = other.half_weights
         self.opsets, self.metadata, self.notes = (copy.copy(other.opsets), copy.copy(other.metadata), list(other.notes))
 
     def __repr__(self) -> str:

@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 REFUSAL = "why it is opaque"
 """The attribute of an opaque node that says what kept its reader from translating it."""
+NON_NEGATIVE = "indices are not negative"
+"""The attribute of a Gather or a GatherND whose source promises that. No file holds it."""
 
 
 class Origin(NamedTuple):
@@ -97,7 +99,7 @@ class Value:
     @classmethod
     def constant(cls, data: npt.ArrayLike, name: str = "", *, quant: Quantization | None = None) -> Value:
         array = np.asarray(data)
-        if quant and quant.axis is not None and array.shape[quant.axis : quant.axis + 1] != quant.scale.shape:
+        if quant and not quant.fits(array.shape):
             raise InvalidModelError(f"'{name}' has the shape {format_shape(array.shape)}, which does not fit {quant}")
         value = cls(name, array.dtype, array.shape, quant=quant)
         value.data = array

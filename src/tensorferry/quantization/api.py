@@ -11,13 +11,14 @@ from typing import Any, Unpack
 import numpy as np
 import numpy.typing as npt
 
-from tensorferry import plugins
 from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.ir import Array, Graph
-from tensorferry.quantization.options import QuantizeOptions
+from tensorferry.keywords import QuantizeKeywords, accept
+from tensorferry.options import QuantizeOptions
 from tensorferry.quantization.quantizer import quantize_graph
 from tensorferry.quantization.result import Layer, Quantized
+from tensorferry.quantization.schemes import scheme_named
 from tensorferry.rewrite.simplify import simplify
 
 
@@ -29,7 +30,7 @@ class Simulation:
         self.graph: Graph = result.graph
         self.layers: Mapping[str, Layer] = result.layers
         """For each of the source's layers, its `activation` quantizer and its `parameters` by role."""
-        self.report: Mapping[str, Any] = result.facts
+        self.report: Mapping[str, Any] = result.report.to_json() if result.report else {}
         """What `--json` prints under `quantization`, such as `sqnr_db` and `top1_agreement`."""
 
     @functools.cached_property
@@ -60,15 +61,13 @@ class Simulation:
         self._result.save_encodings(Path(path))
 
     def __str__(self) -> str:
-        return "\n".join([*self._result.rows.values(), *self.graph.notes])
+        rows = self._result.report.rows() if self._result.report else {}
+        return "\n".join([*rows.values(), *self.graph.notes])
 
 
-def quantize(graph: Graph, scheme: str = "int8", **options: Unpack[QuantizeOptions]) -> Simulation:
+def quantize(graph: Graph, scheme: str = "int8", **options: Unpack[QuantizeKeywords]) -> Simulation:
     """Simplify and quantize a copy of `graph`. The keywords are the flags of `tensorferry convert`."""
-    plugins.load_installed()
-    if unknown := sorted(options.keys() - QuantizeOptions.__annotations__.keys()):
-        raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
-    given: Any = {key: value for key, value in options.items() if value is not None}
+    parsed = QuantizeOptions.among(accept(options, QuantizeKeywords))
     simplified = graph.with_origins()
     simplify(simplified)
-    return Simulation(quantize_graph(simplified, scheme, given))
+    return Simulation(quantize_graph(simplified, scheme_named(scheme), parsed))

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorferry.errors import TensorferryError, UsageError
+from tensorferry.errors import TensorferryError
 from tensorferry.ir import Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.walks import readers_of, source_of
+from tensorferry.options import IoType
 from tensorferry.rewrite import rules_in
 from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.rules import quantized
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
-IO_TYPES = ("int8", "uint8", "int16", "float32")
 
-
-def set_io_type(graph: Graph, io_type: str) -> None:
+def set_io_type(graph: Graph, io_type: IoType) -> None:
     """Store each real input and output as `io_type`, with the range that it has inside the model."""
-    if io_type not in IO_TYPES:
-        raise UsageError(f"--io-type must be one of {', '.join(IO_TYPES)}")
     real = [value for value in (*graph.inputs, *graph.outputs) if value.dtype == "float32"]
     inner = {value: value.quant or (_after(value) if value in graph.inputs else _before(value)) for value in real}
     if io_type != "float32" and (floats := [value.label for value, quant in inner.items() if quant is None]):

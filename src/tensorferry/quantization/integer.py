@@ -10,35 +10,33 @@ from tensorferry.errors import UsageError
 from tensorferry.ir import Graph, Node, Origin
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.semantics.families import RECURRENT
+from tensorferry.options import QuantizeOptions
 from tensorferry.quantization import encodings
 from tensorferry.quantization.calibrate.calibration import Calibration, calibrate
 from tensorferry.quantization.fit import mixing
-from tensorferry.quantization.fit.assembly import Assembly, without_idle_clamps
+from tensorferry.quantization.fit.assembly import Assembly, drop_idle_clamps
 from tensorferry.quantization.fit.recipes import Recipe, Tuner
-from tensorferry.quantization.options import QuantizeOptions
 from tensorferry.quantization.plan import hazards
 from tensorferry.quantization.plan.channels import Channels
 from tensorferry.quantization.plan.overrides import Overrides, nodes_named, scales_by_name, some
 from tensorferry.quantization.plan.placement import Placement, layer_name, operands, signal_nodes
 from tensorferry.quantization.plan.preparation import has_kernel, prepare
-from tensorferry.quantization.result import Quantized, float_note, layers_of
+from tensorferry.quantization.result import QuantizationReport, Quantized, float_note, layers_of
 from tensorferry.quantization.schemes import Range, Scheme
-
-_MOST_SENSITIVE_SHOWN = 8
 
 
 class IntegerQuantizer:
-    """Calibrates once. `needs_integer_outputs` rules out leaving the end of the model in float."""
+    """Calibrates once, and can then quantize with different ranges."""
 
-    def __init__(self, graph: Graph, scheme: Scheme, options: QuantizeOptions, needs_integer_outputs: bool) -> None:
-        self._options, self._needs_integer_outputs = options, needs_integer_outputs
+    def __init__(self, graph: Graph, scheme: Scheme, options: QuantizeOptions) -> None:
+        self._options = options
         self._recurrent = {node.name for node in graph.nodes if node.op in RECURRENT or node.op.endswith("LSTM")}
-        kept = nodes_named(graph.nodes, options.get("keep_float", ()))
+        kept = nodes_named(graph.nodes, options.keep_float)
         self._placement = placement = Placement(prepare(graph, scheme, {node.name for node in kept}), scheme, {})
-        self._encodings = encodings.read_encodings(Path(options["encodings"])) if "encodings" in options else {}
-        self._overrides(options.get("ranges", {}))  # Wrong names are told before the long work.
+        self._encodings = encodings.read_encodings(Path(options.encodings)) if options.encodings else {}
+        self._overrides(options.ranges or {})  # Wrong names are told before the long work.
         self._calibration = Calibration()
-        if "calibration" in options:
+        if options.calibration is not None:
             tracks = Channels(placement).tracks
             watched = [value for node in placement.schemes for value in (*operands(node), *node.outputs)]
             axes = {
@@ -46,7 +44,7 @@ class IntegerQuantizer:
                 for value in watched
                 if value.dtype == "float32" and not value.is_constant and value not in placement.fused
             }
-            is_clipping = scheme.activations and scheme.activations.bits <= 8 and options.get("recipe") != "minmax"
+            is_clipping = scheme.activations and scheme.activations.bits <= 8 and options.recipe != "minmax"
             counted = [value for value in placement.rounded() if is_clipping and value.producer and not value.is_output]
             self._calibration = calibrate(placement.graph, options, axes, counted)
 
@@ -55,43 +53,39 @@ class IntegerQuantizer:
         if self._encodings:
             overrides.adopt(self._encodings)
         overrides.set_ranges(ranges)
-        overrides.keep_float(nodes_named(self._placement.graph.nodes, self._options.get("keep_float", ())))
+        overrides.keep_float(nodes_named(self._placement.graph.nodes, self._options.keep_float))
         return overrides
 
     def quantize(self, ranges: Mapping[str, Range]) -> Quantized:
         options, calibration, overrides = self._options, self._calibration, self._overrides(ranges)
         self._avoid_hazards(overrides)
         tuner = Tuner(self._placement, calibration, overrides.given, overrides.exceptions)
-        if options.get("recipe", "best") == "best":
+        if options.recipe is None or options.recipe == "best":
             # Encodings describe the source's tensors, so those must stay what they are.
-            recipe, assembly = tuner.best(options.get("equalize", True) and "save_encodings" not in options)
+            recipe, assembly = tuner.best(options.equalize and not options.save_encodings)
         else:
-            assembly = tuner.build(recipe := Recipe(options["recipe"]))
+            assembly = tuner.build(recipe := Recipe(options.recipe))
         sensitivity = functools.cache(lambda: mixing.sensitivity(tuner, recipe))
         loss = tuner.judge.loss(assembly.graph) if calibration.count else None
         raised: dict[str, str] = {}
-        if loss and loss.sqnr < options.get("min_sqnr", loss.sqnr) and sensitivity():
-            assembly, raised = mixing.raise_until(tuner, recipe, list(sensitivity()), options["min_sqnr"])
+        if loss and options.min_sqnr is not None and loss.sqnr < options.min_sqnr and sensitivity():
+            assembly, raised = mixing.raise_until(tuner, recipe, list(sensitivity()), options.min_sqnr)
             loss = tuner.judge.loss(assembly.graph)
 
         _rename_equalized(assembly, tuner.variant(recipe.equalizing)[1])
-        result = Quantized(without_idle_clamps(assembly.graph), layers=layers_of(assembly.graph, self._recurrent))
+        result = Quantized(assembly.graph.copy(), layers=layers_of(assembly.graph, self._recurrent))
+        drop_idle_clamps(result.graph)
         result.sensitivity = sensitivity if calibration.count else None
         result.with_ranges = lambda more: self.quantize({**ranges, **more})
         result.save_encodings = functools.partial(_save_encodings, assembly, recipe)
         result.graph.notes += [*overrides.notes, *self._float_notes(tuner, assembly, recipe)]
         method = ", ".join(["given scales"] * bool(overrides.given) + [str(recipe)] * bool(calibration.count))
+        shown = sensitivity() if options.sensitivity else None
+        report = QuantizationReport(self._placement.scheme.name, method, loss, raised, shown)
         advice = ", or try --sensitivity, --keep-float and --min-sqnr"
-        result.report(self._placement.scheme.name, method, calibration, loss, advice)
-        if loss and loss.sqnr < options.get("min_sqnr", loss.sqnr):
-            result.graph.notes.append(f"warning: {options['min_sqnr']:g} dB is out of reach, even in float")
-        if raised:
-            result.facts["raised"] = raised
-            result.rows["raised"] = f"{some(raised)} to {next(iter(raised.values()))}"
-        if options.get("sensitivity"):
-            result.facts["sensitivity"] = sensitivity()
-            worst = list(sensitivity().items())[:_MOST_SENSITIVE_SHOWN]
-            result.rows |= {f"worst {rank}": f"{db:.1f} dB from {name}" for rank, (name, db) in enumerate(worst, 1)}
+        result.record(report, calibration, advice)
+        if loss and options.min_sqnr is not None and loss.sqnr < options.min_sqnr:
+            result.graph.notes.append(f"warning: {options.min_sqnr:g} dB is out of reach, even in float")
         return result
 
     def _avoid_hazards(self, overrides: Overrides) -> None:
@@ -106,7 +100,7 @@ class IntegerQuantizer:
         keep_float(hazards.unbounded(placement, seen), "meet infinity or a mask")
         small = [node for node in hazards.before_poles(placement) if node.output.name not in overrides.given]
         keep_float(small, "lead to a logarithm or a division")
-        for node in hazards.uneven_concats(placement, seen) if not self._needs_integer_outputs else ():
+        for node in hazards.uneven_concats(placement, seen) if not placement.scheme.needs_integer_outputs else ():
             if hazards.leads_to_output(node) and node.output.name not in overrides.given:
                 overrides.keep_float([node, *(value.consumers[0] for value in placement.onward(node.output)[:-1])])
                 overrides.notes.append(f"{node} joins very different ranges, and stays in float")

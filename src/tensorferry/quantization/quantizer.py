@@ -3,66 +3,58 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, cast
 
 from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.ir import Graph
 from tensorferry.ir.naming import assign_names
 from tensorferry.ir.semantics.families import WEIGHTED
+from tensorferry.options import QuantizeOptions, flag
 from tensorferry.quantization import weights_only
 from tensorferry.quantization.calibrate.calibration import Calibration, calibrate
 from tensorferry.quantization.fit.loss import Judge, sqnr
-from tensorferry.quantization.fit.recipes import RECIPES
 from tensorferry.quantization.integer import IntegerQuantizer
-from tensorferry.quantization.options import QuantizeOptions
 from tensorferry.quantization.plan.overrides import nodes_named
 from tensorferry.quantization.plan.preparation import with_float_weights
+from tensorferry.quantization.result import QuantizationReport, layers_of
 from tensorferry.quantization.result import Quantized as Quantized
-from tensorferry.quantization.result import layers_of
-from tensorferry.quantization.schemes import Scheme, scheme_named
+from tensorferry.quantization.schemes import Scheme
 
 _FOR_INTEGER_SCHEMES = ("recipe", "min_sqnr", "sensitivity", "ranges", "encodings", "save_encodings")
 _NEEDING_SAMPLES = ("recipe", "min_sqnr", "sensitivity", "mean", "std", "bgr", "resize", "cluster")
 
 
-def quantize_graph(graph: Graph, scheme: str, options: QuantizeOptions, target: str | None = None) -> Quantized:
-    """`graph` is left as it is. `target` names the format that the result is for, if that is known."""
-    chosen = scheme_named(scheme, target)
+def quantize_graph(graph: Graph, scheme: Scheme, options: QuantizeOptions) -> Quantized:
+    """`graph` is left as it is."""
     if any(value.quant and not value.is_constant for value in graph.values):
-        return _already_quantized(graph, chosen)
-    _check_options(chosen, options)
-    if not chosen.activations:
-        return _round_weights(graph, chosen, options)
-    if chosen.activations.is_per_channel:
+        return _already_quantized(graph, scheme)
+    _check_options(scheme, options)
+    if not scheme.activations:
+        return _round_weights(graph, scheme, options)
+    if scheme.activations.is_per_channel:
         from tensorferry.quantization.fixed_point.quantizer import quantize_fixed_point
 
-        return quantize_fixed_point(graph, chosen, options)
-    io_type = cast(Mapping[str, Any], options).get("io_type", "float32")
-    quantizer = IntegerQuantizer(graph, chosen, options, io_type != "float32" or target == "mace")
-    result = quantizer.quantize(options.get("ranges", {}))
-    if "save_encodings" in options and result.save_encodings:
-        result.save_encodings(Path(options["save_encodings"]))
+        return quantize_fixed_point(graph, scheme, options)
+    result = IntegerQuantizer(graph, scheme, options).quantize(options.ranges or {})
+    if options.save_encodings and result.save_encodings:
+        result.save_encodings(Path(options.save_encodings))
     return result
 
 
-def _check_options(scheme: Scheme, options: Mapping[str, Any]) -> None:
-    def flag(keys: tuple[str, ...]) -> str | None:
-        return next((f"--{key.replace('_', '-')}" for key in keys if options.get(key, False) is not False), None)
+def _check_options(scheme: Scheme, options: QuantizeOptions) -> None:
+    def first_given(keys: tuple[str, ...]) -> str | None:
+        return next((flag(key) for key in keys if key in options.given()), None)
 
-    if (not scheme.activations or scheme.activations.is_per_channel) and (stray := flag(_FOR_INTEGER_SCHEMES)):
+    if (not scheme.activations or scheme.activations.is_per_channel) and (stray := first_given(_FOR_INTEGER_SCHEMES)):
         raise UsageError(f"{stray} does not apply to {scheme.name}")
-    if options.get("recipe", "best") not in RECIPES:
-        raise UsageError(f"there is no recipe '{options['recipe']}'", hint=f"there are {', '.join(RECIPES)}")
-    if not math.isfinite(options.get("min_sqnr", 0)):
+    if not math.isfinite(options.min_sqnr or 0):
         raise UsageError("--min-sqnr must be a number of decibels")
-    if "calibration" in options:
+    if options.calibration is not None:
         return
-    if scheme.activations and "encodings" not in options and "ranges" not in options:
+    if scheme.activations and options.encodings is None and options.ranges is None:
         hint = "give 100 or more real inputs with --calibration; dynamic and float16 need none"
         raise UsageError(f"--quantize {scheme.name} needs samples to measure ranges on", hint=hint)
-    if stray := flag(_NEEDING_SAMPLES):
+    if stray := first_given(_NEEDING_SAMPLES):
         raise UsageError(f"{stray} needs --calibration")
 
 
@@ -83,15 +75,15 @@ def _round_weights(source: Graph, scheme: Scheme, options: QuantizeOptions) -> Q
     reference = with_float_weights(source)
     assign_names(reference)
     graph = reference.copy()
-    kept = set(nodes_named(graph.nodes, options.get("keep_float", ())))
+    kept = set(nodes_named(graph.nodes, options.keep_float))
     changes = (
         weights_only.to_integers(graph, scheme.weights, kept) if scheme.weights else weights_only.to_halves(graph, kept)
     )
-    calibration = calibrate(reference, options) if "calibration" in options else Calibration()
+    calibration = calibrate(reference, options) if options.calibration is not None else Calibration()
     loss = Judge(reference, calibration.judged).loss(graph) if calibration.count else None
     result = Quantized(graph, layers=layers_of(graph))
     method = (
         f"{len(changes)} constants rounded, at {sqnr(changes):.1f} dB" if changes else "no weights are large enough"
     )
-    result.report(scheme.name, method, calibration, loss, ", or try --keep-float")
+    result.record(QuantizationReport(scheme.name, method, loss), calibration, ", or try --keep-float")
     return result

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -12,10 +13,12 @@ from tensorferry.execute.samples import Sample
 from tensorferry.ir import Graph, Node, Quantization
 from tensorferry.quantization.calibrate.calibration import Calibration
 from tensorferry.quantization.fit.loss import Loss
+from tensorferry.quantization.plan.overrides import some
 from tensorferry.quantization.plan.placement import layer_name
 from tensorferry.quantization.schemes import Range, Scheme
 
 _SAMPLES_TO_CHECK = 3
+_MOST_SENSITIVE_SHOWN = 8
 
 
 class Layer(NamedTuple):
@@ -27,37 +30,64 @@ class Layer(NamedTuple):
     """By role: "weight", "recurrent weight" or "bias"."""
 
 
+@dataclass(frozen=True)
+class QuantizationReport:
+    scheme: str
+    recipe: str
+    loss: Loss | None
+    raised: Mapping[str, str] = field(default_factory=dict)
+    """The layers that were given more bits, each with its scheme."""
+    sensitivity: Mapping[str, float] | None = None
+    """The SQNR with only one layer quantized, worst first."""
+    samples: int = 0
+    held_out: int = 0
+    outputs: int = 1
+
+    def to_json(self) -> dict[str, Any]:
+        keys: dict[str, Any] = {"scheme": self.scheme, "recipe": self.recipe, "samples": self.samples}
+        if self.loss:
+            keys |= {"held_out": self.held_out, "sqnr_db": self.loss.sqnr, "top1_agreement": self.loss.agreement}
+        if self.raised:
+            keys["raised"] = dict(self.raised)
+        if self.sensitivity is not None:
+            keys["sensitivity"] = dict(self.sensitivity)
+        return keys
+
+    def rows(self) -> dict[str, str]:
+        rows = {"quantized": f"{self.scheme}: {self.recipe}"}
+        if self.loss:
+            where = f"{self.held_out} of the {self.samples} samples" if self.held_out else "the calibration sample"
+            worst = f" (at '{self.loss.output}', the worst output)" if self.outputs > 1 else ""
+            rows["loss"] = f"{self.loss}{worst} against float on {where}"
+        if self.raised:
+            rows["raised"] = f"{some(self.raised)} to {next(iter(self.raised.values()))}"
+        layers = list((self.sensitivity or {}).items())[:_MOST_SENSITIVE_SHOWN]
+        return rows | {f"worst {rank}": f"{db:.1f} dB from {name}" for rank, (name, db) in enumerate(layers, 1)}
+
+
 @dataclass
 class Quantized:
     graph: Graph
     """With float inputs and outputs, where the source had them."""
     samples: list[Sample] = field(default_factory=list)
     """A few calibration samples, for the check."""
-    facts: dict[str, Any] = field(default_factory=dict)
-    """The summary's `quantization` key."""
-    rows: dict[str, str] = field(default_factory=dict)
-    """The same for people."""
+    report: QuantizationReport | None = None
+    """None if nothing was quantized anew."""
     layers: dict[str, Layer] = field(default_factory=dict)
     sensitivity: Callable[[], dict[str, float]] | None = None
     with_ranges: Callable[[Mapping[str, Range]], Quantized] | None = None
     save_encodings: Callable[[Path], None] | None = None
 
-    def report(self, scheme: str, method: str, calibration: Calibration, loss: Loss | None, advice: str) -> None:
+    def record(self, report: QuantizationReport, calibration: Calibration, advice: str) -> None:
         """`advice` is what may help if the loss is large, beside better samples."""
-        self.facts |= {"scheme": scheme, "recipe": method, "samples": calibration.count}
-        self.rows["quantized"] = f"{scheme}: {method}"
+        self.report = dataclasses.replace(
+            report, samples=calibration.count, held_out=len(calibration.held_out), outputs=len(self.graph.outputs)
+        )
         self.graph.notes += calibration.notes
         self.samples = calibration.fitted[:_SAMPLES_TO_CHECK]
-        if loss is None:
-            return
-        held_out = len(calibration.held_out)
-        self.facts |= {"held_out": held_out, "sqnr_db": loss.sqnr, "top1_agreement": loss.agreement}
-        where = f"{held_out} of the {calibration.count} samples" if held_out else "the calibration sample"
-        worst = f" (at '{loss.output}', the worst output)" if len(self.graph.outputs) > 1 else ""
-        self.rows["loss"] = f"{loss}{worst} against float on {where}"
-        if loss.is_poor:
+        if report.loss and report.loss.is_poor:
             self.graph.notes.append(
-                f"warning: the quantized model is far from the float one ({loss}); check that the samples are "
+                f"warning: the quantized model is far from the float one ({report.loss}); check that the samples are "
                 f"prepared as in training{advice}"
             )
 

@@ -12,6 +12,7 @@ import numpy.typing as npt
 
 from tensorferry.errors import UsageError
 from tensorferry.ir import Array, Quantization
+from tensorferry.ir.semantics.families import op_names
 
 Range = tuple[float, float]
 _SMALLEST_SCALE = 1e-18
@@ -73,15 +74,11 @@ class Grid:
         return Quantization(scale, round(self.limits[0] - low / scale), self.dtype)
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-_KERNELS = _names(
+_KERNELS = op_names(
     """Add AveragePool Clip Concat Conv ConvTranspose Dense HardSwish LeakyRelu MatMul Max Min Mul Pad PRelu ReduceMean
     Relu Resize Sigmoid Softmax Sub Tanh Where"""
 )
-_SPELLED = _names(
+_SPELLED = op_names(
     """AveragePool BatchNormalization Clip Conv Convolution2DTransposeBias ConvTranspose Div Einsum Gemm
     GlobalAveragePool GRU HardSigmoid HardSwish LSTM Mean Neg Pow PRelu RNN SequenceLSTM SubgraphLoop Sum Swish"""
 )
@@ -100,30 +97,32 @@ class Scheme:
     """The operators that run on integers, beside those that only move data."""
     spelled: frozenset[str] = _SPELLED
     """The operators that are spelled in others where they have no kernel. Any other stays whole, in float."""
-    fusing: frozenset[str] = _names("Add Conv ConvTranspose Dense Mul Sub")
+    fusing: frozenset[str] = op_names("Add Conv ConvTranspose Dense Mul Sub")
     """The operators whose result is not rounded before one of `clamps`."""
     clamps: tuple[Range, ...] = ((0, np.inf), (0, 6), _UNIT)
-    keeping_scale: frozenset[str] = _names("AveragePool Resize")
+    keeping_scale: frozenset[str] = op_names("AveragePool Resize")
     """The operators that compute, and yet must give their result the scale of their input."""
-    joining: frozenset[str] = _names("Concat Max Min Pad Where")
+    joining: frozenset[str] = op_names("Concat Max Min Pad Where")
     """The operators whose operands must have the scale of the result."""
     fixed_ranges: Mapping[str, Range] = field(default_factory=lambda: _FIXED, hash=False)
     has_groups: bool = True
     """Whether a convolution may have groups without being depthwise."""
     wider: str | None = None
     """The scheme of a layer that is raised to 16 bits."""
+    needs_integer_outputs: bool = False
+    """Whether the end of the model must be quantized even where it had better stay in float."""
 
 
 _INT8 = Scheme(
     "int8",
     Grid("int8", 8, is_symmetric=True, is_per_channel=True),
     Grid("int8", 8, is_symmetric=False),
-    kernels=_KERNELS | _names("Abs Elu Exp Gelu LogSoftmax ReduceSum"),
-    spelled=_SPELLED | _names("Celu Elu Selu"),
+    kernels=_KERNELS | op_names("Abs Elu Exp Gelu LogSoftmax ReduceSum"),
+    spelled=_SPELLED | op_names("Celu Elu Selu"),
     wider="int16x8",
 )
 _UINT8, _INT16 = Grid("uint8", 8, is_symmetric=False), Grid("int16", 16, is_symmetric=True)
-_WIDE_KERNELS = _KERNELS - _names("HardSwish PRelu") | _names("Abs Exp")
+_WIDE_KERNELS = _KERNELS - op_names("HardSwish PRelu") | op_names("Abs Exp")
 
 SCHEMES = {
     scheme.name: scheme
@@ -133,43 +132,19 @@ SCHEMES = {
             "uint8",
             dataclasses.replace(_UINT8, is_narrow=True),
             _UINT8,
-            kernels=_KERNELS - {"MatMul"} | _names("LogSoftmax ReduceSum"),
+            kernels=_KERNELS - {"MatMul"} | op_names("LogSoftmax ReduceSum"),
         ),
         Scheme("int16x8", _INT8.weights, _INT16, bias="int64", kernels=_WIDE_KERNELS),
         Scheme("int16", _INT16, _INT16, kernels=_WIDE_KERNELS),
         dataclasses.replace(_INT8, name="int4", weights=Grid("int8", 4, is_symmetric=True, is_per_channel=True)),
         Scheme("dynamic", _INT8.weights),
         Scheme("float16", None),
-        Scheme("fixed-point", _INT8.weights, _INT8.weights, spelled=_names("GlobalAveragePool Sum")),
+        Scheme("fixed-point", _INT8.weights, _INT8.weights, spelled=op_names("GlobalAveragePool Sum")),
     )
 }
 
 
-_MACE_KERNELS = _names("Add AveragePool Clip Concat Conv Dense Pad ReduceMean Relu Softmax Sub")
-
-
-def _for_mace(scheme: Scheme) -> Scheme:
-    """One scale for a layer's weights, means at the scale of their input, and probabilities that reach 1."""
-    assert scheme.weights and scheme.activations
-    extra_steps, is_int8 = 2 * (scheme.activations.bits == 16), scheme.activations.dtype == "int8"
-    return dataclasses.replace(
-        scheme,
-        weights=dataclasses.replace(scheme.weights, is_per_channel=False, extra_steps=extra_steps),
-        activations=dataclasses.replace(scheme.activations, extra_steps=extra_steps, truncates_zero_point=is_int8),
-        has_groups=False,
-        kernels=_MACE_KERNELS,
-        spelled=_names("AveragePool Conv Gemm GlobalAveragePool Sum"),
-        keeping_scale=_names("AveragePool ReduceMean"),
-        fixed_ranges={"Softmax": (0, 256 / 255 if scheme.activations.bits == 8 else 1)},
-        wider=None,
-    )
-
-
-_DIALECTS = {("mace", name): _for_mace(SCHEMES[name]) for name in ("int8", "uint8", "int16")}
-_DIALECTS["tflite", "uint8"] = dataclasses.replace(SCHEMES["uint8"], has_groups=False)
-
-
-def scheme_named(name: str, target: str | None = None) -> Scheme:
+def scheme_named(name: str) -> Scheme:
     if name not in SCHEMES:
         raise UsageError(f"there is no quantization scheme '{name}'", hint=f"there are {', '.join(SCHEMES)}")
-    return _DIALECTS.get((target or "", name), SCHEMES[name])
+    return SCHEMES[name]

@@ -36,7 +36,7 @@ def to_halves(graph: Graph, kept: Collection[Node]) -> Changes:
 
 
 def to_integers(graph: Graph, grid: Grid, kept: Collection[Node]) -> Changes:
-    graph.is_hybrid, changes = True, []
+    changes = []
     for node in signal_nodes(graph):
         if node.op not in WEIGHTED | RECURRENT | {"Gather"}:
             continue
@@ -46,7 +46,7 @@ def to_integers(graph: Graph, grid: Grid, kept: Collection[Node]) -> Changes:
             # A recurrent layer's first axis is its directions.
             exact, axis = w.stored, 1 if node.op in RECURRENT else output_channel_axis(node)
             if w.elements >= _SHORTEST_FILTER * w.size(axis) > 0 and np.isfinite(exact).all():
-                w.quant = weight_quantization(grid, exact, axis)
+                w.quant = weight_quantization(grid, exact, axis).changed(is_hybrid=True)
                 w.data = w.quant.quantize(exact)
                 changes.append((exact, w.array))
     return changes

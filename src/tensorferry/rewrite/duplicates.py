@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.semantics.families import COMMUTATIVE, RANDOM
-from tensorferry.rewrite.engine.driver import RULE_NAMES
-from tensorferry.rewrite.engine.journal import current_journal
+from tensorferry.rewrite.engine.passes import graph_pass
 
-_NAME = "merge_duplicates"
 _FINGERPRINT_ELEMENTS = 256
-RULE_NAMES.add(_NAME)
 
 
-def merge_duplicates(graph: Graph) -> bool:
-    """Says whether any node went. Merging constants alone gives no rule anything new to do."""
-    journal = current_journal()
-    if _NAME in journal.skip:
-        return False
-    before = journal.steps
+@graph_pass
+def merge_duplicates(graph: Graph) -> Iterator[str]:
+    """Only a node that goes counts as a change. Merging constants gives no rule anything new to do."""
     constants = _Constants()
     first: dict[Hashable, Node] = {}
     for node in graph.nodes:
@@ -36,8 +30,7 @@ def merge_duplicates(graph: Graph) -> bool:
         if earlier is not node and earlier.is_live and not any(value.is_output for value in node.outputs):
             for old, new in zip(node.outputs, earlier.outputs, strict=True):
                 graph.replace(old, new)
-            journal.record(graph, _NAME, node.name)
-    return journal.steps != before
+            yield node.name
 
 
 class _Constants:

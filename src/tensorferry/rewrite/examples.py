@@ -11,7 +11,8 @@ from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.naming import Namer
 from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.engine.patterns import Pattern, Variable, op, var, weight
-from tensorferry.rewrite.simplify import USER_RULES, simplify
+from tensorferry.rewrite.engine.rules import REGISTRY
+from tensorferry.rewrite.simplify import simplify
 
 
 def pattern_of(example: Graph) -> Pattern:
@@ -19,7 +20,7 @@ def pattern_of(example: Graph) -> Pattern:
     if len(example.outputs) != 1:
         raise UsageError(f"an example must have one output, not {len(example.outputs)}")
     graph = example.copy()
-    with journal(skip=[item.name for item in USER_RULES]):
+    with journal(skip=[item.name for item in REGISTRY.user_rules]):
         simplify(graph)
     namer = Namer(lambda name: re.sub(r"\W|^(?=\d)|^$", "_", name))
     patterns: dict[Value, Pattern] = {value: getattr(var, namer(value.name)) for value in graph.inputs}

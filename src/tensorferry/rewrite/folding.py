@@ -7,7 +7,7 @@ from tensorferry.ir import Builder, Node, Value, folding
 from tensorferry.ir.semantics.families import RANDOM
 
 _NEVER = RANDOM | {"DequantizeLinear"}
-"""A DequantizeLinear that is still a node holds weights in a form that values cannot, such as blocks."""
+"""A DequantizeLinear that is still a node holds weights in a form that values cannot, such as 8-bit floats."""
 
 
 def folded(node: Node) -> list[Value] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,12 +13,9 @@ from tensorferry.ir.facts import axes
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.axes import Role
 from tensorferry.ir.semantics.families import RESHAPES, UNARY
-from tensorferry.rewrite.engine.driver import RULE_NAMES
-from tensorferry.rewrite.engine.journal import current_journal
+from tensorferry.rewrite.engine.passes import graph_pass
 from tensorferry.rewrite.lower.integers import bias_quantization
 
-_NAME = "prune_channels"
-RULE_NAMES.add(_NAME)
 _FOLLOWED = (
     UNARY
     | RESHAPES
@@ -57,10 +55,9 @@ class _Bundle:
     """Whether anything else sees them."""
 
 
-def prune_channels(graph: Graph) -> None:
+@graph_pass
+def prune_channels(graph: Graph) -> Iterator[str]:
     """For a simplified graph. Integer results stay the same. A value that loses channels loses its origin."""
-    if _NAME in current_journal().skip:
-        return
     graph.prune()
     bundles, ranges = _analyse(graph)
     # Later layers go first, since what only their dead channels read is dead too.
@@ -71,14 +68,14 @@ def prune_channels(graph: Graph) -> None:
         needed[0] |= not needed.any()
         if (~needed).mean() >= _LEAST_SHARE:
             _remove(bundle, needed, ranges)
-            current_journal().record(graph, _NAME, bundle.source.name)
+            yield bundle.source.name
 
 
 def _has_weights(node: Node) -> bool:
     if node.op not in ("Conv", "Dense") or node.output.dtype != "float32" or node.inputs[0].dims is None:
         return False
     w = node.inputs[1]
-    is_plain = w.elements > 0 and (not w.quant or w.quant.axis in (None, 0))
+    is_plain = w.elements > 0 and (not w.quant or (w.quant.axis in (None, 0) and not w.quant.block_size))
     return is_plain and all(value.is_constant for value in node.inputs[1:]) and bool(np.isfinite(w.array).all())
 
 

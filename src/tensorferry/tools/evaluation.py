@@ -11,16 +11,16 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tensorferry import pipeline
-from tensorferry.data import Data, Dataset
+from tensorferry.data import Dataset
 from tensorferry.data.workers import open_workers
 from tensorferry.errors import TensorferryError, UsageError
-from tensorferry.formats.options import StrPath
 from tensorferry.ir import Array, Value
 from tensorferry.ir.types import format_shape
 from tensorferry.ir.walks import moves, source_of
+from tensorferry.keywords import RunKeywords, accept
+from tensorferry.options import Data, DataOptions, FormatOptions, StrPath
 from tensorferry.summary import format_rows
-from tensorferry.tools.models import Model, RunOptions
+from tensorferry.tools.models import Model
 from tensorferry.tools.opening import open_model
 
 _TOP = 5
@@ -71,19 +71,20 @@ class Evaluation:
         return "\n".join(filter(None, (format_rows(rows), format_rows(("note", note) for note in self.notes))))
 
 
-def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[RunOptions]) -> Evaluation:
+def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[RunKeywords]) -> Evaluation:
     """Top-1 and top-5 of one model or several. State is reset for each sample."""
-    options = pipeline.checked(options, RunOptions)
+    keywords = accept(options, RunKeywords)
+    reading, preparing = FormatOptions.among(keywords), DataOptions.among(keywords)
     paths = [models] if isinstance(models, str | PathLike) else list(models)
     if not paths:
         raise UsageError("there is no model to evaluate")
     if len(paths) > 1 and isinstance(data, Iterator):
         raise UsageError("an iterator can feed only one model", hint="give the function that makes it")
-    opened = [open_model(path, options) for path in paths]
-    datasets = [_labelled(model, data, options) for model in opened]
+    opened = [open_model(path, reading) for path in paths]
+    datasets = [_labelled(model, data, preparing) for model in opened]
     scores: list[Score] = []
     firsts = bytearray()
-    with open_workers(options.get("cluster")) as workers:
+    with open_workers(preparing.cluster) as workers:
         for path, model, dataset in zip(paths, opened, datasets, strict=True):
             runtime, count, correct, near, unlike = model.side.runtime.name, 0, 0, 0, 0
             for ranks in workers.map(_Ranks(model), dataset, "evaluating"):
@@ -107,7 +108,7 @@ def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[
     return Evaluation(scores, classes, list(dict.fromkeys(notes)))
 
 
-def _labelled(model: Model, data: Data, options: RunOptions) -> Dataset:
+def _labelled(model: Model, data: Data, options: DataOptions) -> Dataset:
     if len(outputs := model.graph.outputs) > 1:
         hint = f"choose the scores with --outputs: {', '.join(value.name for value in outputs)}"
         raise TensorferryError(f"{model.path} has {len(outputs)} outputs", hint=hint)

@@ -3,29 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from tensorferry.check.sides import Side, to_source
-from tensorferry.data import Data, DataOptions, Dataset, open_dataset
+from tensorferry.data import Dataset, open_dataset
 from tensorferry.errors import TensorferryError, first_line
 from tensorferry.execute.floating import ExecutionError, FloatExecutor
-from tensorferry.execute.runtime import MissingRuntimeError
+from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.execute.samples import Sample
 from tensorferry.formats.base import Format
-from tensorferry.formats.options import FormatOptions, ReadOptions
 from tensorferry.formats.reading.constants import source_runtime
 from tensorferry.formats.reading.translation import read_graph
-from tensorferry.formats.registry import source_format
+from tensorferry.formats.registry import check_pairing, source_format
 from tensorferry.ir import Array, Graph
-from tensorferry.pipeline import check_pairing
+from tensorferry.options import Data, DataOptions, FormatOptions
 from tensorferry.rewrite.layout.images import image_layouts
-
-
-class RunOptions(ReadOptions, DataOptions, total=False):
-    pass
 
 
 @dataclass
@@ -38,6 +33,8 @@ class Model:
     options: FormatOptions = field(default_factory=FormatOptions)
     files: Sequence[Path] = ()
     notes: list[str] = field(default_factory=list)
+    is_written: bool = False
+    """Whether `graph` is the one that the file was written from, and not one that was read from it."""
     runs_in_its_own: bool | None = None
     """Settled when it is first opened, so that no worker can choose otherwise."""
 
@@ -48,18 +45,23 @@ class Model:
     def side(self) -> Side:
         if self.runs_in_its_own is not False:
             try:
-                side = Side(self.graph, source_runtime(self.form, self.path, self.graph, self.options))
+                side = Side(self.graph, self._open_runtime())
                 self.runs_in_its_own = True
                 return side
             except Exception as error:
                 reason = error.message if isinstance(error, MissingRuntimeError) else first_line(error)
                 if isinstance(error, TensorferryError) and self.runs_in_its_own:
                     raise
-                if self.runs_in_its_own or "verify_with" in self.options:
+                if self.runs_in_its_own or self.options.verify_with:
                     raise ExecutionError(f"{self.path} does not load in its runtime: {reason}") from None
                 self.notes.append(f"{self.path.name} ran as we read it, not in its own runtime: {reason}")
         self.runs_in_its_own = False
         return Side(self.graph, FloatExecutor(self.graph, optimize=not self.graph.is_quantized))
+
+    def _open_runtime(self) -> Runtime:
+        if self.is_written:
+            return self.form.runtime(self.path, self.graph, self.options)
+        return source_runtime(self.form, self.path, self.graph, self.options)
 
     def call_stored(self, sample: Sample) -> list[Array]:
         """One call, after which state carries over. Quantized outputs are integers."""
@@ -79,17 +81,13 @@ class Model:
         self.side.runtime.reset()
         return list(map(self.call, samples))
 
-    def dataset(self, data: Data, options: Mapping[str, Any]) -> Dataset:
+    def dataset(self, data: Data, options: DataOptions) -> Dataset:
         return open_dataset(data, self.graph, options, image_layouts(self.graph))
-
-
-def read_options(options: Mapping[str, Any]) -> FormatOptions:
-    return cast(FormatOptions, {key: item for key, item in options.items() if key in ReadOptions.__annotations__})
 
 
 def open_file(path: Path, options: FormatOptions) -> Model:
     """A model in any format that can be read."""
-    form = source_format(path, options.get("source_format"))
+    form = source_format(path, options.source_format)
     check_pairing(options, form, None)
     parsed, graph = read_graph(form, path, options)
     return Model(form, path, graph, options, [path, *parsed.files])

@@ -9,16 +9,16 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tensorferry import pipeline
-from tensorferry.data import Data, Dataset
+from tensorferry.data import Dataset
 from tensorferry.data.results import SUFFIXES, Collected, write_arrays
 from tensorferry.data.workers import open_workers
 from tensorferry.errors import TensorferryError, UnsupportedError, UsageError
-from tensorferry.formats.options import StrPath
 from tensorferry.ir import Array, Graph, Value
+from tensorferry.keywords import RunKeywords, accept
+from tensorferry.options import Data, DataOptions, FormatOptions, StrPath
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import format_rows, format_tensor
-from tensorferry.tools.models import Model, RunOptions
+from tensorferry.tools.models import Model
 from tensorferry.tools.opening import open_model
 
 _MOST_OUTPUTS_SHOWN = 16
@@ -64,19 +64,21 @@ def run(
     *,
     raw: bool = False,
     keep_state: bool = False,
-    **options: Unpack[RunOptions],
+    **options: Unpack[RunKeywords],
 ) -> Run:
     """Run a model, or the manifest of a split one, on each sample. `outputs` may name inner tensors.
 
     The results go to an .npz, .npy or .csv file as they come, or else into `arrays`. Quantized outputs are real
     numbers unless `raw` is set. State is reset for each sample unless `keep_state` is set.
     """
-    options, path = pipeline.checked(options, RunOptions), Path(destination) if destination else None
+    keywords = accept(options, RunKeywords)
+    reading, preparing = FormatOptions.among(keywords), DataOptions.among(keywords)
+    path = Path(destination) if destination else None
     if path and path.suffix.lower() not in SUFFIXES:
         raise UsageError(f"the output must be one of {', '.join(SUFFIXES)}, not {path.name}")
-    if keep_state and "cluster" in options:
+    if keep_state and preparing.cluster:
         raise UsageError("--keep-state runs the samples one after another, which a cluster cannot")
-    opened = open_model(model, options)
+    opened = open_model(model, reading)
     values = opened.graph.outputs
     if odd := [value.name for value in values if value.container is not None]:
         raise UnsupportedError(f"the output '{odd[0]}' is a sequence or a map", hint="choose tensors with --outputs")
@@ -85,9 +87,9 @@ def run(
     protected = [*opened.files, *([Path(data)] if isinstance(data, str | PathLike) else [])]
     if path:
         check_destination(path, protected)
-    dataset, runtime = opened.dataset(data, options), opened.side.runtime.name
+    dataset, runtime = opened.dataset(data, preparing), opened.side.runtime.name
     collected = [Collected(value.name, _is_batched(opened.graph, value), value.is_static) for value in values]
-    with open_workers(options.get("cluster")) as workers:
+    with open_workers(preparing.cluster) as workers:
         for results in workers.map(_Outputs(opened, raw, keep_state), dataset):
             for output, arrays in zip(collected, zip(*results, strict=True), strict=True):
                 output.extend(arrays)

@@ -1,47 +1,39 @@
 """The C files in kernels/, joined into one text that holds only what is called.
 
-A file is a series of blocks with blank lines between them. A block that defines a function or a struct is kept only
-if something uses its name; any other block is kept as it is. `#include "path"` names another file in kernels/.
+A file is a series of blocks with blank lines between them. A block that defines a function is kept only if something
+calls it; any other block is kept as it is. `#include "path"` names another file in kernels/.
+
+A function that has `${PLACEHOLDERS}`, or calls one that has, is written once for each set of their values, which are
+appended to its name.
 """
 
 from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from string import Template
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorferry.codegen.emit import literals
-from tensorferry.codegen.select.steps import Call
-from tensorferry.ir import DType
+from tensorferry.codegen.select.steps import Call, Placeholders
 
 KERNELS = Path(__file__).parent.parent / "kernels"
 
 _INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
-_DEFINITION = re.compile(r"(struct \w+) \{|(?:static|TF_INLINE|TF_APART) [^(={;]*?(\w+)\(")
-_NAME = re.compile(r"(?:struct )?[A-Za-z_]\w*")
-_Generics = Mapping[str, DType | str]
+_DEFINITION = re.compile(r"(?:static|TF_INLINE|TF_APART) [^(=;]*?(\w+)\(")
+_CALLED = re.compile(r"\b\w+(?=\()")
+_PLACEHOLDER = re.compile(r"\$\{(\w+?)(?:_SUFFIX)?\}")
 
 
-class _Block(NamedTuple):
-    text: str
-    code: str
-    """Without comments."""
-
-
-def instantiate(text: str, generics: _Generics) -> str:
-    def replace(match: re.Match[str]) -> str:
-        meaning = generics[match[0]]
-        if isinstance(meaning, str):
-            return meaning
-        is_in_name = "_" in text[max(match.start() - 1, 0) : match.end() + 1]
-        return literals.short_name(meaning) if is_in_name else literals.TYPES[meaning.name]
-
-    return re.sub(rf"(?<![A-Za-z0-9])[{''.join(generics)}](?![A-Za-z0-9])", replace, text) if generics else text
+class _Instance(NamedTuple):
+    name: str
+    placeholders: frozenset[str]
+    """Those that it depends on."""
 
 
 @functools.cache
@@ -49,52 +41,67 @@ def _read(file: str) -> str:
     return (KERNELS / file).read_text()
 
 
+def _spellings(placeholders: Placeholders) -> dict[str, str]:
+    """Each as it reads in code, and with `_SUFFIX` as it reads in a name."""
+    spellings: dict[str, str] = {}
+    for name, value in placeholders.items():
+        if isinstance(value, np.dtype):
+            spellings |= {name: literals.TYPES[value.name], f"{name}_SUFFIX": literals.short_name(value)}
+        else:
+            spellings |= dict.fromkeys((name, f"{name}_SUFFIX"), value if isinstance(value, str) else str(int(value)))
+    return spellings
+
+
 class Library:
     def __init__(self, headers: Iterable[str] = ()) -> None:
-        self._blocks: dict[object, _Block] = {}
-        """Definitions by their name, and other blocks by their place."""
-        self._loaded: set[object] = set()
+        self._loaded: set[str] = set()
+        self._preamble: list[str] = []
+        self._templates: dict[str, str] = {}
+        self._instances: dict[object, _Instance] = {}
+        self._functions: dict[str, str] = {}
+        """The text of each instance, after those that it calls."""
         for file in ("common.h", *headers):
-            self._load(file, {})
+            self._load(file)
 
-    def _load(self, file: str, generics: _Generics) -> None:
-        if (key := (file, *generics.items())) in self._loaded:
+    def function_of(self, call: Call) -> str:
+        """Adds a call's function to the text, and gives its name there."""
+        self._load(call.file)
+        return self._instance(call.function, call.placeholders).name
+
+    def preamble(self) -> str:
+        """Macros, types and the system's headers."""
+        return "\n\n".join(self._preamble)
+
+    def functions(self) -> list[str]:
+        return list(self._functions.values())
+
+    def _load(self, file: str) -> None:
+        if file in self._loaded:
             return
-        self._loaded.add(key)
+        self._loaded.add(file)
         for included in _INCLUDE.findall(_read(file)):
-            self._load(included, generics)
-        for place, text in enumerate(re.split(r"\n\n+(?=\S)", _INCLUDE.sub("", _read(file)).strip())):
-            text = instantiate(text, generics)
-            if code := _COMMENT.sub("", text).strip():
-                found = _DEFINITION.match(code)
-                self._blocks.setdefault((found[1] or found[2]) if found else (file, place), _Block(text, code))
+            self._load(included)
+        for block in re.split(r"\n\n+(?=\S)", _INCLUDE.sub("", _read(file)).strip()):
+            code = _COMMENT.sub("", block).strip()
+            if found := _DEFINITION.match(code):
+                self._templates[found[1]] = block
+            elif code:
+                self._preamble.append(block)
+                for name in self._called_in(code):  # By a macro.
+                    self._instance(name, {})
 
-    def prepare(self, call: Call) -> tuple[str, str, str]:
-        """The name of a call's function, the type of its constants, and their initializer."""
-        self._load(call.file, call.generics)
-        function = instantiate(call.function, call.generics)
-        struct = re.findall(rf"{function}\(\s*const (struct \w+) \*", self._blocks[function].code)[0]
-        return function, struct, self._initializer(struct, call.constants)
+    def _called_in(self, text: str) -> list[str]:
+        return [name for name in dict.fromkeys(_CALLED.findall(_COMMENT.sub("", text))) if name in self._templates]
 
-    def _initializer(self, struct: str, constants: Mapping[str, Any]) -> str:
-        """In the order of the fields, since C++ has no designators."""
-        items = []
-        for kind, names in re.findall(r"((?:struct )?\w+) ([^;{]+);", self._blocks[struct].code.partition("{")[2]):
-            for name in re.findall(r"(\w+)(?:\[\w+\])?", names):
-                if kind in self._blocks:
-                    items.append(self._initializer(kind, constants.get(name, constants)))
-                    continue
-                given = np.asarray(constants[name], np.float64 if kind == "float" else None)
-                listed = ", ".join(map(literals.number, given.flat))
-                items.append(f"/*{name}*/{{{listed}}}" if given.ndim else f"/*{name}*/{listed}")
-        return f"{{{', '.join(items)}}}"
-
-    def source(self, caller: str) -> str:
-        """All that the code `caller` needs."""
-        kept = {key for key in self._blocks if not isinstance(key, str)}
-        pending = [_COMMENT.sub("", caller), *(self._blocks[key].code for key in kept)]
-        while pending:
-            found = (set(_NAME.findall(pending.pop())) & self._blocks.keys()) - kept
-            kept |= found
-            pending += [self._blocks[name].code for name in found]
-        return "\n\n".join(block.text for key, block in self._blocks.items() if key in kept)
+    def _instance(self, function: str, placeholders: Placeholders) -> _Instance:
+        key = function, *placeholders.items()
+        if key not in self._instances:
+            template, spellings = self._templates[function], _spellings(placeholders)
+            text = Template(template).substitute(spellings)
+            callees = {name: self._instance(name, placeholders) for name in self._called_in(text) if name != function}
+            used = frozenset(_PLACEHOLDER.findall(template)).union(*(item.placeholders for item in callees.values()))
+            own = "_".join([function, *(spellings[f"{name}_SUFFIX"] for name in placeholders if name in used)])
+            names = {function: own, **{name: callee.name for name, callee in callees.items()}}
+            self._functions.setdefault(own, _CALLED.sub(lambda found: names.get(found[0], found[0]), text))
+            self._instances[key] = _Instance(own, used)
+        return self._instances[key]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorferry.codegen.emit import literals
+from tensorferry.codegen.emit import literals, structs
 from tensorferry.codegen.emit.library import Library
 from tensorferry.codegen.emit.literals import TYPES, comment
 from tensorferry.codegen.plan.program import Program
@@ -87,9 +87,10 @@ class _Source:
         self.program, self.prefix = program, prefix
         self.library = Library(program.processor.headers)
         self.uses_strings = sum(array.size for _, array in program.constants) > _MOST_NUMBERS
+        self.structs: dict[type, str] = {}
         self.constants: list[str] = []
         self.constant_names: dict[int, str] = {}
-        self.layers: dict[tuple[str, ...], tuple[str, str]] = {}
+        self.layers: dict[tuple[str, str], tuple[str, str]] = {}
         """The name and the text of each specialised kernel."""
 
     def parts(self, header: str) -> list[str]:
@@ -105,7 +106,9 @@ class _Source:
                 ["\n".join(f"#define {name} {text}" for name, text in processor.macros.items())]
                 * bool(processor.macros)
             ),
-            self.library.source("\n".join(layers)),
+            self.library.preamble(),
+            *self.structs.values(),
+            *self.library.functions(),
             *([_STRINGS_PREAMBLE] if self.uses_strings else []),
             *self.constants,
             *layers,
@@ -149,21 +152,26 @@ class _Source:
         ]
 
     def _call(self, node: Node, call: Call) -> str:
-        function, struct, initializer = self.library.prepare(call)
+        """Through a function of the layer's own, in which the constants and the rows are known to the compiler."""
+        function = self.library.function_of(call)
         passed = {name: self._argument(node, operand) for name, operand in call.operands.items()}
         parameters = ", ".join(kind + name for name, (kind, _) in passed.items())
-        if (key := (function, initializer, parameters)) not in self.layers:
+        arguments = ", ".join([*passed, str(call.rows.start), str(call.rows.stop)])
+        if call.constants is None:
+            body = f"    {function}({arguments});"
+        else:
+            body = f"{self._declaration(call.constants)}\n    {function}(&p, {arguments});"
+        if (parameters, body) not in self.layers:
             name = f"{function}_layer{len(self.layers)}"
-            constants = textwrap.fill(
-                f"static const {struct} p = {initializer};",
-                120,
-                initial_indent=" " * 4,
-                subsequent_indent=" " * 8,
-                break_on_hyphens=False,
-            )
-            body = f"{constants}\n    {function}({', '.join(['&p', *passed])});"
-            self.layers[key] = name, f"TF_APART void {name}({parameters}) {{\n{body}\n}}"
-        return f"{self.layers[key][0]}({', '.join(text for _, text in passed.values())});"
+            self.layers[parameters, body] = name, f"TF_APART void {name}({parameters}) {{\n{body}\n}}"
+        return f"{self.layers[parameters, body][0]}({', '.join(text for _, text in passed.values())});"
+
+    def _declaration(self, constants: object) -> str:
+        struct = type(constants)
+        if struct not in self.structs:
+            self.structs |= structs.definitions(struct)
+        text = f"static const {structs.type_name(struct)} p = {structs.initializer(constants)};"
+        return textwrap.fill(text, 120, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False)
 
     def _argument(self, node: Node, operand: Operand) -> tuple[str, str]:
         """Its type and its spelling."""

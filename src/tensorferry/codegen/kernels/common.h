@@ -45,21 +45,17 @@ void TF_OBSERVER(int tensor, const void *data, int bytes);
 #define TF_OBSERVE(tensor, data, bytes)
 #endif
 
-struct count {
-    int count;
-};
-
-/* A tensor as the elements before, along and after an axis. */
-struct axis {
-    int outer, count, inner;
-};
-
 TF_INLINE int lesser(int a, int b) {
     return a < b ? a : b;
 }
 
 TF_INLINE int32_t bounded(int32_t x, int32_t low, int32_t high) {
     return x < low ? low : x > high ? high : x;
+}
+
+/* Where a row, counted through all images or matrices of a batch, lies in one of them. From 0 to `height`. */
+TF_INLINE int row_within(int row, int image, int height) {
+    return (int)bounded(row - image * height, 0, height);
 }
 
 /* A NaN stays a NaN. */

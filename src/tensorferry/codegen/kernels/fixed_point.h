@@ -1,16 +1,5 @@
 /* Integer arithmetic that rounds where TFLite Micro does. */
 
-/* mantissa * 2^(exponent - 31) */
-struct multiplier {
-    int32_t mantissa;
-    int exponent;
-};
-
-/* How an int8 result is stored. */
-struct result {
-    int32_t y_zero, low, high;
-};
-
 /* a * b / 2^31, ties up. */
 TF_INLINE int32_t high_product(int32_t a, int32_t b) {
     return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
@@ -32,19 +21,19 @@ TF_INLINE int32_t times(int32_t a, const struct multiplier *by) {
 }
 
 /* From steps to the integer that stands for them. */
-TF_INLINE int8_t stored(int32_t steps, const struct result *r) {
+TF_INLINE int8_t stored(int32_t steps, const struct storage *r) {
     return (int8_t)(bounded(steps, r->low - r->y_zero, r->high - r->y_zero) + r->y_zero);
 }
 
 /* The results of some channels from `first` on. Unless `per_channel`, one multiplier serves them all. */
 TF_INLINE void store_channels(int32_t *sums, int first, int count, const int32_t *bias, const int32_t *mantissas,
-                             const int8_t *exponents, int per_channel, const struct result *r, int8_t *y) {
-    const struct result storage = *r;
-    const struct multiplier shared = {mantissas[0], exponents[0]};
+                             const int8_t *exponents, int per_channel, const struct storage *r, int8_t *y) {
+    const struct storage storage = *r;
+    const int32_t shared_mantissa = mantissas[0], shared_exponent = exponents[0];
     for (int i = 0; i < count; i++) sums[i] = (int32_t)((uint32_t)sums[i] + (uint32_t)bias[first + i]);
     if (per_channel)
         for (int i = 0; i < count; i++) sums[i] = rescale(sums[i], mantissas[first + i], exponents[first + i]);
     else
-        for (int i = 0; i < count; i++) sums[i] = times(sums[i], &shared);
+        for (int i = 0; i < count; i++) sums[i] = rescale(sums[i], shared_mantissa, shared_exponent);
     for (int i = 0; i < count; i++) y[i] = stored(sums[i], &storage);
 }

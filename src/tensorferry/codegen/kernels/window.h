@@ -1,9 +1,4 @@
-/* What convolutions and pools share. Tensors have their channels last. */
-
-struct window {
-    int batch, in_height, in_width, in_channels, out_height, out_width, out_channels;
-    int kernel_height, kernel_width, stride_down, stride_across, dilation_down, dilation_across, pad_top, pad_left;
-};
+/* What convolutions and pools share. Tensors have their channels last, and rows count through the batch. */
 
 /* The taps of one pixel's window that lie inside the image. */
 struct taps {

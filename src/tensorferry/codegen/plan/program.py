@@ -12,7 +12,6 @@ import numpy as np
 from tensorferry.codegen.plan.arena import Arena, Buffer, pack
 from tensorferry.codegen.plan.schedule import Task, best_order
 from tensorferry.codegen.plan.views import Views
-from tensorferry.codegen.select.portable import writes
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.steps import Call, Operand, Part, Scratch, Step, size_of
 from tensorferry.errors import UnsupportedError
@@ -89,9 +88,9 @@ def compile_graph(graph: Graph, processor: Processor) -> Program:
     steps: dict[Node, Step] = {}
     for node in graph.nodes:
         if any(value.elements for value in node.outputs):
-            step = processor.step(node) or writes.translate(node)(node)
+            step = processor.table.step(node)
             if calls := [pool.share(node, call) for call in step.calls if not _is_idle(call, views)]:
-                steps[node] = Step(calls, step.leads)
+                steps[node] = Step(calls, step.footprints)
     tasks = _tasks(graph, steps, views)
     first = dict.fromkeys(views.place(value).buffer for value in graph.sources)
     last = dict.fromkeys(views.place(value).buffer for value in (*graph.sinks, *(entry.value for entry in graph.state)))
@@ -130,7 +129,7 @@ class _ConstantPool:
 
 def _is_idle(call: Call, views: Views) -> bool:
     """Whether it is a copy of one run of bytes to where they are already."""
-    if call.function != "copy_bytes":
+    if not call.is_plain_copy:
         return False
     places = []
     for part in call.operands.values():
@@ -161,12 +160,13 @@ def _tasks(graph: Graph, steps: Mapping[Node, Step], views: Views) -> list[Task]
 
 
 def _gaps(node: Node, step: Step, views: Views) -> dict[tuple[Value, Value], int]:
-    """`Step.leads` between buffers. Every input that lies in a buffer has a say."""
+    """How many bytes the output's buffer must start before an input's. Every input that lies in that has a say."""
+    leads = {x: footprint.lead * x.stored_dtype.itemsize for x, footprint in step.footprints.items()}
     output, gaps = views.place(node.output), {}
-    for buffer in dict.fromkeys(views.place(value).buffer for value in step.leads if not value.is_constant):
+    for buffer in dict.fromkeys(views.place(value).buffer for value in leads if not value.is_constant):
         inside = [value for value in node.inputs if views.place(value).buffer is buffer]
-        if all(value in step.leads for value in inside):
-            lead = max(step.leads[value] - views.place(value).offset for value in inside)
+        if all(value in leads for value in inside):
+            lead = max(leads[value] - views.place(value).offset for value in inside)
             gaps[buffer, output.buffer] = lead + output.offset
     return gaps
 

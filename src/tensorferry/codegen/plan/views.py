@@ -6,7 +6,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from tensorferry.codegen.select.layers import merged_loops
+from tensorferry.codegen.select.loops import merged_loops
 from tensorferry.codegen.select.portable.movement import strided_reads
 from tensorferry.codegen.select.steps import size_of
 from tensorferry.ir import Graph, Node, Value

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from tensorferry.codegen.emit.library import KERNELS
 from tensorferry.codegen.run.toolchain import Executable, compiler_version, output_of
 from tensorferry.errors import TensorferryError
-from tensorferry.execute.runtime import MissingRuntimeError
+from tensorferry.execute.runtime import Measurements, MissingRuntimeError
 
 GCC, QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
 _HARNESS = KERNELS / "cortex_m" / "harness"
@@ -88,10 +88,5 @@ class Image(Executable):
         if len(printed) < _REPORT.size:
             raise TensorferryError(f"{QEMU} stopped before the model had run")
         ticks, hundredths, code, constants, stack = _REPORT.unpack(printed[-_REPORT.size :])
-        self.facts = {
-            "instructions": self._board.instructions(ticks, hundredths),
-            "code_bytes": code,
-            "flash_bytes": code + constants,
-            "stack_bytes": stack,
-        }
+        self.measured = Measurements(self._board.instructions(ticks, hundredths), code, code + constants, stack)
         return printed[: -_REPORT.size]

@@ -53,7 +53,7 @@ class CompiledRuntime(Runtime):
     def run_from_start(self, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
         """The outputs of consecutive calls."""
         stream = io.BytesIO(self._executable.run(len(calls), self._as_bytes(calls)))
-        self.facts = self._executable.facts
+        self.measured = self._executable.measured
         return [[_read(stream, y) for y in self._graph.outputs] for _ in calls]
 
     def _calls_until(self, inputs: Sequence[Array]) -> list[Sequence[Array]]:

@@ -7,13 +7,12 @@ import shlex
 import shutil
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from tensorferry.codegen.emit.library import KERNELS
 from tensorferry.errors import TensorferryError
-from tensorferry.execute.runtime import MissingRuntimeError
+from tensorferry.execute.runtime import Measurements, MissingRuntimeError
 
 _LONGEST_SECONDS = 1800
 
@@ -21,8 +20,7 @@ _LONGEST_SECONDS = 1800
 class Executable(ABC):
     name: str
     """What to call it in a summary."""
-    facts: Mapping[str, Any] = {}
-    """What was measured, as more keys of the summary."""
+    measured: Measurements | None = None
 
     @abstractmethod
     def run(self, calls: int, inputs: bytes) -> bytes:

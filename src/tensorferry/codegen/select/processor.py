@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from tensorferry.codegen.run.toolchain import Executable, HostExecutable
-from tensorferry.codegen.select.steps import Step
-from tensorferry.ir import Node
+from tensorferry.codegen.select import portable
+from tensorferry.codegen.select.table import Kernel, KernelTable
 
 
 class Processor:
@@ -26,17 +26,16 @@ class Processor:
     overread = 0
     """How far kernels may read beyond the end of a tensor in the arena. They never write there."""
 
-    def step(self, node: Node) -> Step | None:
-        """Its own way to compute a node. With None, the portable kernel serves."""
-        return None
+    def own_kernels(self) -> list[Kernel]:
+        return []
+
+    @functools.cached_property
+    def table(self) -> KernelTable:
+        return KernelTable([portable.LOOK_UP, *self.own_kernels(), *portable.KERNELS])
 
     def build(self, source: Path, folder: Path) -> Executable:
         """Make a program of `source` in `folder`, which holds harness.h, or raise `MissingRuntimeError`."""
         return HostExecutable(source, folder, self.flags)
-
-    def describe(self, facts: Mapping[str, Any]) -> Mapping[str, str]:
-        """More rows for the summary, from the facts of its executable if that ran."""
-        return {}
 
 
 PROCESSORS = {"portable": Processor()}

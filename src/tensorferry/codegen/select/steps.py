@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
+from tensorferry.codegen.select.footprints import Footprint
 from tensorferry.ir import Array, DType, Value
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 
 class Scratch(NamedTuple):
-    """Memory that a step has to itself while it runs. The kernel gets a void pointer."""
+    """Memory that a call has to itself while it runs. The kernel gets a void pointer."""
 
     size: int
 
@@ -24,27 +28,40 @@ class Part(NamedTuple):
 
 Operand: TypeAlias = Value | Part | Array | Scratch | int | float
 """An array becomes a constant, and equal ones are stored once. A number is passed at run time."""
+Placeholders: TypeAlias = Mapping[str, DType | str | int]
+"""What `${NAME}` stands for in a kernel. With a float32, `${NAME}` reads `float` and `${NAME_SUFFIX}` reads `f32`."""
 
 
 @dataclass
 class Call:
-    """`function(&constants, *operands)`. Calls that differ only in their operands share their code."""
+    """`function(&constants, *operands, first_row, end_row)`. Calls that differ only in operands share their code."""
 
     file: str
     """Its path in kernels/."""
     function: str
-    constants: Mapping[str, Any]
-    """The function's first parameter points to a struct, which takes its fields from here and ignores the rest."""
+    constants: DataclassInstance | None
+    """See structs.py. A kernel that needs none lacks the parameter."""
     operands: Mapping[str, Operand]
-    generics: Mapping[str, DType | str] = field(default_factory=dict)
-    """What the file's capital letters stand for: with T a float32, `T` reads `float` and `copy_T` reads `copy_f32`."""
+    rows: range
+    """What it computes. Rows are equal shares of the result, and each kernel says what its own are."""
+    placeholders: Placeholders = field(default_factory=dict)
+    _: KW_ONLY
+    grain: int = 1
+    """The rows may be divided among several calls, if each starts at a multiple of this and has at least so many."""
+    is_plain_copy: bool = False
+    """It copies one run of bytes, so it is idle if its two operands turn out to be at one address."""
+
+
+def tile_grain(height: int, images: int, tile_rows: int) -> int:
+    """`Call.grain` for tiles that cannot cross from one image into the next."""
+    return min(tile_rows, height) if images == 1 or height % tile_rows == 0 else height
 
 
 @dataclass
 class Step:
     calls: Sequence[Call]
-    leads: Mapping[Value, int] = field(default_factory=dict)
-    """The output may overlap these inputs, if it starts at least so many bytes before them. 0 allows in place."""
+    footprints: Mapping[Value, Footprint] = field(default_factory=dict)
+    """Any row may read all of an input that has none, so the output cannot overlap that."""
 
 
 def size_of(value: Value) -> int:

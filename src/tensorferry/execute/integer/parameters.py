@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensorferry.execute.integer.fixed_point import Multiplier, exp_of_negative, high_product, round_away
 from tensorferry.ir import Array, Node, Quantization, Value
+from tensorferry.ir.resampling.scaled import Interpolation, linear_cells
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 
@@ -84,24 +85,9 @@ def softmax_multiplier(node: Node) -> Multiplier:
     return Multiplier.of(1 / scale(node.output))
 
 
-class Interpolation(NamedTuple):
-    """For each position of a resized axis: its neighbours in the input, and the weight of the second."""
-
-    first: Array
-    second: Array
-    weight: Array
-
-
 def interpolation(node: Node, axis: int) -> Interpolation:
     """Along one axis of a linear Resize2D. For a quantized one the weights have `RESIZE_BITS` of fraction."""
-    old, new = node.inputs[0].size(axis), node.output.size(axis)
-    mode = node.attrs["coordinate_transformation_mode"]
-    span, steps = (old - 1, new - 1) if mode == "align_corners" and new > 1 else (old, new)
-    if node.output.quant:
-        one, step = 2**RESIZE_BITS, (2**RESIZE_BITS * span + steps // 2) // steps
-        places = np.arange(new) * step + (step // 2 - one // 2) * (mode == "half_pixel")
-    else:
-        one, places = 1, np.arange(new) * span / steps + (span / steps - 1) / 2 * (mode == "half_pixel")
-    places = np.clip(places, 0, (old - 1) * one)
-    first = (places // one).astype(np.int64)
-    return Interpolation(first, np.minimum(first + 1, old - 1), places - first * one)
+    sizes = node.inputs[0].size(axis), node.output.size(axis)
+    return linear_cells(
+        node.attrs["coordinate_transformation_mode"], *sizes, RESIZE_BITS if node.output.quant else None
+    )

@@ -100,18 +100,3 @@ def gather_reduced_axes(b: Builder, root: Node, x: Value) -> Value | None:
     moved = b.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
     rows = b.reshape(moved, (root.output.elements, math.prod(map(x.size, axes))))
     return b.reshape(b.rebuild(root, [rows, [1]])[0], root.output.shape)
-
-
-@rule(op.Resize2D(var.x, ..., mode="nearest"))
-def nearest_as_gathers(b: Builder, root: Node, x: Value) -> Value:
-    """Resize2D(x, nearest) -> Gather(Gather(x, columns), rows)"""
-    mode = root.attrs["coordinate_transformation_mode"]
-    for axis in (2, 1):
-        old, new = x.size(axis), root.output.size(axis)
-        places = np.arange(new, dtype=np.float32) + np.float32(0.5 * (mode == "half_pixel"))
-        if mode == "align_corners" and new > 1:
-            places = places * (np.float32(old - 1) / np.float32(new - 1)) + np.float32(0.5)
-        else:
-            places = places * (np.float32(old) / np.float32(new))
-        x = b.Gather(x, np.minimum(places.astype(np.int32), old - 1), axis=axis) if old != new else x
-    return x

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.caffe import TEXT_SUFFIX, WEIGHTS_SUFFIX, both_files
-from tensorferry.formats.options import FormatOptions
+from tensorferry.formats.writing.written import Written
+from tensorferry.options import FormatOptions
 from tensorferry.text import decode
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
+    from tensorferry.formats.writing.emit import Emit
+    from tensorferry.formats.writing.target import Target
     from tensorferry.ir import Graph, Node
 
 
@@ -39,25 +42,27 @@ class Caffe(Format):
     def parse(self, path: Path, options: FormatOptions) -> Source:
         from tensorferry.formats.caffe.reader import CaffeSource
 
-        return CaffeSource(path, Path(options["weights"]) if "weights" in options else None)
+        return CaffeSource(path, Path(options.weights) if options.weights else None)
 
-    def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.caffe.lowering import lower_for_caffe
+    def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
+        from tensorferry.formats.caffe.target import TARGET
 
-        graph.metadata.pop(self.name, None)
-        lower_for_caffe(graph)
+        return TARGET
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.caffe.writer import write_caffe
 
-        return {"operators": write_caffe(graph, *both_files(path))}
+        return Written(write_caffe(graph, *both_files(path)))
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.formats.caffe.runner import OpenCVRuntime
 
-        if self.name in graph.metadata:
-            return OpenCVRuntime.of_source(graph.metadata[self.name], graph)
         return OpenCVRuntime(*both_files(path), graph)
+
+    def source_runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
+        from tensorferry.formats.caffe.runner import OpenCVRuntime
+
+        return OpenCVRuntime.of_source(graph.metadata[self.name], graph)
 
     def reader_table(self) -> ReaderTable:
         from tensorferry.formats.caffe.reads import reads
@@ -65,9 +70,10 @@ class Caffe(Format):
         return reads
 
     def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
-        from tensorferry.formats.caffe.writes import Step, writes
+        from tensorferry.formats.caffe.writes import writes
+        from tensorferry.formats.caffe.writes.table import with_blobs
 
-        writes(op)(lambda node: Step.emitted(function(node)))
+        writes(op)(lambda node: with_blobs(function(node)))
 
     def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.formats.caffe.reads import reads

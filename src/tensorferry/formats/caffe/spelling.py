@@ -9,7 +9,6 @@ import numpy as np
 
 from tensorferry.ir import Array, Builder, Node, Value
 from tensorferry.ir.semantics import arguments
-from tensorferry.ir.semantics.families import BROADCASTING, UNARY
 from tensorferry.rewrite import const, op, rule, var
 from tensorferry.rewrite.affine import AFFINE, affine_of
 from tensorferry.rewrite.rules import matrices
@@ -32,18 +31,6 @@ def _varying(x: Value, *factors: Array) -> tuple[int, int, list[int]]:
     shape = np.broadcast_shapes((1,) * x.rank, *(factor.shape for factor in factors))
     axes = [axis for axis, size in enumerate(shape) if size > 1] or [0]
     return axes[0], axes[-1], [x.size(axis) if axes[0] <= axis <= axes[-1] else 1 for axis in range(x.rank)]
-
-
-@rule(op[BROADCASTING | UNARY | {"Concat", "Softmax", "Split"}](...).where(lambda node: node.output.rank < 2))
-def vector_as_row(b: Builder, root: Node) -> list[Value] | None:
-    """f(vector) -> Reshape(f(a matrix of one row))"""
-    if root.output.dtype != "float32" or any(v.dtype != "float32" for v in root.inputs if not v.is_constant):
-        return None
-    operands = [x and (x if x.is_constant and root.op != "Concat" else b.with_rank(x, 2)) for x in root.arguments]
-    rows = b.rebuild(root, operands, **({"axis": 1} if "axis" in root.attrs else {}))
-    return (
-        [b.reshape(new, old.shape) for new, old in zip(rows, root.outputs, strict=True)] if rows[0].rank == 2 else None
-    )
 
 
 @rule(op[AFFINE - {"BatchNormalization"}](...))
@@ -166,12 +153,6 @@ def reduction_as_pooling(b: Builder, root: Node, x: Value) -> Value | None:
             shape[first:end] = [1] * len(joined)
     factor = {"ReduceMin": -1, "ReduceSum": x.elements // y.elements}.get(root.op)
     return b.reshape(b.Mul(y, factor) if factor else y, root.output.shape)
-
-
-@rule(op.Dense(var.x.where(lambda x: x.rank == 1), ...))
-def dense_of_one_row(b: Builder, root: Node, x: Value) -> Value:
-    """Dense(vector) -> Dense(a matrix of one row)"""
-    return b.Squeeze(b.rebuild(root, [b.with_rank(x, 2), *root.arguments[1:]])[0], [0])
 
 
 @rule(op.MatMul(var.x, var.y).where(lambda node: min(value.rank for value in node.inputs) > 1))

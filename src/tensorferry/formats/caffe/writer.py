@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from tensorferry.formats.caffe import prototxt
 from tensorferry.formats.caffe.network import block_of
 from tensorferry.formats.caffe.prototxt import Fields
 from tensorferry.formats.caffe.weights import write_weights
-from tensorferry.formats.caffe.writes import Step, writes
-from tensorferry.ir import Graph, Value
+from tensorferry.formats.caffe.writes import writes
+from tensorferry.formats.caffe.writes.table import caffe_layer
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.naming import Namer
 
 _IN_PLACE = ("BatchNorm", "PReLU", "ReLU", "ReLU6", "Scale")
@@ -24,14 +28,18 @@ _FROM_FORKS = ("Permute", "ReLU6", "ShuffleChannel")
 @dataclass
 class _Layer:
     name: str
-    step: Step
+    step: Emit
     bottoms: list[str]
     tops: list[str]
 
+    @property
+    def blobs(self) -> list[Array]:
+        return [item for item in self.step.inputs if isinstance(item, np.ndarray)]
+
     def fields(self) -> Fields:
-        given = {name: value for name, value in self.step.parameters.items() if value is not None}
-        frame = {"name": self.name, "type": self.step.type, "bottom": tuple(self.bottoms), "top": tuple(self.tops)}
-        return {**frame, block_of(self.step.type): given or None}
+        given = {name: value for name, value in self.step.attrs.items() if value is not None}
+        frame = {"name": self.name, "type": self.step.op, "bottom": tuple(self.bottoms), "top": tuple(self.tops)}
+        return {**frame, block_of(self.step.op): given or None}
 
 
 def write_caffe(graph: Graph, text: Path, weights: Path) -> int:
@@ -41,8 +49,8 @@ def write_caffe(graph: Graph, text: Path, weights: Path) -> int:
     _work_in_place(layers, {value.name for value in graph.outputs}, net.namer)
     fields = [layer.fields() for layer in layers]
     text.write_text(prototxt.render({"name": text.stem, "layer": tuple(fields)}), encoding="ascii", newline="\n")
-    write_weights(weights, text.stem, zip(fields, (layer.step.blobs for layer in layers), strict=True))
-    types = {layer.step.type for layer in layers}
+    write_weights(weights, text.stem, zip(fields, (layer.blobs for layer in layers), strict=True))
+    types = {layer.step.op for layer in layers}
     if added := sorted(types.intersection(_FROM_FORKS)):
         graph.notes.append(
             f"it uses layers that OpenCV and many forks have, but BVLC's Caffe lacks: {', '.join(added)}"
@@ -58,38 +66,36 @@ class _Net:
         for value in graph.values:
             self.namer(value.name)
         self.layers = [
-            _Layer(value.name, Step("Input", [], {"shape": {"dim": value.static_shape}}), [], [value.name])
+            _Layer(value.name, caffe_layer("Input", [], {"shape": {"dim": value.static_shape}}), [], [value.name])
             for value in graph.inputs
         ]
-        self.needed, steps = set(graph.outputs), []
-        for node in reversed(graph.nodes):
-            if not self.needed.isdisjoint(node.outputs):
-                steps.append((step := writes.translate(node), node.outputs[: None if step.type == "Slice" else 1]))
-                self.needed.update(step.values)
-        for step, results in reversed(steps):
+        steps = writes.translate_graph(graph)
+        self.needed = {*graph.outputs, *(value for step in steps.values() for value in step.values_read())}
+        for node, step in steps.items():
+            results = node.outputs[: None if step.op == "Slice" else 1]
             if len(results) == 1:
                 self.add(step, results[0].name, [results[0].name])
             else:
                 self.add_with_parts(step, results)
 
-    def add(self, step: Step, name: str, tops: list[str]) -> None:
-        bottoms = []
-        for bottom in step.bottoms:
-            bottoms.append(bottom.name if isinstance(bottom, Value) else self.namer(f"{name}/{bottom.type}"))
-            if isinstance(bottom, Step):
-                self.add(bottom, bottoms[-1], bottoms[-1:])
-        self.layers.append(_Layer(name, step, bottoms, tops))
+    def add(self, step: Emit, name: str, tops: list[str]) -> None:
+        names: dict[Emit, str] = {}
+        for part in step.flattened():
+            names[part] = name if part is step else self.namer(f"{name}/{part.op}")
+            bottoms = [item for item in part.inputs if not isinstance(item, np.ndarray)]
+            named = [item.name if isinstance(item, Value) else names[item] for item in bottoms]
+            self.layers.append(_Layer(names[part], part, named, tops if part is step else [names[part]]))
 
-    def add_with_parts(self, step: Step, parts: Sequence[Value]) -> None:
+    def add_with_parts(self, step: Emit, parts: Sequence[Value]) -> None:
         """A part that is an output gets a layer of its name, and one that nothing reads must not become an output."""
         tops = [self.namer(f"{value.name}/part") if value.is_output else value.name for value in parts]
-        name = self.namer(f"{parts[0].name}/{step.type}")
+        name = self.namer(f"{parts[0].name}/{step.op}")
         self.add(step, name, tops)
         for top, value in zip(tops, parts, strict=True):
             if value.is_output:
-                self.layers.append(_Layer(value.name, Step("Split", []), [top], [value.name]))
+                self.layers.append(_Layer(value.name, caffe_layer("Split", []), [top], [value.name]))
         if unread := [value.name for value in parts if value not in self.needed]:
-            self.layers.append(_Layer(self.namer(f"{name}/Silence"), Step("Silence", []), unread, []))
+            self.layers.append(_Layer(self.namer(f"{name}/Silence"), caffe_layer("Silence", []), unread, []))
 
 
 def _work_in_place(layers: list[_Layer], outputs: set[str], namer: Namer) -> None:
@@ -97,8 +103,8 @@ def _work_in_place(layers: list[_Layer], outputs: set[str], namer: Namer) -> Non
     readers = Counter(bottom for layer in layers for bottom in layer.bottoms)
     producers = {top: layer for layer in layers for top in layer.tops}
     for layer in reversed(layers):
-        if layer.step.type in _IN_PLACE and len(layer.bottoms) == 1 and outputs.isdisjoint(layer.bottoms + layer.tops):
+        if layer.step.op in _IN_PLACE and len(layer.bottoms) == 1 and outputs.isdisjoint(layer.bottoms + layer.tops):
             before = producers[layer.bottoms[0]]
-            if readers[layer.bottoms[0]] == 1 and before.step.type in _OWN_MEMORY:
+            if readers[layer.bottoms[0]] == 1 and before.step.op in _OWN_MEMORY:
                 before.tops = layer.bottoms = layer.tops
-                before.name, layer.name = layer.name, namer(f"{layer.name}/{layer.step.type}")
+                before.name, layer.name = layer.name, namer(f"{layer.name}/{layer.step.op}")

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 import shlex
 import subprocess
-from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 PIXEL_FORMATS = {1: "yuv420p", 3: "rgb24"}
 """By the number of channels. Of YUV, only the luma passes through the model."""
@@ -39,8 +38,18 @@ def _escaped(text: str) -> str:
     return re.sub(r"[\\'\[\],;]|\s$", r"\\\g<0>", re.sub(r"[\\':]|^\s|\s$", r"\\\g<0>", text))
 
 
-def command_line(model: Path, needs: Mapping[str, Any]) -> str:
-    """`needs` is what the writer reports."""
-    scaling = ["scale={1}:{0}".format(*needs["frame_size"])] if needs["frame_size"] else []
-    filters = [*scaling, f"format={needs['pixel_format']}", model_filter(model, needs["filter"])]
+@dataclass(frozen=True)
+class Requirements:
+    """What it takes to run a file."""
+
+    releases: str
+    filter: str
+    pixel_format: str
+    frame_size: list[int] | None
+    """The height and the width, unless any will do."""
+
+
+def command_line(model: Path, needs: Requirements) -> str:
+    scaling = ["scale={1}:{0}".format(*needs.frame_size)] if needs.frame_size else []
+    filters = [*scaling, f"format={needs.pixel_format}", model_filter(model, needs.filter)]
     return shlex.join(["ffmpeg", "-i", "input.mp4", "-vf", ",".join(filters), "output.mp4"])

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.ffmpeg import MAGIC
-from tensorferry.formats.options import FormatOptions
+from tensorferry.formats.writing.written import Written
+from tensorferry.options import FormatOptions
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
+    from tensorferry.formats.writing.target import Target
     from tensorferry.ir import Graph
 
 
@@ -35,25 +36,19 @@ class FFmpeg(Format):
 
         return FFmpegSource(path)
 
-    def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.ffmpeg.lowering import lower_for_ffmpeg
+    def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
+        from tensorferry.formats.ffmpeg.target import target_for
 
-        lower_for_ffmpeg(graph, is_legacy=options.get("ffmpeg_legacy", False))
+        return target_for(is_legacy=options.ffmpeg_legacy)
 
     def legal_name(self, name: str) -> str:
         """FFmpeg keeps 127 bytes, and a suffix may yet be added."""
         return name.replace("\0", "_").encode(errors="replace")[-120:].decode(errors="ignore")
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.ffmpeg.writer import write_ffmpeg
 
-        return {"ffmpeg": write_ffmpeg(graph, path, is_legacy=options.get("ffmpeg_legacy", False))}
-
-    def describe(self, destination: Path, facts: Mapping[str, Any]) -> Mapping[str, str]:
-        from tensorferry.formats.ffmpeg.command import command_line
-
-        needs = facts["ffmpeg"]
-        return {"needs": f"FFmpeg {needs['releases']}", "run": command_line(destination, needs)}
+        return write_ffmpeg(graph, path, is_legacy=options.ffmpeg_legacy)
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.formats.ffmpeg.runner import FFmpegRuntime

@@ -13,7 +13,7 @@ from tensorferry.formats.ffmpeg.container import OPEN, read_net
 from tensorferry.formats.ffmpeg.convolution import activate, ffmpeg_conv
 from tensorferry.formats.reading.operators.windows import channels_last, pool
 from tensorferry.formats.reading.source import Layer, Source
-from tensorferry.formats.tables import ReaderTable
+from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.types import compatible
 

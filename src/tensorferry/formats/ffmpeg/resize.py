@@ -7,6 +7,7 @@ import numpy as np
 from tensorferry.formats.ffmpeg.convolution import identity, place_taps
 from tensorferry.ir import Array, Builder, Node, Value
 from tensorferry.ir.dims import product
+from tensorferry.ir.resampling.standard import sampling_matrix
 from tensorferry.rewrite import op, optional, rule, var
 
 _TAPS = np.arange(-2, 3)
@@ -26,25 +27,11 @@ def _factor(node: Node, scales: Value | None) -> int | None:
 
 def _weights(node: Node, factor: int) -> Array | None:
     """For each place along one side of a block, the weights of the pixels around the block's own."""
-    attrs, places = node.attrs, np.arange(factor)[:, None]
-    centred = (places + 0.5) / factor - 0.5
-    known = {"asymmetric": places / factor, "half_pixel": centred, "pytorch_half_pixel": centred}
-    at = known.get(attrs["coordinate_transformation_mode"])
-    if at is None or (attrs["mode"] == "cubic" and attrs["exclude_outside"]):
+    attrs, middle = node.attrs, len(_TAPS) // 2
+    is_periodic = attrs["coordinate_transformation_mode"] in ("asymmetric", "half_pixel", "pytorch_half_pixel")
+    if not is_periodic or (attrs["mode"] == "cubic" and attrs["exclude_outside"]):
         return None
-    if attrs["mode"] == "nearest":
-        rounded = {
-            "floor": np.floor(at),
-            "ceil": np.ceil(at),
-            "round_prefer_floor": np.ceil(at - 0.5),
-            "round_prefer_ceil": np.floor(at + 0.5),
-        }
-        return np.asarray(rounded[attrs["nearest_mode"]] == _TAPS, np.float64)
-    gap, a = np.abs(at - _TAPS), attrs["cubic_coeff_a"]
-    if attrs["mode"] == "linear":
-        return np.asarray(np.maximum(1 - gap, 0))
-    near, far = ((a + 2) * gap - a - 3) * gap**2 + 1, a * (gap - 1) * (gap - 2) ** 2
-    return np.asarray(np.select([gap <= 1, gap < 2], [near, far]))
+    return sampling_matrix(attrs, len(_TAPS), len(_TAPS) * factor, factor)[middle * factor : (middle + 1) * factor]
 
 
 @rule(op.Resize(var.x.where(lambda x: x.rank == 4), optional(var.roi), optional(var.scales), ...))

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tensorferry.errors import require
-from tensorferry.formats.ffmpeg.command import PIXEL_FORMATS
+from tensorferry.execute.runtime import Measurements
+from tensorferry.formats.ffmpeg.command import PIXEL_FORMATS, Requirements, command_line
 from tensorferry.formats.ffmpeg.container import OPEN, UNARY, Net, write_net
 from tensorferry.formats.ffmpeg.reader import mirror_fits
 from tensorferry.formats.ffmpeg.spatial import check_convolution
 from tensorferry.formats.reading.source import Layer
-from tensorferry.formats.tables import WriterTable
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.table import WriterTable
+from tensorferry.formats.writing.written import Written
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.semantics import arguments, windows
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.ir.types import compatible
 
 
-class Record(NamedTuple):
-    """A layer without its operands, which are the node's inputs that are not constant."""
-
-    kind: str
-    attrs: dict[str, Any]
-
-
 def _tensors(node: Node) -> list[Value]:
     return [value for value in node.inputs if not value.is_constant]
 
 
-class _Table(WriterTable[Record]):
-    def translate(self, node: Node) -> Record:
+class _Table(WriterTable):
+    def translate(self, node: Node) -> Emit:
         if node.op in ("Conv2D", "DepthwiseConv2D"):
             check_convolution(node)  # It says why the convolution could not be spelled in FFmpeg's.
         if node.op in self.entries:
@@ -51,66 +48,68 @@ def _weights(node: Node) -> dict[str, Any]:
 
 
 @writes("FFmpegConv")
-def conv2d(node: Node) -> Record:
-    return Record("conv2d", {**node.attrs, **_weights(node)})
+def conv2d(node: Node) -> Emit:
+    return Emit("conv2d", _tensors(node), {**node.attrs, **_weights(node)})
 
 
 @writes("Dense")
-def dense(node: Node) -> Record:
+def dense(node: Node) -> Emit:
     activation = {NO_CLAMP: "none", (0, math.inf): "Relu"}.get(node.attrs["clamp"])
     require(activation, "it can be followed only by a plain ReLU")
-    return Record("dense", {"activation": activation, **_weights(node)})
+    return Emit("dense", _tensors(node), {"activation": activation, **_weights(node)})
 
 
 @writes("DepthToSpace2D")
-def depth_to_space(node: Node) -> Record:
-    return Record("depth_to_space", {"block": node.attrs["blocksize"]})
+def depth_to_space(node: Node) -> Emit:
+    return Emit("depth_to_space", _tensors(node), {"block": node.attrs["blocksize"]})
 
 
 @writes("Pad", "SymmetricPad")
-def pad(node: Node) -> Record:
+def pad(node: Node) -> Emit:
     mode = node.attrs.get("mode", "symmetric")
     widths = arguments.pad_widths(node) if node.op == "Pad" else [node.attrs["pads"][axis::4] for axis in range(4)]
     require(mode in ("reflect", "symmetric"), "FFmpeg can only mirror a border")
     require(widths and not any(widths[0]) and mirror_fits(node.inputs[0], widths, mode), "its border is too wide")
-    return Record("pad", {"mode": mode, "widths": widths})
+    return Emit("pad", _tensors(node), {"mode": mode, "widths": widths})
 
 
 @writes("Max")
-def maximum(node: Node) -> Record:
+def maximum(node: Node) -> Emit:
     numbers = [value.scalar for value in node.inputs if value.is_constant]
     require(len(node.inputs) == 2 and numbers and numbers[0] is not None, "one of its two operands must be a number")
-    return Record("maximum", {"least": numbers[0]})
+    return Emit("maximum", _tensors(node), {"least": numbers[0]})
 
 
 @writes("Add", "Div", "Min", "Mul", "Sub")
-def binary(node: Node) -> Record:
+def binary(node: Node) -> Emit:
     require(len(node.inputs) == 2, "it takes two operands")
     numbers = {side: v.scalar for side, v in zip(("left", "right"), node.inputs, strict=True) if v.is_constant}
     x, y = _tensors(node)[0], _tensors(node)[-1]
     are_alike = compatible(x.dims, y.dims) and [dim == 1 for dim in x.shape] == [dim == 1 for dim in y.shape]
     require(None not in numbers.values() and are_alike, "FFmpeg does not broadcast across an image")
-    return Record("binary", {"function": node.op, **numbers})
+    return Emit("binary", _tensors(node), {"function": node.op, **numbers})
 
 
 @writes("Identity")
-def copy(node: Node) -> Record:
-    return Record("binary", {"function": "Mul", "right": 1.0})
+def copy(node: Node) -> Emit:
+    return Emit("binary", _tensors(node), {"function": "Mul", "right": 1.0})
 
 
 # FFmpeg's own Round sends halves away from zero.
 @writes(*(name for name in UNARY if name != "Round"))
-def unary(node: Node) -> Record:
-    return Record("unary", {"function": node.op})
+def unary(node: Node) -> Emit:
+    return Emit("unary", _tensors(node), {"function": node.op})
 
 
 @writes("AveragePool2D")
-def average_pool(node: Node) -> Record:
+def average_pool(node: Node) -> Emit:
     kernel, strides = node.attrs["kernel_shape"], node.attrs["strides"]
     padding = windows.padding_style(node.inputs[0].shape[1:3], kernel, node.attrs)
     require(len(set(kernel)) == len(set(strides)) == 1, "its window and its strides must be square")
     require(padding, "its padding must be what TensorFlow calls SAME or VALID")
-    return Record("average_pool", {"stride": strides[0], "padding": str(padding).lower(), "kernel": kernel[0]})
+    return Emit(
+        "average_pool", _tensors(node), {"stride": strides[0], "padding": str(padding).lower(), "kernel": kernel[0]}
+    )
 
 
 legacy_writes = _Table("FFmpeg 4.2")
@@ -124,18 +123,26 @@ def _first_release(layer: Layer) -> str:
     return "4.4" if layer.op in ("average_pool", "dense") or function not in (None, "Abs") else "4.3"
 
 
-def write_ffmpeg(graph: Graph, path: Path, *, is_legacy: bool) -> dict[str, Any]:
-    """Returns what it takes to run the file."""
+@dataclass(frozen=True, kw_only=True)
+class WrittenFFmpeg(Written):
+    ffmpeg: Requirements
+
+    def rows(self, destination: Path, measured: Measurements | None) -> dict[str, str]:
+        return {"needs": f"FFmpeg {self.ffmpeg.releases}", "run": command_line(destination, self.ffmpeg)}
+
+
+def write_ffmpeg(graph: Graph, path: Path, *, is_legacy: bool) -> WrittenFFmpeg:
     (x,), (y,) = graph.inputs, graph.outputs
     layers = []
     for node in graph.nodes:
-        kind, attrs = writes.translate(node)
-        layers.append(Layer(kind, node.name, [value.name for value in _tensors(node)], [node.output.name], attrs))
+        kind, inputs, attrs = writes.translate(node)
+        layers.append(Layer(kind, node.name, [value.name for value in inputs], [node.output.name], attrs))
     size = tuple(dim if isinstance(dim, int) else OPEN for dim in x.shape[1:])
     write_net(Net(layers, x.name, size, [y.name], is_legacy), path)
-    return {
-        "releases": "4.2" if is_legacy else f"{max(map(_first_release, layers))} to 6.0",
-        "filter": "dnn_processing" if not is_legacy else "sr" if size[2] == 1 else "derain",
-        "pixel_format": PIXEL_FORMATS[size[2]],
-        "frame_size": None if size[:2] == (OPEN, OPEN) else list(size[:2]),
-    }
+    needs = Requirements(
+        releases="4.2" if is_legacy else f"{max(map(_first_release, layers))} to 6.0",
+        filter="dnn_processing" if not is_legacy else "sr" if size[2] == 1 else "derain",
+        pixel_format=PIXEL_FORMATS[size[2]],
+        frame_size=None if size[:2] == (OPEN, OPEN) else list(size[:2]),
+    )
+    return WrittenFFmpeg(ffmpeg=needs)

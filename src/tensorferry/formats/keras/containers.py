@@ -17,6 +17,7 @@ from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS,
 from tensorferry.formats.keras.hdf5 import Hdf5File, most_unpacked_bytes, open_hdf5
 from tensorferry.formats.keras.saved import SavedKeras, parse_json
 from tensorferry.formats.keras.weights import ByAttribute, ByGroup, ByPlace, Stored
+from tensorferry.text import uncommented
 
 _SHARD_INDEX, _WEIGHTS_GROUP = "model.weights.json", "model_weights"
 _VARIABLE = re.compile(r"(?!_?optimizer|_?metrics|_?compile)(.+/)?vars/\d+")
@@ -79,7 +80,7 @@ def _weights_beside(path: Path) -> Path:
 
 def _open_pair(path: Path, weights: Path) -> SavedKeras:
     """What `model.to_json()` and `model.save_weights()` wrote."""
-    config = parse_json(map_file(path), "it")
+    config = parse_json(uncommented(map_file(path)), "it")
     if not weights.is_file() or not Probe(weights).head.startswith(HDF5_SIGNATURE):
         raise InvalidModelError(f"{weights} is no HDF5 file of weights", hint="save them with model.save_weights(...)")
     with open_hdf5(weights) as file:

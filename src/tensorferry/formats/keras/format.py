@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS, ZIP_SIGNATURE, is_json
-from tensorferry.formats.options import FormatOptions
+from tensorferry.options import FormatOptions
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
     from tensorferry.ir import Graph
 
 
@@ -38,7 +38,7 @@ class Keras(Format):
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.execute.runtime import MissingRuntimeError
 
-        if options.get("verify_with") != "tensorflow":
+        if options.verify_with != "tensorflow":
             raise MissingRuntimeError("Keras is used only with --verify-with tensorflow")
         from tensorferry.formats.keras.runner import KerasRuntime
 
@@ -54,7 +54,7 @@ class Keras(Format):
 
 
 def _weights(options: FormatOptions) -> Path | None:
-    return Path(options["weights"]) if "weights" in options else None
+    return Path(options.weights) if options.weights else None
 
 
 FORMATS = [Keras()]

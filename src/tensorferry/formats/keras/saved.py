@@ -9,7 +9,6 @@ from typing import Any
 
 from tensorferry.errors import InvalidModelError, first_line
 from tensorferry.formats.keras.weights import Weights
-from tensorferry.text import uncommented
 
 
 @dataclass
@@ -22,9 +21,9 @@ class SavedKeras:
     files: list[Path] = field(default_factory=list)
 
 
-def parse_json(data: bytes | memoryview | str, what: str) -> Any:
+def parse_json(data: bytes | str, what: str) -> Any:
     try:
-        return json.loads(data if isinstance(data, str) else uncommented(data))
+        return json.loads(data)
     except (ValueError, RecursionError) as error:
         raise InvalidModelError(
             f"{what} is not valid JSON ({first_line(error)})", hint="download or save it again"

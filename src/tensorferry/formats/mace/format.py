@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.io import wire
 from tensorferry.formats.mace import PROGRAM
-from tensorferry.formats.options import FormatOptions
+from tensorferry.formats.writing.written import Written
+from tensorferry.options import FormatOptions
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
+    from tensorferry.formats.writing.target import Target
     from tensorferry.ir import Graph
 
 
@@ -27,10 +28,6 @@ def _starts_with_operator(net: bytes | memoryview) -> bool:
         return False
     numbers = {field.number for field in wire.leading_fields(first[0].payload) if field.kind == wire.BYTES}
     return {1, 2, 4} <= numbers <= {1, 2, 3, 4, 6, 7, 9} and not numbers.isdisjoint({6, 7})
-
-
-def _scheme(options: Mapping[str, Any]) -> str | None:
-    return options.get("quantize")
 
 
 class Mace(Format):
@@ -50,27 +47,21 @@ class Mace(Format):
     def adapt(self, graph: Graph, options: FormatOptions) -> bool:
         from tensorferry.formats.mace.integers import conform
 
-        if options.get("io_type", "float32") != "float32":
+        if options.io_type not in (None, "float32"):
             raise UnsupportedError(
                 "MACE's engine exchanges floats even with a quantized model", hint="leave out --io-type"
             )
-        return conform(graph, _scheme(options))
+        return conform(graph, options.quantize)
 
-    def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.mace.lowering import lower_for_mace
+    def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
+        from tensorferry.formats.mace.target import target_for
 
-        lower_for_mace(graph, _scheme(options))
+        return target_for(options.quantize)
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.mace.writer import write_mace
 
         return write_mace(graph, path)
-
-    def describe(self, destination: Path, facts: Mapping[str, Any]) -> Mapping[str, str]:
-        from tensorferry.formats.mace.schema import weights_file
-
-        formats = ", ".join(f"{name} as {layout}" for name, layout in facts["data_formats"].items())
-        return {"weights": str(weights_file(destination)), **({"pass": formats} if formats else {})}
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.formats.mace.runner import MaceRuntime

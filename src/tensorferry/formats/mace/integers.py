@@ -24,22 +24,22 @@ def runs_quantized(node: Node) -> bool:
     operator, y = writes.translate(node), node.output
     reals, dtype = [value for value in operator.inputs if value.dtype == "float32"], kernel_type(y)
     more = {"int8": ("Reshape",), "int16": ("Activation", "Reshape")}.get(dtype, ())
-    if not y.quant or operator.type == "MatMul" or not (has_kernel(operator.type, "uint8") or operator.type in more):
+    if not y.quant or operator.op == "MatMul" or not (has_kernel(operator.op, "uint8") or operator.op in more):
         return False
     if not all(value.quant and value.quant.axis is None and value.quant.scale.all() for value in (*reals, y)):
         return False
     x = reals[0]
-    if operator.type in _CONVOLUTIONS:
+    if operator.op in _CONVOLUTIONS:
         w, types = reals[1], [kernel_type(value) for value in reals]
         is_coarse = x.quant and w.quant and (dtype != "uint8" or x.quant.scale * w.quant.scale / y.quant.scale < 1)
         return bool(is_coarse) and types == [dtype, dtype, "int32"][: len(types)]
     if any(kernel_type(value) != dtype for value in reals):
         return False
-    if operator.type == "Eltwise":
+    if operator.op == "Eltwise":
         return node.op.endswith(("Add", "Sub")) and [value.shape for value in reals] == [y.shape] * 2
-    if operator.type == "Softmax":
+    if operator.op == "Softmax":
         return node.op == "Softmax" and y.rank in (2, 4) and y.quant == probabilities(dtype)
-    if operator.type == "Activation":
+    if operator.op == "Activation":
         return node.op in ("Clip", "Relu")
     return node.op in ("Concat", "ReduceSum") or (node.op != "ReduceProd" and x.quant == y.quant)
 
@@ -81,7 +81,7 @@ def _give_float_ends(graph: Graph) -> None:
 def _change_sign(value: Value, dtype: str) -> None:
     quant, shift = value.quant, 128 if dtype == "uint8" else -128
     if quant and quant.bits == 8 and quant.dtype.itemsize == 1 and quant.dtype != dtype:
-        value.quant = Quantization(quant.scale, quant.zero_point + shift, dtype, quant.axis)
+        value.quant = quant.with_other_sign()
         value.data = None if value.data is None else (value.data.astype(np.int16) + shift).astype(dtype)
 
 

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from tensorferry.errors import UnsupportedError
+from tensorferry.execute.runtime import Measurements
 from tensorferry.formats.mace.container import slot_of
 from tensorferry.formats.mace.schema import CPU, TYPES, WRONG_WITHOUT_NEON, Layout, pb, weights_file
-from tensorferry.formats.mace.writes import Operator, Takes, writes
+from tensorferry.formats.mace.writes import Takes, writes
 from tensorferry.formats.mace.writes.table import kernel_type
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.written import Written
 from tensorferry.ir import Graph, Node, Quantization, Shape, Value
 from tensorferry.ir.float16 import as_half
 from tensorferry.ir.naming import Namer
@@ -26,7 +30,17 @@ _OIHW, _OHWI = 101, 103
 _RUNS_ON = {"int8": "MACE Micro", "int16": "MediaTek's APU"}
 
 
-def write_mace(graph: Graph, path: Path) -> dict[str, Any]:
+@dataclass(frozen=True, kw_only=True)
+class WrittenMace(Written):
+    data_formats: dict[str, str]
+    """The layout in which the engine is handed each image."""
+
+    def rows(self, destination: Path, measured: Measurements | None) -> dict[str, str]:
+        formats = ", ".join(f"{name} as {layout}" for name, layout in self.data_formats.items())
+        return {"weights": str(weights_file(destination)), **({"pass": formats} if formats else {})}
+
+
+def write_mace(graph: Graph, path: Path) -> WrittenMace:
     model = pb.MultiNetDef(
         input_tensor=[value.name for value in graph.inputs], output_tensor=[value.name for value in graph.outputs]
     )
@@ -40,7 +54,7 @@ def write_mace(graph: Graph, path: Path) -> dict[str, Any]:
         graph.notes.append(f"run it on ARM: MACE's uint8 {' and '.join(wrong)} is wrong in builds without NEON")
     infos = (*writer.net.input_info, *writer.net.output_info)
     formats = {info.name: Layout(info.data_format).name for info in infos if len(info.dims) == 4}
-    return {"operators": len(writer.net.op), "data_formats": formats}
+    return WrittenMace(len(writer.net.op), data_formats=formats)
 
 
 def _add_arguments(owner: Any, op: str, args: Mapping[str, Any]) -> None:
@@ -99,25 +113,25 @@ class _NetWriter:
     def _is_inner(self, value: Value) -> bool:
         return bool(value.producer) and not value.is_output and self._names[value] == value.name
 
-    def _write_node(self, node: Node, operator: Operator) -> None:
-        x, y, args = operator.inputs[0], node.output, operator.args
-        dtype = kernel_type(x if operator.type == "Dequantize" else y)
+    def _write_node(self, node: Node, operator: Emit) -> None:
+        x, y, args = operator.inputs[0], node.output, operator.attrs
+        dtype = kernel_type(x if operator.op == "Dequantize" else y)
         inputs, name = list(map(self._tensor, operator.inputs)), self._names[y]
-        is_image = x.rank == 4 and operator.takes != Takes.NHWC
+        is_image = x.rank == 4 and operator.native != Takes.NHWC
         if dtype != "float32":
-            self.integer_kernels.add(operator.type)
-        elif self.dtype and operator.takes == Takes.NCHW:
+            self.integer_kernels.add(operator.op)
+        elif self.dtype and operator.native == Takes.NCHW:
             # A quantized model is NHWC throughout, and the engine does not transpose for the float kernels in it.
             before, after = self._namer(f"{name}/input_nchw"), self._namer(f"{name}/nchw")
             self._add("Transpose", inputs[:1], before, permuted(x.shape, _TO_NCHW), Layout.NHWC, {"dims": _TO_NCHW})
-            self._add(operator.type, [before, *inputs[1:]], after, permuted(y.shape, _TO_NCHW), Layout.NONE, args)
+            self._add(operator.op, [before, *inputs[1:]], after, permuted(y.shape, _TO_NCHW), Layout.NONE, args)
             self._add("Transpose", [after], name, y.shape, Layout.NHWC, {"dims": _TO_NHWC})
             return
         elif self.dtype:
             is_image = False
-        elif is_image and operator.takes == Takes.EITHER:
+        elif is_image and operator.native in (None, Takes.EITHER):
             args = {**args, "has_data_format": 1}
-        written = self._add(operator.type, inputs, name, y.shape, Layout.AUTO if is_image else Layout.NHWC, args, dtype)
+        written = self._add(operator.op, inputs, name, y.shape, Layout.AUTO if is_image else Layout.NHWC, args, dtype)
         written.output_type.append(TYPES[kernel_type(y)])
         if y.quant:
             written.quantize_info.add(**_range(y.quant))

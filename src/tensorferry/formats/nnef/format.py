@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.nnef import (
@@ -18,13 +18,16 @@ from tensorferry.formats.nnef import (
     TENSOR_SUFFIX,
     is_tar,
 )
-from tensorferry.formats.options import FormatOptions
+from tensorferry.formats.writing.written import Written
+from tensorferry.options import FormatOptions
 from tensorferry.text import decode
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
+    from tensorferry.formats.writing.emit import Emit
+    from tensorferry.formats.writing.target import Target
     from tensorferry.ir import Graph, Node
 
 
@@ -56,20 +59,19 @@ class NNEF(Format):
 
         return NNEFSource(path)
 
-    def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.nnef.lowering import lower_for_nnef
+    def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
+        from tensorferry.formats.nnef.target import target_for
 
-        graph.metadata.pop(self.name, None)
-        lower_for_nnef(graph, options.get("nnef_borders", False))
+        return target_for(with_borders=options.nnef_borders)
 
     def legal_name(self, name: str) -> str:
         plain = re.sub(r"[^A-Za-z0-9_]", "_", name)
         return f"_{plain}" if _KEYWORDS.fullmatch(plain) else plain
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.nnef.writer import write_nnef
 
-        return {"operators": write_nnef(graph, path, options.get("nnef_borders", False))}
+        return Written(write_nnef(graph, path, options.nnef_borders))
 
     def is_replaceable_folder(self, folder: Path) -> bool:
         def is_tensor(file: Path) -> bool:
@@ -81,7 +83,12 @@ class NNEF(Format):
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.formats.nnef.runner import runtime_for
 
-        return runtime_for(path, graph, is_source=self.name in graph.metadata)
+        return runtime_for(path, graph, is_source=False)
+
+    def source_runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
+        from tensorferry.formats.nnef.runner import runtime_for
+
+        return runtime_for(path, graph, is_source=True)
 
     def reader_table(self) -> ReaderTable:
         from tensorferry.formats.nnef.reads import reads
@@ -89,9 +96,10 @@ class NNEF(Format):
         return reads
 
     def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
-        from tensorferry.formats.nnef.writes import Call, writes
+        from tensorferry.formats.nnef.writes import writes
+        from tensorferry.formats.nnef.writes.table import without_omissions
 
-        writes(op)(lambda node: Call.emitted(function(node)))
+        writes(op)(lambda node: without_omissions(function(node)))
 
     def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.formats.nnef.reads import COMPOUND, reads

@@ -113,7 +113,6 @@ class NNEFSource(Source):
         return b.requantize(value, None) if layer.op == "copy" or name in self.outputs else value
 
     def finish(self, graph: Graph) -> None:
-        graph.metadata["nnef"] = self.details
         computed = [entry for name, entry in self._entries.items() if name not in self.tensors]
         if any(entry.get("signed") and entry.get("symmetric") for entry in computed):
             graph.notes.append("a symmetric activation may reach the lowest integer too, as it does in tract")

@@ -12,9 +12,10 @@ from tensorferry.formats.nnef import GRAPH, QUANTIZATION
 from tensorferry.formats.nnef.container import write_container
 from tensorferry.formats.nnef.quantization import arguments_of
 from tensorferry.formats.nnef.tensors import file_of, tensor_bytes
-from tensorferry.formats.nnef.writes import Call, Shaped
+from tensorferry.formats.nnef.writes import Shaped
 from tensorferry.formats.nnef.writes.layers import Pair, table_for
-from tensorferry.formats.nnef.writes.table import TYPE_NAMES
+from tensorferry.formats.nnef.writes.table import TYPE_NAMES, invocation
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Builder, Graph, Quantization, Value
 from tensorferry.ir.naming import Namer
 
@@ -28,23 +29,13 @@ def write_nnef(graph: Graph, path: Path, with_borders: bool) -> int:
         document.declare("external", value.name, value)
     for entry in graph.state:
         document.variable(entry.value.name, Value.constant(entry.initial, quant=entry.value.quant))
-    needed, calls = set(graph.sinks), []
-    for node in reversed(graph.nodes):
-        if node.output in needed:
-            calls.append((node.output, call := table.translate(node)))
-            needed.update(_values(call))
-    for value, call in reversed(calls):
-        document.assign(value.name, call, value.quant)
+    for node, call in table.translate_graph(graph).items():
+        document.assign(node.output.name, call, node.output.quant)
     for entry in graph.state:
-        update = Call("update", entry.value, entry.updated)
+        update = invocation("update", entry.value, entry.updated)
         document.assign(document.namer(f"{entry.value.name}_next"), update, entry.value.quant)
     write_container(path, document.files())
     return len(document.operations)
-
-
-def _values(operand: Any) -> list[Value]:
-    parts = operand.operands if isinstance(operand, Call) else operand if isinstance(operand, list) else ()
-    return [operand] if isinstance(operand, Value) else [value for part in parts for value in _values(part)]
 
 
 class _Document:
@@ -65,10 +56,10 @@ class _Document:
     def describe(self, name: str, quant: Quantization | None) -> None:
         if quant:
             operation, arguments = arguments_of(quant)
-            self.entries.append(f'"{name}": {_invocation(operation, [], arguments)};\n')
+            self.entries.append(f'"{name}": {_text_of(operation, [], arguments)};\n')
 
     def declare(self, kind: str, name: str, value: Value, **attrs: str) -> None:
-        call = _invocation(f"{kind}<{TYPE_NAMES[value.dtype.name]}>", [], {"shape": value.static_shape, **attrs})
+        call = _text_of(f"{kind}<{TYPE_NAMES[value.dtype.name]}>", [], {"shape": value.static_shape, **attrs})
         self.declarations.append(f"    {name} = {call};\n")
         self.describe(name, value.quant)
 
@@ -76,17 +67,19 @@ class _Document:
         self.tensors[label := self.labeller(name)] = constant
         self.declare("variable", name, constant, label=label)
 
-    def assign(self, name: str, call: Call, quant: Quantization | None) -> None:
-        operands = [self.operand(item, name) for item in call.operands]
-        self.operations.append(f"    {name} = {_invocation(call.name, operands, call.attrs)};\n")
+    def assign(self, name: str, call: Emit, quant: Quantization | None) -> None:
+        names: dict[Emit, str] = {}
+        for part in call.flattened():
+            names[part] = name if part is call else self.namer(f"{name}_{part.op}")
+            operands = [self.operand(item, names) for item in part.inputs]
+            self.operations.append(f"    {names[part]} = {_text_of(part.op, operands, part.attrs)};\n")
         self.describe(name, quant)
 
-    def operand(self, item: Any, owner: str) -> str:
+    def operand(self, item: Any, names: Mapping[Emit, str]) -> str:
         if isinstance(item, list):
-            return f"[{', '.join(self.operand(part, owner) for part in item)}]"
-        if isinstance(item, Call):
-            self.assign(name := self.namer(f"{owner}_{item.name}"), item, None)
-            return name
+            return f"[{', '.join(self.operand(part, names) for part in item)}]"
+        if isinstance(item, Emit):
+            return names[item]
         if isinstance(item, Value) and not item.is_constant:
             return item.name
         if isinstance(item, Value | Shaped):
@@ -110,7 +103,7 @@ class _Document:
             yield file_of(label), tensor_bytes(value.stored, bool(value.quant))
 
 
-def _invocation(name: str, operands: list[str], attrs: Mapping[str, Any]) -> str:
+def _text_of(name: str, operands: list[str], attrs: Mapping[str, Any]) -> str:
     return f"{name}({', '.join([*operands, *(f'{key} = {_literal(value)}' for key, value in attrs.items())])})"
 
 

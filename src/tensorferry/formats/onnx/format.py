@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
 from tensorferry.formats.io import wire
-from tensorferry.formats.options import FormatOptions
+from tensorferry.formats.writing.written import Written
+from tensorferry.options import FormatOptions
 
 if TYPE_CHECKING:
-    from tensorferry.execute.runtime import Runtime
+    from tensorferry.execute.runtime import Measurements, Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
+    from tensorferry.formats.writing.emit import Emit
+    from tensorferry.formats.writing.target import Target
     from tensorferry.ir import Graph, Node
+
+
+@dataclass(frozen=True, kw_only=True)
+class WrittenOnnx(Written):
+    opset: int
+
+    def rows(self, destination: Path, measured: Measurements | None) -> dict[str, str]:
+        return {"opset": str(self.opset)}
 
 
 class Onnx(Format):
@@ -33,18 +45,15 @@ class Onnx(Format):
 
         return OnnxSource(path)
 
-    def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.onnx.writer import lower_for_onnx
+    def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
+        from tensorferry.formats.onnx.target import target_for
 
-        lower_for_onnx(graph, options.get("opset"))
+        return target_for(graph, options.opset)
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.onnx.writer import write_onnx
 
-        return {"opset": write_onnx(graph, path, options.get("opset"))}
-
-    def describe(self, destination: Path, facts: Mapping[str, Any]) -> Mapping[str, str]:
-        return {"opset": str(facts["opset"])}
+        return WrittenOnnx(opset=write_onnx(graph, path, options.opset))
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.formats.onnx.runner import OnnxRuntime

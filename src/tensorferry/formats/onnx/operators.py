@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.onnx.quantization import IntegerViews
-from tensorferry.formats.tables import ReaderTable
+from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.onnx.protos import element_type_of
 from tensorferry.ir.semantics.families import RECURRENT

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import UnsupportedError, require
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Value
+from tensorferry.ir.nodes import NON_NEGATIVE
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.onnx.functions import allows_types
 from tensorferry.ir.semantics.families import POOLS, REDUCTIONS
 from tensorferry.ir.semantics.registry import OPERATORS, defaults_of, schema_defaults
-
-Form = tuple[list[Value | None], dict[str, Any]]
 
 _MEANS_THE_SAME_FROM = {"DFT": 20, "GroupNormalization": 21, "RoiAlign": 16}
 _CHOICES_FROM = {
@@ -24,13 +24,14 @@ _CHOICES_FROM = {
 _ONCE_AN_ATTRIBUTE = {**dict.fromkeys(REDUCTIONS | {"Squeeze", "Unsqueeze"}, "axes"), "Split": "split"}
 
 
-def form_at(node: Node, opset: int) -> Form:
-    """The node's inputs and attributes at `opset`; raises `UnsupportedError` if that has no such form."""
+def form_at(node: Node, opset: int) -> Emit:
+    """The node at `opset`; raises `UnsupportedError` if that has no such form."""
     schema = protos.schema_of(node.op, opset)
     if schema is None or schema.deprecated or opset < _MEANS_THE_SAME_FROM.get(node.op, 0):
         raise UnsupportedError(f"opset {opset} has no such operator")
     _require_runnable(node)
     arguments, attrs = list(node.arguments), dict(node.attrs)
+    attrs.pop(NON_NEGATIVE, None)
     _adapt(node, opset, arguments, attrs)
     if node.op in _ONCE_AN_ATTRIBUTE and schema.max_input == 1 and len(arguments) > 1:
         if numbers := arguments[1] and arguments[1].ints():
@@ -46,7 +47,7 @@ def form_at(node: Node, opset: int) -> Form:
         if name not in schema.attributes or (is_simple and value == theirs.get(name)):
             del attrs[name]
     require(allows_types(schema, arguments, node.outputs), f"opset {opset} does not take these inputs or types")
-    return arguments, attrs
+    return Emit(node.op, arguments, attrs)
 
 
 def _adapt(node: Node, opset: int, arguments: list[Value | None], attrs: dict[str, Any]) -> None:

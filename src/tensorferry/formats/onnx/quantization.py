@@ -19,13 +19,23 @@ _NARROW = {np.dtype(ml_dtypes.int4): np.dtype(np.int8), np.dtype(ml_dtypes.uint4
 def _quantization(
     x: Value, dtype: DType, scale: Value, zero: Value | None, attrs: dict[str, Any]
 ) -> Quantization | None:
-    """None for what a value cannot hold: blocks, small floats, and scales that are computed or are not float32."""
+    """None for what a value cannot hold: blocks of activations, small floats, and computed or short scales."""
     is_simple = scale.is_constant and scale.dtype == "float32" and (zero is None or zero.is_constant)
-    if not is_simple or attrs.get("block_size") or not (dtype.kind in "iu" or dtype in _NARROW):
+    block_size = attrs.get("block_size") or None
+    if (
+        not is_simple
+        or (block_size and not (x.is_constant and x.dtype == dtype))
+        or not (dtype.kind in "iu" or dtype in _NARROW)
+    ):
         return None
     axis = attrs.get("axis", 1) % x.rank if scale.elements > 1 else None
     return Quantization(
-        scale.stored, zero.stored if zero else 0, _NARROW.get(dtype, dtype), axis, 4 if dtype in _NARROW else None
+        scale.stored,
+        zero.stored if zero else 0,
+        _NARROW.get(dtype, dtype),
+        axis,
+        4 if dtype in _NARROW else None,
+        block_size=block_size,
     )
 
 
@@ -107,7 +117,7 @@ def _stored(integers: Array, quant: Quantization) -> Array:
 
 
 def lowest_opset(quant: Quantization) -> int:
-    return 21 if quant.bits == 4 or quant.dtype.itemsize == 2 else 10 if quant.axis is None else 13
+    return 21 if quant.block_size or quant.bits == 4 or quant.dtype.itemsize == 2 else 10 if quant.axis is None else 13
 
 
 def spell_quantization(graph: Graph) -> None:
@@ -119,7 +129,9 @@ def spell_quantization(graph: Graph) -> None:
     def connect(op: str, x: Value, y: Value, quant: Quantization) -> None:
         if quant not in parameters:
             parameters[quant] = [Value.constant(quant.scale), Value.constant(_stored(quant.zero_point, quant))]
-        Node(op, [x, *parameters[quant]], {} if quant.axis is None else {"axis": quant.axis}, [y], y.name or x.name)
+        attrs = {"axis": quant.axis, "block_size": quant.block_size}
+        given = {name: number for name, number in attrs.items() if number is not None}
+        Node(op, [x, *parameters[quant]], given, [y], y.name or x.name)
 
     quantized = {value: value.quant for value in graph.values if value.quant}
     for value, quant in quantized.items():

@@ -24,6 +24,8 @@ from tensorferry.rewrite.subgraphs import CONTROL_FLOW, unrolled
 
 
 class OnnxSource(Source):
+    counts_indices_from_end = True
+
     def __init__(self, path: Path) -> None:
         super().__init__()
         stored = StoredModel(path)
@@ -129,7 +131,6 @@ class OnnxSource(Source):
         if protos.STANDARD_DOMAIN in domains:
             graph.opsets = {**self._domains, protos.STANDARD_DOMAIN: max(self._opset, OPSET)}  # Bodies may use any.
         graph.metadata["onnx"] = self._kept
-        graph.wraps_indices = True
         graph.half_weights = any(
             layer.op == "Cast"
             and (value := self.tensors.get(layer.inputs[0]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import onnx
 
@@ -9,7 +11,8 @@ from tensorferry.execute.saturation import INTEGER_PRODUCTS, LARGEST_SAFE_WEIGHT
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.walks import source_of
-from tensorferry.rewrite import op, rule, var
+from tensorferry.rewrite import apply_rules, op, rule, var
+from tensorferry.rewrite.engine.passes import graph_pass
 
 NOTE = (
     "on x86 without VNNI, ONNX Runtime's int8 products can saturate and give wrong results: "
@@ -59,12 +62,21 @@ def unsigned_second_factor(b: Builder, root: Node, x: Value, y: Value) -> Value 
     return b.rebuild(root, [x, b.requantize(y, y.quant.with_other_sign()), *root.arguments[2:]])[0]
 
 
-def store_tied_weights_unsigned(graph: Graph) -> None:
+@graph_pass
+def store_tied_weights_unsigned(graph: Graph) -> Iterator[str]:
     """With the option, a file whose int8 constant has several readers does not load. uint8 needs no option."""
     for value in graph.values:
         is_tied = value.is_constant and sum(value.uses.values()) > 1
         if is_tied and value.quant and value.quant.bits == 8 and _is_large_and_signed(value):
             value.data, value.quant = value.stored.view(np.uint8) ^ np.uint8(128), value.quant.with_other_sign()
+            yield value.label
+
+
+def avoid_signed_factors(graph: Graph) -> None:
+    """Those that the option cannot mend."""
+    if graph.is_quantized:
+        apply_rules(graph, [unsigned_second_factor])
+        store_tied_weights_unsigned(graph)
 
 
 def untie_signed_operands(graph: Graph) -> None:

@@ -12,9 +12,9 @@ import numpy as np
 from tensorferry.errors import UsageError
 from tensorferry.execute.runtime import Runtime
 from tensorferry.formats.base import Format
-from tensorferry.formats.options import FormatOptions
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.types import compatible, format_shape
+from tensorferry.options import FormatOptions
 
 _KEY = "constants"
 
@@ -42,10 +42,12 @@ def remember_constants(graph: Graph, inputs: Sequence[Value]) -> None:
 def source_runtime(form: Format, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
     """The runtime of the file that `graph` was read from."""
     if not (constants := graph.metadata.get(_KEY)):
-        return form.runtime(path, graph, options)
+        return form.source_runtime(path, graph, options)
     whole = copy.copy(graph)
     whole.inputs = _merged(graph.inputs, constants)
-    return _FedRuntime(form.runtime(path, whole, options), {place: value.stored for place, value in constants.items()})
+    return _FedRuntime(
+        form.source_runtime(path, whole, options), {place: value.stored for place, value in constants.items()}
+    )
 
 
 def _merged(items: Sequence[Any], by_place: Mapping[int, Any]) -> list[Any]:

@@ -7,8 +7,8 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from tensorferry.errors import TensorferryError, UsageError
-from tensorferry.formats.options import InputShapes
 from tensorferry.formats.reading.source import Source
+from tensorferry.options import InputShapes
 
 Sizes = tuple[int | None, ...]
 """A shape in which None leaves a dimension as the model has it."""

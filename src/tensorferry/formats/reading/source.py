@@ -39,6 +39,8 @@ class Source(ABC):
 
     inputs_are_ordered = True
     """If not, the order of `--inputs` is taken."""
+    counts_indices_from_end = False
+    """Whether the format lets an index that is computed as the model runs be negative, as ONNX does."""
 
     def __init__(self) -> None:
         self.layers: list[Layer] = []

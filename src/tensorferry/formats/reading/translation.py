@@ -10,14 +10,16 @@ from typing import Any
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError, UsageError, first_line
 from tensorferry.formats.base import Format
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.reading.constants import as_constant, remember_constants
 from tensorferry.formats.reading.selection import Sizes, chosen_inputs, chosen_outputs
 from tensorferry.formats.reading.source import Layer, Source
-from tensorferry.formats.tables import stop_hint
+from tensorferry.formats.writing.table import stop_hint
 from tensorferry.ir import Builder, Graph, Origin, State, Value, limits
 from tensorferry.ir.dims import BATCH, open_dim
+from tensorferry.ir.nodes import NON_NEGATIVE
+from tensorferry.ir.semantics.arguments import may_count_from_end
 from tensorferry.ir.types import format_shape
+from tensorferry.options import FormatOptions
 from tensorferry.progress import progress
 from tensorferry.rewrite.folding import fold_built
 
@@ -96,6 +98,10 @@ def build_graph(source: Source, options: FormatOptions) -> Graph:
     for name, value in zip(outputs, graph.outputs, strict=True):
         value.name, value.origin = name, Origin(name)
     graph.prune()
+    if not source.counts_indices_from_end:
+        for node in graph.nodes:
+            if may_count_from_end(node) and not node.inputs[1].is_constant:
+                node.attrs[NON_NEGATIVE] = True
     source.finish(graph)
     return graph
 
@@ -115,15 +121,15 @@ def _selection(source: Source, options: FormatOptions) -> tuple[dict[str, Layer]
     known = {**source.tensors, **producers}
     return (
         producers,
-        chosen_inputs(source, known, options.get("inputs")),
-        chosen_outputs(source, known, options.get("outputs")),
+        chosen_inputs(source, known, options.inputs),
+        chosen_outputs(source, known, options.outputs),
     )
 
 
 def _constants(
     source: Source, producers: dict[str, Layer], inputs: dict[str, Value], options: FormatOptions
 ) -> dict[str, Value]:
-    given = options.get("constants", {})
+    given = options.constants or {}
     names = chosen_outputs(source, {**source.tensors, **producers}, list(given))
     return {
         name: as_constant(name, numbers, inputs.get(name) or _inner(source, producers, inputs, name))

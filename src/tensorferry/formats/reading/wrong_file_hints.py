@@ -24,14 +24,14 @@ def _sure_sign(head: bytes) -> tuple[str, str] | None:
         return "a Git LFS pointer, not the model itself", "fetch the model with `git lfs pull`"
     if text.startswith((b"<!doctype html", b"<html")):
         return "a web page, not a model", "download the raw file rather than the page that shows it"
-    if head.startswith(b"PK\x03\x04") and any(
-        part in head for part in (b"/data.pkl", b"/constants.pkl", b"/byteorder")
-    ):
-        return "a PyTorch checkpoint, which needs its Python code to run", _EXPORT
     return None
 
 
 def _likely_sign(head: bytes) -> tuple[str, str] | None:
+    if head.startswith(b"PK\x03\x04") and any(
+        part in head for part in (b"/data.pkl", b"/constants.pkl", b"/byteorder")
+    ):
+        return "a PyTorch checkpoint, which needs its Python code to run", _EXPORT
     if head[:1] == b"\x80" and head[1:2] in b"\x02\x03\x04\x05":
         return "a Python pickle, such as an older PyTorch checkpoint, and is never unpickled", _EXPORT
     if head[4:10] == b'\0\0\0\0{"' and (b'"dtype"' in head or b"__metadata__" in head):

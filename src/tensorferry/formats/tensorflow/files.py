@@ -10,7 +10,6 @@ from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedE
 from tensorferry.formats.base import Probe
 from tensorferry.formats.io.files import file_inside, map_file
 from tensorferry.formats.io.messages import parse_binary, parse_text
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.reading.source import Source
 from tensorferry.formats.reading.wrong_file_hints import explain
 from tensorferry.formats.tensorflow.graphdef import source_from_graph_def
@@ -18,6 +17,7 @@ from tensorferry.formats.tensorflow.io import recognition
 from tensorferry.formats.tensorflow.io.bundle import Bundle
 from tensorferry.formats.tensorflow.io.protos import pb
 from tensorferry.formats.tensorflow.metagraph import serving_graph, signature_names, source_from_meta_graph
+from tensorferry.options import FormatOptions
 from tensorferry.text import decode
 
 _LATEST = re.compile(r'^model_checkpoint_path: *"(?:.*[/\\])?(.*)"', re.MULTILINE)
@@ -80,7 +80,7 @@ def saved_model_file(path: Path) -> Path:
 def read_saved_model(path: Path, options: FormatOptions) -> Source:
     file = saved_model_file(path)
     meta = serving_graph(parse_file(pb.SavedModel, file))
-    if not signature_names(meta) and "outputs" not in options and meta.graph_def.library.function:
+    if not signature_names(meta) and options.outputs is None and meta.graph_def.library.function:
         hint = "save it with one: tf.saved_model.save(model, folder, signatures=...), or model.export(folder) in Keras"
         raise UnsupportedError("it has no signature, so nothing says what to compute", hint=hint)
     index = file_inside(file.parent, "variables/variables.index")

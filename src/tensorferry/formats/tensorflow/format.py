@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.tensorflow import PRODUCER, legal_node_name
 from tensorferry.formats.tensorflow.io import recognition
+from tensorferry.formats.writing.written import Written
+from tensorferry.options import FormatOptions
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
+    from tensorferry.formats.writing.emit import Emit
+    from tensorferry.formats.writing.target import Target
     from tensorferry.ir import Graph, Node
 
 
@@ -23,19 +26,19 @@ class _TensorFlow(Format):
     runtime_package = "tensorflow"
     keeps_order = False
 
-    def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.tensorflow.lowering import lower_for_tensorflow
+    def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
+        from tensorferry.formats.tensorflow.target import TARGET
 
-        lower_for_tensorflow(graph)
+        return TARGET
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.execute.runtime import MissingRuntimeError
 
-        if options.get("verify_with") != "tensorflow":
+        if options.verify_with != "tensorflow":
             raise MissingRuntimeError("TensorFlow is used only with --verify-with tensorflow")
         from tensorferry.formats.tensorflow.runner import TensorFlowRuntime
 
-        return TensorFlowRuntime(path, graph, options.get("signature"), is_saved_model=isinstance(self, SavedModel))
+        return TensorFlowRuntime(path, graph, options.signature, is_saved_model=isinstance(self, SavedModel))
 
     def installed_runtime(self) -> str | None:
         import importlib.metadata
@@ -77,10 +80,10 @@ class GraphDef(_TensorFlow):
     def legal_name(self, name: str) -> str:
         return legal_node_name(name)
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.tensorflow.writer import write_graph_def
 
-        return {"operators": write_graph_def(graph, path)}
+        return Written(write_graph_def(graph, path))
 
 
 class SavedModel(_TensorFlow):
@@ -94,10 +97,10 @@ class SavedModel(_TensorFlow):
 
         return read_saved_model(path, options)
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.tensorflow.writer import write_saved_model
 
-        return {"operators": write_saved_model(graph, path)}
+        return Written(write_saved_model(graph, path))
 
     def is_replaceable_folder(self, folder: Path) -> bool:
         """Only one that we wrote: any other may hold the only copy of a trained model."""

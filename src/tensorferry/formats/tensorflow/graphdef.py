@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.tensorflow import boundary
 from tensorferry.formats.tensorflow.evaluation import Evaluator, Stored
@@ -16,6 +15,7 @@ from tensorferry.formats.tensorflow.io.tensors import input_shape, is_blank
 from tensorferry.formats.tensorflow.reads import reads
 from tensorferry.formats.tensorflow.reads.control import DEAD, VARIABLES
 from tensorferry.ir import Array, Builder, Graph, Value
+from tensorferry.options import FormatOptions
 from tensorferry.rewrite.boundary import return_floats
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -116,7 +116,7 @@ def source_from_graph_def(graph_def: Any, constants: Mapping[str, Array], option
 
     The outputs are the ends of the graph, unless the caller sets `outputs`. A node's first result has no ":0".
     """
-    if "signature" in options:
+    if options.signature is not None:
         raise UnsupportedError("a bare graph has no signatures", hint="choose its outputs with --outputs")
 
     def stored(layer: Layer) -> Array | None:

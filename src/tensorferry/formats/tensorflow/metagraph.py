@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.reading.source import Layer
 from tensorferry.formats.tensorflow.frames import origin_of, producers_of
 from tensorferry.formats.tensorflow.functions import CALLS, Library, alias, node_name, tensor_name
@@ -18,6 +17,7 @@ from tensorferry.formats.tensorflow.io.tensors import array_of, dtype_of, shape_
 from tensorferry.formats.tensorflow.reads.control import VARIABLES
 from tensorferry.ir import Array, Value
 from tensorferry.ir.types import compatible, format_shape
+from tensorferry.options import FormatOptions
 
 DEFAULT_SIGNATURE = "serving_default"
 SERVE = "serve"
@@ -52,7 +52,7 @@ def chosen_signature(meta: Any, wanted: str | None) -> str | None:
 
 
 def source_from_meta_graph(meta: Any, bundle: Bundle | None, options: FormatOptions) -> GraphSource:
-    graph_def, name = meta.graph_def, chosen_signature(meta, options.get("signature"))
+    graph_def, name = meta.graph_def, chosen_signature(meta, options.signature)
     library = Library(graph_def, meta.meta_info_def.stripped_op_list.op)
     variables = _Variables(meta, library, bundle)
     if name is None:
@@ -72,7 +72,7 @@ def _signature_source(
     if odd := [key for key, info in (*inputs.items(), *outputs.items()) if not info.name]:
         raise UnsupportedError(f"'{odd[0]}' in its signature is sparse or ragged, which is not supported")
     wanted = [info.name for info in outputs.values()]
-    if "outputs" in options:  # Any node may be meant, but the calls of other signatures would repeat its name.
+    if options.outputs is not None:  # Any node may be meant, but the calls of other signatures would repeat its name.
         wanted += [node.name for node in graph_def.node if node.op not in CALLS]
     layers = graph_layers(library, graph_def, _needed(graph_def, wanted))
     # An input and an output may have one key, but two tensors cannot have one name.
@@ -89,7 +89,7 @@ def _signature_source(
     declared = {key: Value(key, dtype_of(info.dtype), shape_of(info.tensor_shape)) for key, info in inputs.items()}
     source = GraphSource(library, layers, variables.value, declared)
     source.outputs, source.former_names = list(results), renamed
-    named = options.get("inputs") or ()
+    named = options.inputs or ()
     source.inputs_are_ordered = len(named.split(",") if isinstance(named, str) else named) < len(inputs)
     return source
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-_SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Equal Erf Exp Floor
-    Greater Less Log Mul Neg Pow Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Tan Tanh"""
+_SAME_NAME = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh Equal Erf Erfc Exp
+    Expm1 Floor Greater Less Log Log1p Mul Neg Pow Reciprocal Relu Round Sigmoid Sign Sin Sinh Softplus Softsign Sqrt
+    Sub Tan Tanh"""
 
 PLAIN = {
     **{name: name for name in _SAME_NAME.split()},

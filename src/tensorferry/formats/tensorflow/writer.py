@@ -15,7 +15,8 @@ from tensorferry.formats.tensorflow.io.protos import pb
 from tensorferry.formats.tensorflow.io.recognition import SAVED_MODEL_FILES
 from tensorferry.formats.tensorflow.io.tensors import shape_proto, store_array, type_number
 from tensorferry.formats.tensorflow.metagraph import DEFAULT_SIGNATURE, SERVE
-from tensorferry.formats.tensorflow.writes.table import Op, Operand, writes
+from tensorferry.formats.tensorflow.writes.table import Operand, tf_node, writes
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Graph, Node, Quantization, Value
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.semantics.arguments import keeps_quantization
@@ -31,7 +32,7 @@ class _GraphWriter:
         if sum(value.elements * value.dtype.itemsize for value in values if value.is_constant) > _LARGEST_MESSAGE:
             raise UnsupportedError("a frozen TensorFlow graph holds at most 2 GB", hint="write ONNX or TFLite instead")
         self._graph_def, self._namer = graph_def, Namer(legal_node_name)
-        self._tensors: dict[Value | Op, str] = {}
+        self._tensors: dict[Value | Emit, str] = {}
         self.names = {
             value: self._namer(value.name) for value in dict.fromkeys((*graph.sources, *graph.sinks, *values))
         }
@@ -45,13 +46,13 @@ class _GraphWriter:
 
     def _write(self, node: Node) -> None:
         written = writes.translate(node)
-        for value, op in zip(node.outputs, written if isinstance(written, list) else [written], strict=False):
+        for value, op in zip(node.outputs, [written, *written.then], strict=False):
             if value.quant and not (keeps_quantization(node) and node.inputs[0].quant == value.quant):
                 op = _fake_quant(op.inputs[0] if node.op == "Requantize" else op, value.quant)
             name = self.names[value]
             if value.is_output and (value.uses or len(node.outputs) > 1):
                 # Nothing reads an output's node, so tools that look for the ends of the graph find it.
-                self._tensors[value] = self._operand(op, name)
+                self._tensors[value] = self._emit(op, self._namer(f"{name}/{op.op}"))
                 self._add("Identity", name, [self._tensors[value]], {"T": value.dtype})
             else:
                 self._tensors[value] = self._emit(op, name)
@@ -60,15 +61,18 @@ class _GraphWriter:
         if isinstance(operand, np.ndarray):
             return self._constant(self._namer(f"{owner}/constant"), operand)
         if operand not in self._tensors:
-            if isinstance(operand, Op):
-                return self._emit(operand, self._namer(f"{owner}/{operand.name}"))
+            assert isinstance(operand, Value)
             self._tensors[operand] = self._constant(self.names.get(operand) or self._namer(owner), operand.array)
         return self._tensors[operand]
 
-    def _emit(self, op: Op, name: str) -> str:
-        inputs = [self._operand(operand, name) for operand in op.inputs]
-        self._add(op.name, name, [f"{inputs[0]}:{op.port}"] if op.port else inputs, op.attrs)
-        self._tensors[op] = name
+    def _emit(self, emit: Emit, name: str) -> str:
+        """The node's other results are written in their own turn."""
+        parts = emit.flattened()
+        for part in parts[: parts.index(emit) + 1]:
+            if part not in self._tensors:
+                own = self._tensors[part] = name if part is emit else self._namer(f"{name}/{part.op}")
+                inputs = [self._operand(operand, own) for operand in part.inputs]
+                self._add(part.op, own, [f"{inputs[0]}:{part.native}"] if part.native else inputs, part.attrs)
         return name
 
     def _constant(self, name: str, array: Any) -> str:
@@ -96,9 +100,9 @@ def _attribute(value: Any) -> tuple[str, Any]:
     return "b" if isinstance(value, bool) else "i" if isinstance(value, int | np.integer) else "f", value
 
 
-def _fake_quant(x: Operand, quant: Quantization) -> Op:
+def _fake_quant(x: Operand, quant: Quantization) -> Emit:
     low, high = quant.dequantize(np.array(quant.limits)).tolist()
-    return Op("FakeQuantWithMinMaxArgs", [x], {"min": low, "max": high, "num_bits": quant.bits}, data=None)
+    return tf_node("FakeQuantWithMinMaxArgs", [x], {"min": low, "max": high, "num_bits": quant.bits}, data=None)
 
 
 def write_graph_def(graph: Graph, path: Path) -> int:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.tfjs import MODEL_FILE
+from tensorferry.options import FormatOptions
 from tensorferry.text import uncommented
 
 if TYPE_CHECKING:

@@ -9,16 +9,17 @@ from typing import Any
 from tensorferry.errors import InvalidModelError
 from tensorferry.formats.io.files import file_inside, map_file
 from tensorferry.formats.keras.saved import SavedKeras, parse_json
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.reading.source import Source
 from tensorferry.formats.tfjs import MODEL_FILE
 from tensorferry.formats.tfjs.shards import read_weights
 from tensorferry.ir import Array
+from tensorferry.options import FormatOptions
+from tensorferry.text import uncommented
 
 
 def read_tfjs(path: Path, options: FormatOptions) -> Source:
     file = file_inside(path, MODEL_FILE) if path.is_dir() else path
-    model = parse_json(map_file(file), "it")
+    model = parse_json(uncommented(map_file(file)), "it")
     if not isinstance(model, dict) or not isinstance(topology := model.get("modelTopology"), dict):
         raise InvalidModelError("it has no modelTopology", hint="give the model.json that the TF.js converter wrote")
     weights, files = read_weights(file.parent, model.get("weightsManifest") or ())

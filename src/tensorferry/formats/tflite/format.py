@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.tflite import IDENTIFIER
+from tensorferry.formats.writing.written import Written
+from tensorferry.options import FormatOptions
 
 if TYPE_CHECKING:
     from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.reading.source import Source
-    from tensorferry.formats.tables import Emit, ReaderTable
+    from tensorferry.formats.reading.table import ReaderTable
+    from tensorferry.formats.writing.emit import Emit
+    from tensorferry.formats.writing.target import Target
     from tensorferry.ir import Graph, Node
 
 
@@ -29,17 +32,17 @@ class TFLite(Format):
     def parse(self, path: Path, options: FormatOptions) -> Source:
         from tensorferry.formats.tflite.reader import read_tflite
 
-        return read_tflite(path, options.get("signature"))
+        return read_tflite(path, options.signature)
 
-    def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.tflite.lowering import lower_for_tflite
+    def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
+        from tensorferry.formats.tflite.target import TARGET
 
-        lower_for_tflite(graph)
+        return TARGET
 
-    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Mapping[str, Any]:
+    def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.tflite.writer import write_tflite
 
-        return {"operators": write_tflite(graph, path)}
+        return Written(write_tflite(graph, path))
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.formats.tflite.runner import open_runtime
@@ -52,9 +55,9 @@ class TFLite(Format):
         return reads
 
     def add_writer(self, op: str, function: Callable[[Node], Emit]) -> None:
-        from tensorferry.formats.tflite.writes import Operator, writes
+        from tensorferry.formats.tflite.writes import writes
 
-        writes(op)(lambda node: Operator.emitted(function(node)))
+        writes(op)(function)
 
     def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.formats.tflite.reads import reads

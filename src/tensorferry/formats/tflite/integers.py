@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from tensorferry.formats.tflite.builtins import builtin, kind_of
 from tensorferry.formats.tflite.schema import CUSTOM
-from tensorferry.formats.tflite.writes import Operator, writes
+from tensorferry.formats.tflite.writes import writes
+from tensorferry.formats.tflite.writes.table import tensors_of
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization, output_channel_axis
 from tensorferry.ir.semantics.families import WEIGHTED
@@ -41,12 +43,12 @@ def fixed_quantization(name: str, like: Quantization) -> Quantization:
 
 def runs_quantized(node: Node) -> bool:
     operator = writes.translate(node)
-    reals = [value for value in (*operator.values, *operator.outputs) if value and value.dtype.kind == "f"]
+    reals = [value for value in (*tensors_of(operator), *operator.outputs) if value and value.dtype.kind == "f"]
     moving = [value for value in reals if not value.is_constant]
-    if operator.verbatim or operator.name.startswith(CUSTOM) or not any(value.quant for value in moving):
+    if operator.native or operator.op.startswith(CUSTOM) or not any(value.quant for value in moving):
         return True  # Quantized constants of a float operator are dequantized as the model runs.
     quant, result = moving[0].quant, operator.outputs[0].quant
-    if quant is None or kind_of(moving[0]) not in builtin(operator.name).versions:
+    if quant is None or kind_of(moving[0]) not in builtin(operator.op).versions:
         return False
     if node.op in WEIGHTED:
         return all(_is_activation(value, quant) for value in (node.inputs[0], node.output)) and _takes_weights(
@@ -54,9 +56,9 @@ def runs_quantized(node: Node) -> bool:
         )
     if not all(_is_activation(value, quant) for value in reals):
         return False
-    if operator.name in _FIXED_RANGES:
-        return result == fixed_quantization(operator.name, quant)
-    has_one_scale = operator.name in _ONE_SCALE or keeps_quantization(node)
+    if operator.op in _FIXED_RANGES:
+        return result == fixed_quantization(operator.op, quant)
+    has_one_scale = operator.op in _ONE_SCALE or keeps_quantization(node)
     return not has_one_scale or all(value.quant == quant for value in reals)
 
 
@@ -82,11 +84,11 @@ def _takes_weights(node: Node, x: Quantization) -> bool:
     return has_offset or (_is_signed_filter(node) and (w.bits != 4 or node.op != "ConvTranspose2D"))
 
 
-def is_hybrid(node: Node, operator: Operator) -> bool:
+def has_hybrid_kernel(node: Node, operator: Emit) -> bool:
     """Whether the kernel can quantize its float input as it runs, and use the integer weights as they are."""
-    if operator.name not in _HYBRID or node.inputs[0].quant or not node.inputs[1].is_constant:
+    if operator.op not in _HYBRID or node.inputs[0].quant or not node.inputs[1].is_constant:
         return False
     w = node.inputs[1].quant
     is_per_channel = bool(w and w.axis is not None)
-    is_plain = node.attrs.get("group", 1) == 1 and (is_per_channel or operator.name != "DEPTHWISE_CONV_2D")
+    is_plain = node.attrs.get("group", 1) == 1 and (is_per_channel or operator.op != "DEPTHWISE_CONV_2D")
     return bool(w and w.bits == 8) and is_plain and _is_signed_filter(node)

@@ -75,6 +75,7 @@ class TFLiteSource(Source):
             "signatures": [(item.signatureKey or b"").decode(errors="replace") for item in model.signatureDefs or ()],
         }
         self._read_layers()
+        self._mark_hybrid_weights()
 
     def _value(self, tensor: Any, name: str) -> Value:
         data = self._kept.buffers[tensor.buffer] if tensor.buffer else None
@@ -221,18 +222,18 @@ class TFLiteSource(Source):
         for entry in graph.state:
             entry.updated.name = f"{entry.value.name}/updated"
         graph.half_weights = any(v.is_constant and v.dtype == "float16" for v in self.tensors.values())
-        graph.is_hybrid = self._is_hybrid
         self._kept.boundary = boundary_of(graph)
         graph.metadata["tflite"] = self._kept
 
-    @property
-    def _is_hybrid(self) -> bool:
-        return any(map(self._mixes_types, self.layers)) or any(called._is_hybrid for called in self._called.values())
-
-    def _mixes_types(self, layer: Layer) -> bool:
-        values = [self.tensors[name] for name in layer.inputs if name]
-        is_float = any(value.stored_dtype == "float32" and not value.is_constant for value in values)
-        return is_float and any(value.quant and value.is_constant for value in values)
+    def _mark_hybrid_weights(self) -> None:
+        """A kernel that is given integer weights and a float input quantizes that input."""
+        for layer in self.layers:
+            values = [self.tensors[name] for name in layer.inputs if name]
+            if any(value.stored_dtype == "float32" and not value.is_constant for value in values):
+                for value in values:
+                    value.quant = (
+                        value.quant.changed(is_hybrid=True) if value.quant and value.is_constant else value.quant
+                    )
 
 
 def _custom_attrs(operator: Any) -> dict[str, Any]:

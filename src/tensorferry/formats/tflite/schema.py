@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import ml_dtypes
@@ -55,7 +56,7 @@ def options_as_attrs(options: Any) -> dict[str, Any]:
     }
 
 
-def attrs_as_options(table: str, attrs: dict[str, Any]) -> Any:
+def attrs_as_options(table: str, attrs: Mapping[str, Any]) -> Any:
     options = getattr(fb, f"{table}T")()
     fields = {_snake(name): name for name in vars(options)}
     for name, value in attrs.items():

@@ -11,14 +11,17 @@ from flatbuffers import flexbuffers
 
 from tensorferry.formats.tflite import schema
 from tensorferry.formats.tflite.builtins import builtin, kind_of
-from tensorferry.formats.tflite.integers import is_hybrid
+from tensorferry.formats.tflite.integers import has_hybrid_kernel
 from tensorferry.formats.tflite.kept import Kept
 from tensorferry.formats.tflite.packing import Container
 from tensorferry.formats.tflite.schema import CUSTOM, fb
-from tensorferry.formats.tflite.writes import Operator, writes
+from tensorferry.formats.tflite.writes import writes
+from tensorferry.formats.tflite.writes.table import tensors_of
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Graph, Node, Shape, State, Value
 from tensorferry.ir.float16 import as_half
 from tensorferry.ir.naming import Namer
+from tensorferry.ir.semantics.arguments import is_hybrid
 
 
 class SubgraphWriter:
@@ -35,7 +38,7 @@ class SubgraphWriter:
         for value in self._named:
             self._namer(value.name)
         self.subgraph.inputs = [self.tensor(value) for value in graph.inputs]
-        nodes = self._translate(graph)
+        nodes = writes.translate_graph(graph)
         in_place = {
             entry.value for entry in graph.state if (node := entry.updated.producer) and _updates(nodes[node], entry)
         }
@@ -43,36 +46,21 @@ class SubgraphWriter:
             self.subgraph.tensors[self.tensor(value)].isVariable = True
         resources = [entry for entry in graph.state if entry.value not in in_place]
         handles = self._read_variables(resources, kept)
-        for node, operator in reversed(nodes.items()):
+        for node, operator in nodes.items():
             self._owner = node.name or node.output.name
-            self._add(self._with_float_constants(node, operator, graph.is_hybrid))
+            self._add(self._with_float_constants(node, operator))
         for entry, handle in zip(resources, handles, strict=True):
-            self._add(Operator("ASSIGN_VARIABLE", [handle, entry.updated]))
+            self._add(Emit("ASSIGN_VARIABLE", [handle, entry.updated]))
         self.subgraph.outputs = [self.tensor(value) for value in graph.outputs]
 
-    @staticmethod
-    def _translate(graph: Graph) -> dict[Node, Operator]:
-        """Last node first. An operator may read past a node, such as a Transpose, which then is not written."""
-        needed, operators = set(graph.sinks), {}
-        for node in reversed(graph.nodes):
-            if not needed.isdisjoint(node.outputs):
-                operators[node] = writes.translate(node)
-                pending: list[Any] = [operators[node]]
-                for item in pending:
-                    pending += item.inputs if isinstance(item, Operator) else ()
-                needed.update(item for item in pending if isinstance(item, Value))
-        return operators
-
-    def _with_float_constants(self, node: Node, operator: Operator, may_be_hybrid: bool) -> Operator:
-        values = [value for value in (*operator.values, *operator.outputs) if value]
-        if operator.verbatim or any(value.quant and not value.is_constant for value in values):
+    def _with_float_constants(self, node: Node, operator: Emit) -> Emit:
+        values = [value for value in (*tensors_of(operator), *operator.outputs) if value]
+        if operator.native or any(value.quant and not value.is_constant for value in values):
             return operator
         if node.op == "Gather" and node.inputs[0].quant and node.inputs[0].quant.axis is None:
             rows = Value("", shape=node.output.dims, quant=node.inputs[0].quant)
-            return Operator(
-                "DEQUANTIZE", [Operator("GATHER", operator.inputs, operator.options, [rows])], outputs=node.outputs
-            )
-        weights = node.inputs[1] if may_be_hybrid and is_hybrid(node, operator) else None
+            return Emit("DEQUANTIZE", [Emit("GATHER", operator.inputs, operator.attrs, [rows])], outputs=node.outputs)
+        weights = node.inputs[1] if is_hybrid(node) and has_hybrid_kernel(node, operator) else None
         if weights is None and any(value.quant for value in values):
             operator.version = writes.translate(_in_float(node)).version
         operator.inputs = [
@@ -94,7 +82,7 @@ class SubgraphWriter:
             ):
                 self._as_float[value] = Value(f"{value.name}/float", shape=value.dims)
                 version = 5 if small.quant and small.quant.axis is not None else 1
-                self._add(Operator("DEQUANTIZE", [small], outputs=[self._as_float[value]], version=version))
+                self._add(Emit("DEQUANTIZE", [small], outputs=[self._as_float[value]], version=version))
             else:
                 self._as_float[value] = Value.constant(value.array, value.name) if value.quant else value
         return self._as_float[value]
@@ -107,14 +95,14 @@ class SubgraphWriter:
             start = SubgraphWriter(self._container)
             for entry in fresh:
                 initial = Value.constant(entry.initial, entry.value.name, quant=entry.value.quant)
-                start._add(Operator("ASSIGN_VARIABLE", [start._handle(entry, None), initial]))
+                start._add(Emit("ASSIGN_VARIABLE", [start._handle(entry, None), initial]))
             starts.append(len(self._container.subgraphs))
             self._container.subgraphs.append(start.subgraph)
         for index in starts:
-            self._add(Operator("CALL_ONCE", [], {"init_subgraph_index": index}))
+            self._add(Emit("CALL_ONCE", [], {"init_subgraph_index": index}))
         handles = [self._handle(entry, known.get(entry.value.name)) for entry in state]
         for entry, handle in zip(state, handles, strict=True):
-            self._add(Operator("READ_VARIABLE", [handle], outputs=[entry.value]))
+            self._add(Emit("READ_VARIABLE", [handle], outputs=[entry.value]))
         return handles
 
     def _handle(self, entry: State, options: Any) -> Value:
@@ -124,31 +112,30 @@ class SubgraphWriter:
             "container": options.container if options else "",
             "shared_name": options.sharedName if options else entry.value.name,
         }
-        self._add(Operator("VAR_HANDLE", [], names, [handle]))
+        self._add(Emit("VAR_HANDLE", [], names, [handle]))
         return handle
 
-    def _add(self, operator: Operator) -> None:
-        for item in operator.inputs:
-            if isinstance(item, Operator):
-                self._add(item)
-        inputs = [self.tensor(value) if value else -1 for value in operator.values]
+    def _add(self, emit: Emit) -> None:
+        for operator in emit.flattened():
+            self._add_one(operator)
+
+    def _add_one(self, operator: Emit) -> None:
+        inputs = [self.tensor(value) if value else -1 for value in tensors_of(operator)]
         outputs = [self.tensor(value) for value in operator.outputs]
-        written = self._verbatim(operator.verbatim, outputs) if operator.verbatim else self._builtin(operator)
+        written = self._verbatim(operator.native, outputs) if operator.native else self._builtin(operator)
         written.inputs, written.outputs = inputs, outputs
         self.subgraph.operators.append(written)
-        for after in operator.then:
-            self._add(after)
 
-    def _builtin(self, operator: Operator) -> Any:
-        if operator.name.startswith(CUSTOM):
-            code = self._container.code(fb.BuiltinOperator.CUSTOM, 1, operator.name.removeprefix(CUSTOM).encode())
-            return fb.OperatorT(opcodeIndex=code, customOptions=list(flexbuffers.Dumps(operator.options)))
-        facts, data = builtin(operator.name), operator.values[operator.data] if operator.inputs else None
+    def _builtin(self, operator: Emit) -> Any:
+        if operator.op.startswith(CUSTOM):
+            code = self._container.code(fb.BuiltinOperator.CUSTOM, 1, operator.op.removeprefix(CUSTOM).encode())
+            return fb.OperatorT(opcodeIndex=code, customOptions=list(flexbuffers.Dumps(operator.attrs)))
+        facts, data = builtin(operator.op), tensors_of(operator)[operator.data] if operator.inputs else None
         version = max(operator.version, facts.versions.get(kind_of(data), 1) if data else 1)
         written = fb.OperatorT(opcodeIndex=self._container.code(facts.code, version))
-        if facts.options and (operator.options or operator.name not in ("CAST", "RESHAPE")):
+        if facts.options and (operator.attrs or operator.op not in ("CAST", "RESHAPE")):
             written.builtinOptionsType = getattr(fb.BuiltinOptions, facts.options)
-            written.builtinOptions = schema.attrs_as_options(facts.options, operator.options)
+            written.builtinOptions = schema.attrs_as_options(facts.options, operator.attrs)
         return written
 
     def _verbatim(self, verbatim: Any, outputs: list[int]) -> Any:
@@ -193,9 +180,9 @@ class SubgraphWriter:
         return tensor
 
 
-def _updates(operator: Operator, entry: State) -> bool:
+def _updates(operator: Emit, entry: State) -> bool:
     """Whether the operator itself leaves the new state in the variable."""
-    return bool(operator.verbatim) and entry.value in operator.inputs and entry.updated not in operator.outputs
+    return bool(operator.native) and entry.value in operator.inputs and entry.updated not in operator.outputs
 
 
 def _in_float(node: Node) -> Node:

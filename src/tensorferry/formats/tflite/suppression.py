@@ -36,9 +36,9 @@ def suppress_each_class(
     rows = []
     for image, kind in itertools.product(range(images), range(classes)):
         own_order, own_ranks = (b.Gather(b.Gather(value, image), kind) for value in (order, ranks))
-        candidates = b.Gather(b.Gather(corners, image), own_order)
+        candidates = b.take(b.Gather(corners, image), own_order)
         padded, found = b.add(SUPPRESSION, [candidates, own_ranks, *bounds], outputs=2)
-        kept = b.Slice(b.Gather(own_order, padded), np.zeros(1, np.int32), b.reshape(found, (1,)))
+        kept = b.Slice(b.take(own_order, padded), np.zeros(1, np.int32), b.reshape(found, (1,)))
         rows.append(b.Add(b.pad(b.Unsqueeze(kept, [1]), [(0, 0), (2, 0)]), [image, kind, 0]))
     return b.Concat(*rows, axis=0)
 

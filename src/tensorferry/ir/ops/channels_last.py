@@ -11,7 +11,14 @@ from typing import Any
 
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.nodes import Value
+from tensorferry.ir.resampling.scaled import (
+    computed_nearest_cells,
+    is_standard_nearest,
+    scaled_nearest_cells,
+    standard_attributes,
+)
 from tensorferry.ir.semantics.arguments import NO_CLAMP, Clamp
+from tensorferry.ir.semantics.inference import known_sizes
 from tensorferry.ir.semantics.registry import operator
 
 Ints = Sequence[int]
@@ -134,11 +141,34 @@ for _op in ("Add", "Div", "Mul", "Sub"):
 
 @operator("Resize2D", channels_last=True)
 def resize_2d(b: Builder, x: Value, size: Value, *, mode: str, coordinate_transformation_mode: str) -> Value:
-    """Resize to `size`, [height, width], in one of TensorFlow's modes."""
-    rounding = "floor" if coordinate_transformation_mode == "asymmetric" else "round_prefer_ceil"
+    """Resize to `size`, [height, width], with the arithmetic in `resampling/scaled.py`."""
+    if not is_standard_resize(x, size, mode, coordinate_transformation_mode):
+        return gather_nearest(b, x, size, coordinate_transformation_mode)
     sizes = b.Concat(b.sizes((x.shape[0], x.shape[3]), x), b.cast(size, "int64"), axis=0)
-    how = {"mode": mode, "coordinate_transformation_mode": coordinate_transformation_mode, "nearest_mode": rounding}
-    return _channels_first(b, "Resize", x, None, None, sizes, **how)  # type: ignore[arg-type]
+    how: dict[str, Any] = standard_attributes(mode, coordinate_transformation_mode)
+    return _channels_first(b, "Resize", x, None, None, sizes, **how)
+
+
+def is_standard_resize(x: Value, size: Value, mode: str, transformation: str) -> bool:
+    """Whether ONNX's Resize gives what this Resize2D does."""
+    pairs = zip(x.shape[1:3], known_sizes(size) or [None, None], strict=True)
+    return mode != "nearest" or all(is_standard_nearest(transformation, old, new) for old, new in pairs)
+
+
+def gather_nearest(b: Builder, x: Value, size: Value, transformation: str) -> Value:
+    """A nearest Resize2D as a Gather of the columns and one of the rows."""
+    wanted = known_sizes(size) or [None, None]
+    for axis in (2, 1):
+        old, new = x.shape[axis], wanted[axis - 1]
+        if old == new:
+            continue
+        if isinstance(old, int) and isinstance(new, int):
+            cells = Value.constant(scaled_nearest_cells(transformation, old, new))
+        else:
+            sizes = b.Gather(b.Shape(x), axis), b.Gather(b.cast(size, "int64"), axis - 1)
+            cells = computed_nearest_cells(b, transformation, *sizes)
+        x = b.take(x, cells, axis)
+    return x
 
 
 @operator("DepthToSpace2D", channels_last=True)

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
+
+import numpy as np
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir.builder import Builder
@@ -47,3 +50,41 @@ def same_shape(node: Node) -> Shape:
 @AXES.of(*UNARY, *BROADCASTING)
 def _elementwise_axes(node: Node, position: int) -> list[Axis]:
     return broadcast_axes(node.inputs[position].shape, node.output.shape)
+
+
+@operator("Log1p")
+def log1p(b: Builder, x: Value) -> Value:
+    """log(1 + x), where 1 + x would round a small x away: a series takes the part of x near 0, and Log the rest."""
+    reach = float(np.finfo(x.dtype if x.dtype.kind == "f" else np.float16).eps) ** 0.2
+    near = b.Clip(x, -reach, reach)
+    series = b.Mul(near, _polynomial(b, near, (-1 / 4, 1 / 3, -1 / 2, 1)))
+    return b.Add(series, b.Log(b.Div(b.Add(x, 1), b.Add(near, 1))))
+
+
+@operator("Expm1")
+def expm1(b: Builder, x: Value) -> Value:
+    """exp(x) - 1, in a form that does not cancel near 0."""
+    return b.Mul(b.Tanh(b.Mul(x, 0.5)), b.Add(b.Exp(x), 1))
+
+
+_ERFC_EXPONENT = (
+    *(0.148773911, -0.701785954, 1.206099952, -0.761987739, -0.025915542),
+    *(-0.02759246, 0.044401815, 0.384595794, 0.998869877, -1.265459606),
+)
+"""A fit to log(erfc(x) / t) + x * x in t = 1 / (1 + x / 2), within 6e-8 for as long as erfc(x) is a float32."""
+
+
+@operator("Erfc")
+def erfc(b: Builder, x: Value) -> Value:
+    """1 - erf(x), with its small values kept: that difference is exactly 0 from x = 4."""
+    t = b.Reciprocal(b.Add(b.Mul(b.Abs(x), 0.5), 1))
+    tail = b.Mul(t, b.Exp(b.Sub(_polynomial(b, t, _ERFC_EXPONENT), b.Mul(x, x))))
+    return b.Add(tail, b.Mul(b.Sub(1, b.Sign(x)), b.Sub(1, tail)))
+
+
+def _polynomial(b: Builder, x: Value, coefficients: Sequence[float]) -> Value:
+    """By Horner's rule, from the highest power down."""
+    y = b.Add(b.Mul(x, coefficients[0]), coefficients[1])
+    for coefficient in coefficients[2:]:
+        y = b.Add(b.Mul(y, x), coefficient)
+    return y

@@ -8,12 +8,12 @@ import numpy as np
 
 from tensorferry.ir.dims import Dim, Shape, product, quotient, total
 from tensorferry.ir.nodes import Node
+from tensorferry.ir.resampling.standard import axis_scales
 from tensorferry.ir.semantics import windows
 from tensorferry.ir.semantics.axes import Axis, kept, kept_except, mixed, reduced, windowed
 from tensorferry.ir.semantics.families import POOLS
 from tensorferry.ir.semantics.inference import known_sizes, with_open_sizes
 from tensorferry.ir.semantics.registry import AXES, MACS, SHAPES
-from tensorferry.ir.semantics.resampling import axis_scales
 from tensorferry.ir.types import fixed_product
 
 

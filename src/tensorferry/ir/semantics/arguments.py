@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 
-from tensorferry.ir.nodes import Node
+from tensorferry.ir.nodes import NON_NEGATIVE, Node
 from tensorferry.ir.semantics.families import MOVEMENT
+from tensorferry.ir.walks import moves_or_casts, source_of
 
 Clamp = tuple[float, float]
 NO_CLAMP: Clamp = (-math.inf, math.inf)
@@ -105,3 +106,19 @@ def keeps_quantization(node: Node) -> bool:
 def output_channel_axis(node: Node) -> int:
     """The axis of a weighted operator's weights that runs over its output channels."""
     return {"ConvTranspose": 1, "DepthwiseConv2D": 3, "Conv3D": 4}.get(node.op, 0)
+
+
+def is_hybrid(node: Node) -> bool:
+    """Whether its kernel may round its float input to 8 bits as it runs, to use its integer weights as they are."""
+    return any(value.quant and value.quant.is_hybrid for value in node.inputs) and not node.inputs[0].quant
+
+
+def may_count_from_end(node: Node) -> bool:
+    """Whether it is a gather whose indices may be negative, which not every runtime takes."""
+    if node.op not in ("Gather", "GatherND") or node.attrs.get(NON_NEGATIVE):
+        return False
+    indices = source_of(node.inputs[1], moves_or_casts)
+    if indices.is_constant:
+        return bool((indices.stored < 0).any())
+    counter = indices.produced_by("ArgMax", "ArgMin", "NonMaxSuppression", "NonZero", "Shape", "TopK")
+    return not (counter and indices is counter.outputs[-1]) and indices.dtype.kind not in "bu"

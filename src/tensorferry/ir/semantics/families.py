@@ -3,52 +3,54 @@
 from __future__ import annotations
 
 
-def _names(text: str) -> frozenset[str]:
+def op_names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-UNARY = _names(
-    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
-    HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not Reciprocal Relu Requantize Round Selu Shrink Sigmoid Sign
-    Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
+UNARY = op_names(
+    """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Erfc Exp Expm1 Floor Gelu
+    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Requantize Round Selu
+    Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
 )
 """Each result depends on the same element of the first input; any other input is a scalar."""
 
-ARITHMETIC = _names("Add Div Mul Sub")
+ARITHMETIC = op_names("Add Div Mul Sub")
 
-COMMUTATIVE = _names("Add And BitwiseAnd BitwiseOr BitwiseXor ClampedAdd ClampedMul Equal Max Mean Min Mul Or Sum Xor")
+COMMUTATIVE = op_names(
+    "Add And BitwiseAnd BitwiseOr BitwiseXor ClampedAdd ClampedMul Equal Max Mean Min Mul Or Sum Xor"
+)
 
-BROADCASTING = COMMUTATIVE | _names(
+BROADCASTING = COMMUTATIVE | op_names(
     "BitShift ClampedDiv ClampedSub Div Greater GreaterOrEqual Less LessOrEqual Mod Pow PRelu Sub Where"
 )
 
-REDUCTIONS = _names(
+REDUCTIONS = op_names(
     """ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
     ReduceSumSquare"""
 )
 
-RESHAPES = _names("Flatten Reshape Squeeze Unsqueeze")
+RESHAPES = op_names("Flatten Reshape Squeeze Unsqueeze")
 
-MOVEMENT = RESHAPES | _names(
+MOVEMENT = RESHAPES | op_names(
     """ChannelShuffle DepthToSpace DepthToSpace2D Expand Gather GatherElements GatherND Identity ReverseSequence Slice
     SpaceToDepth SpaceToDepth2D Split SymmetricPad Tile Transpose"""
 )
 """Every element of the result is an element of the first input."""
 
-POOLS = _names("AveragePool LpPool MaxPool")
+POOLS = op_names("AveragePool LpPool MaxPool")
 
-CHANNELS_FIRST = POOLS | _names(
+CHANNELS_FIRST = POOLS | op_names(
     """BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool GlobalMaxPool GridSample
     GroupNormalization InstanceNormalization LRN SpaceToDepth"""
 )
 """The first input and the result have their channels on axis 1."""
 
-WEIGHTED = _names("Conv Conv2D Conv3D ConvTranspose ConvTranspose2D Dense DepthwiseConv2D")
+WEIGHTED = op_names("Conv Conv2D Conv3D ConvTranspose ConvTranspose2D Dense DepthwiseConv2D")
 """The inputs are data, weights and an optional bias."""
 
-RECURRENT = _names("GRU LSTM RNN")
+RECURRENT = op_names("GRU LSTM RNN")
 
-RANDOM = _names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
+RANDOM = op_names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 """Equal inputs may give different results."""
 
 

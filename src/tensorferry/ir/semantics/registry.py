@@ -30,6 +30,7 @@ class Operator:
     """An operator of our own. Its expansion is its meaning, and also gives its type."""
 
     expand: Expansion
+    attributes: frozenset[str]
     defaults: dict[str, Any]
     channels_last: bool
 
@@ -43,7 +44,8 @@ def operator(name: str, *, channels_last: bool = False) -> Callable[[_E], _E]:
     def register(expand: _E) -> _E:
         parameters = inspect.signature(expand).parameters.values()
         defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is not p.empty}
-        OPERATORS[name] = Operator(expand, defaults, channels_last)
+        attributes = frozenset(p.name for p in parameters if p.kind is not p.VAR_POSITIONAL)
+        OPERATORS[name] = Operator(expand, attributes, defaults, channels_last)
         return expand
 
     return register
@@ -87,8 +89,12 @@ def schema_defaults(op: str, opset: int = OPSET) -> dict[str, Any]:
     return {name: attribute_value(spec.default_value) for name, spec in attributes if spec.default_value.type}
 
 
-@functools.cache
 def attribute_names(op: str) -> frozenset[str]:
+    return OPERATORS[op].attributes if op in OPERATORS else _schema_attributes(op)
+
+
+@functools.cache
+def _schema_attributes(op: str) -> frozenset[str]:
     return frozenset(standard_schema(op).attributes)
 
 

@@ -16,8 +16,8 @@ from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.types import Perm, inverse
+from tensorferry.options import QuantizeOptions
 from tensorferry.quantization.calibrate.statistics import Extremes, Histogram, by_channel
-from tensorferry.quantization.options import QuantizeOptions
 from tensorferry.rewrite.layout.images import image_layouts
 
 _Statistic = TypeVar("_Statistic", Extremes, Histogram)
@@ -101,7 +101,8 @@ def calibrate(
 ) -> Calibration:
     """The extremes of the tensors in `axes`, and the histograms of those that are `counted` too."""
     layouts = image_layouts(graph)
-    dataset = open_dataset(options["calibration"], graph, options, layouts)
+    assert options.calibration is not None
+    dataset = open_dataset(options.calibration, graph, options, layouts)
     watched = {value.name: axis for value, axis in axes.items()}
     probe = _Pass(graph, watched or {value.name: None for value in graph.inputs})
     largest = max((array.nbytes for _, array in probe.tensors(dataset[:1])), default=1)
@@ -110,7 +111,7 @@ def calibrate(
     result = Calibration(len(dataset), fitted=list(others.spread(most_fitted)), held_out=list(held_out))
     result.notes = [*dataset.notes, *_doubts(result, [layouts.get(value) for value in graph.inputs])]
     if watched:
-        with open_workers(options.get("cluster")) as workers:
+        with open_workers(options.cluster) as workers:
             find = _FindExtremes(graph, watched)
             seen = result.fitted_extremes = _merged(workers.map(find, others, "calibrating"))
             result.extremes = _merged([seen, *map(find, held_out.shards())])

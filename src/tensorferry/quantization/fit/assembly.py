@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tensorferry.quantization.fit import weights
 from tensorferry.quantization.plan.placement import Placement, operands
 from tensorferry.quantization.schemes import Grid, Range, Scheme
 from tensorferry.rewrite.boundary import return_floats
+from tensorferry.rewrite.engine.passes import graph_pass
 
 Ranges = Callable[[Value, Grid], Range]
 _LARGEST_MULTIPLIER = 0.99
@@ -119,9 +120,9 @@ class Assembly:
         self.graph.prune()
 
 
-def without_idle_clamps(source: Graph) -> Graph:
-    """A copy without the ReLUs and bounds that the range of their input has made idle."""
-    graph = source.copy()
+@graph_pass
+def drop_idle_clamps(graph: Graph) -> Iterator[str]:
+    """Remove the ReLUs and bounds that the range of their input has made idle."""
     for node in (node for node in graph.nodes if node.op in ("Clip", "Max", "Min", "Relu")):
         x, y, bounds = node.inputs[0], node.output, clamp_bounds(node)
         if node.op in ("Max", "Min") and len(node.inputs) == 2 and (bound := node.inputs[1].scalar) is not None:
@@ -130,4 +131,4 @@ def without_idle_clamps(source: Graph) -> Graph:
         if bounds and is_plain and y.quant and x.quant == y.quant and tuple(y.quant.quantize(bounds)) == y.quant.limits:
             x.name, x.origin = "", None
             graph.replace(y, x)
-    return graph
+            yield node.name

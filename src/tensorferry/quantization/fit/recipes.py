@@ -25,7 +25,6 @@ from tensorferry.quantization.schemes import Grid, Range, Scheme
 
 _CLIPPING = {"mse": ranges.mse_range, "percentile": ranges.percentile_range}
 _EQUALIZING = {"activations": equalization.for_activations, "weights": equalization.for_weights}
-RECIPES = ("best", "minmax", *_CLIPPING)
 _MOST_LOGITS = 50_000
 _WORTH_A_CHANGE = 0.3
 """Decibels. A smaller gain on a few samples is chance."""

@@ -16,6 +16,7 @@ from tensorferry.quantization.plan.placement import Placement, operands
 _DEEPEST_LOGIT = -1000.0
 _FEWEST_STEPS = 16
 """That a part of a Concat must be left with."""
+_LOGARITHMS = ("Log", "Log1p")
 _ARITHMETIC = MOVEMENT | REDUCTIONS | {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Pow", "Sqrt", "Sub"}
 
 
@@ -45,8 +46,10 @@ def before_poles(placement: Placement) -> list[Node]:
     """
     found: dict[Node, None] = {}
     for pole in placement.graph.nodes:
-        operand = pole.inputs[-1] if pole.op in ("Div", "Log", "Reciprocal") else None
-        followed = _ARITHMETIC | WEIGHTED | {"Concat", "MatMul", "Pad", "Softmax"} if pole.op == "Log" else _ARITHMETIC
+        operand = pole.inputs[-1] if pole.op in ("Div", *_LOGARITHMS, "Reciprocal") else None
+        followed = (
+            _ARITHMETIC | WEIGHTED | {"Concat", "MatMul", "Pad", "Softmax"} if pole.op in _LOGARITHMS else _ARITHMETIC
+        )
         pending = [operand] if operand else []
         while pending:
             if (node := pending.pop().producer) and node.op in followed and node not in found:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.naming import assign_names
@@ -16,6 +16,7 @@ from tensorferry.quantization.schemes import Scheme
 from tensorferry.rewrite import apply_rules, op, rule, var
 from tensorferry.rewrite.boundary import wrap_input, wrap_output
 from tensorferry.rewrite.decompositions.convolution import grouped_conv_as_concat
+from tensorferry.rewrite.engine.passes import graph_pass
 from tensorferry.rewrite.lower.legalize import lower
 from tensorferry.rewrite.simplify import simplify
 
@@ -72,14 +73,15 @@ def whole_pool_as_mean(b: Builder, root: Node, x: Value) -> Value | None:
 def with_float_weights(source: Graph) -> Graph:
     """A copy that has the real numbers of whatever weights were stored as integers."""
     graph = source.copy()
-    graph.is_hybrid = graph.half_weights = False
+    graph.half_weights = False
     for value in graph.values:
         if value.is_constant and value.quant:
             value.data, value.quant = value.array, None
     return graph
 
 
-def _compute_in_float32(graph: Graph) -> None:
+@graph_pass
+def convert_floats_to_float32(graph: Graph) -> Iterator[str]:
     """Only float32 is quantized. Inputs and outputs keep their type."""
     others, nodes = [value for value in graph.values if value.dtype in ("float16", "float64")], graph.nodes
     if graph.state or any(node.is_opaque or node.op in _TYPED_BY_ATTRIBUTE for node in nodes):
@@ -95,6 +97,7 @@ def _compute_in_float32(graph: Graph) -> None:
         elif value.is_output:
             wrap_output(graph, value, functools.partial(Builder.cast, dtype=dtype))
     if others:
+        yield others[0].label
         simplify(graph)
 
 
@@ -108,7 +111,7 @@ def prepare(source: Graph, scheme: Scheme, whole: Collection[str] = ()) -> Graph
         return has_kernel(scheme, node) or (node.op in WEIGHTED | {"Div", "Pow"} and not _is_trained(node))
 
     graph = with_float_weights(source)
-    _compute_in_float32(graph)
+    convert_floats_to_float32(graph)
     apply_rules(graph, [whole_pool_as_mean])
     lower(graph, is_legal, [grouped_conv_as_concat])
     assign_names(graph)

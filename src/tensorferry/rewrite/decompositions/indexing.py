@@ -49,7 +49,7 @@ def _flat_rows(b: Builder, indices: Value, sizes: tuple[int, ...]) -> Value:
 @rule(op.GatherElements(var.x, var.indices))
 def gather_elements_as_gather(b: Builder, root: Node, x: Value, indices: Value) -> Value:
     """GatherElements(x, i) -> Gather(x flattened, positions)"""
-    return b.Gather(b.reshape(x, (-1,)), _flat_positions(b, x, indices, root.attrs["axis"]))
+    return b.take(b.reshape(x, (-1,)), _flat_positions(b, x, indices, root.attrs["axis"]))
 
 
 @rule(op.GatherND(var.x, var.indices))
@@ -60,7 +60,7 @@ def gather_nd_as_gather(b: Builder, root: Node, x: Value, indices: Value) -> Val
     rows = _flat_rows(b, indices, tuple(map(x.size, range(batch, end))))
     for axis in range(batch):
         rows = b.Add(rows, b.Mul(b.positions(rows, axis), math.prod(map(x.size, range(axis + 1, end)))))
-    return b.Gather(b.reshape(x, (-1, *x.shape[end:])), rows)
+    return b.take(b.reshape(x, (-1, *x.shape[end:])), rows)
 
 
 def _scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: str) -> Value | None:
@@ -83,7 +83,7 @@ def _scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: 
     last = b.ReduceMax(
         b.Where(hits, np.arange(rows.elements, dtype=np.int32).reshape(-1, 1), np.int32(-1)), [1], keepdims=0
     )
-    return b.Where(b.Less(last, 0), x, b.Gather(updates, b.Max(b.reshape(last, (-1,)), 0)))
+    return b.Where(b.Less(last, 0), x, b.take(updates, b.Max(b.reshape(last, (-1,)), 0)))
 
 
 @rule(op.ScatterElements(var.x, var.indices, var.updates) | op.ScatterND(var.x, var.indices, var.updates))

@@ -9,7 +9,8 @@ import math
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Node, Value
-from tensorferry.ir.semantics.resampling import axis_scales, sampling_matrix
+from tensorferry.ir.ops.channels_last import gather_nearest
+from tensorferry.ir.resampling.standard import axis_scales, sampling_matrix
 from tensorferry.rewrite import op, optional, rule, var
 
 
@@ -70,6 +71,12 @@ def resize_as_gathers(b: Builder, root: Node, x: Value, roi: Value | None) -> Va
     return x if inside.all() else b.Where(inside, x, root.attrs["extrapolation_value"])
 
 
+@rule(op.Resize2D(var.x, var.size, mode="nearest"))
+def nearest_as_gathers(b: Builder, root: Node, x: Value, size: Value) -> Value:
+    """Resize2D(x, nearest) -> Gather(Gather(x, columns), rows)"""
+    return gather_nearest(b, x, size, root.attrs["coordinate_transformation_mode"])
+
+
 def _reflected(b: Builder, at: Value, low: float, high: float) -> Value:
     period = 2 * (high - low) or 1
     shifted = b.Sub(at, low)
@@ -126,6 +133,6 @@ def grid_sample_as_gathers(b: Builder, root: Node, x: Value, grid: Value) -> Val
         for (cell, _), size in zip(corner, sizes, strict=True):
             row = b.Add(b.Mul(row, size), cell)
         terms.append(
-            b.Mul(b.Gather(pixels, b.reshape(row, (-1,))), functools.reduce(b.Mul, [share for _, share in corner]))
+            b.Mul(b.take(pixels, b.reshape(row, (-1,))), functools.reduce(b.Mul, [share for _, share in corner]))
         )
     return b.to_channels_first(b.reshape(functools.reduce(b.Add, terms), (*grid.shape[:-1], x.size(1))))

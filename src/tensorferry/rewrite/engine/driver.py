@@ -1,64 +1,27 @@
-"""Rules, and the driver that alone applies them to a graph."""
+"""The driver, which alone applies rules to a graph."""
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from types import ModuleType
 
-from tensorferry.errors import TensorferryError, UnsupportedError
+from tensorferry.errors import Declined, TensorferryError
 from tensorferry.ir import Builder, Graph, Node, Value, limits
 from tensorferry.ir.graph import discard
 from tensorferry.ir.replay import replay
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.types import compatible
 from tensorferry.rewrite.engine.journal import current_journal
-from tensorferry.rewrite.engine.patterns import ANY, Match, Pattern
+from tensorferry.rewrite.engine.patterns import ANY, Match, require_known_operators
+from tensorferry.rewrite.engine.rules import REGISTRY, Rule
 from tensorferry.rewrite.folding import folded
 
-Replacement = Value | Sequence[Value] | None
 NodeTest = Callable[[Node], bool]
 
 _MOST_GENERATIONS = 5000
 """How often the result of a rewrite may be rewritten in turn, beyond once for each node, before that is a loop."""
-
-RULE_NAMES: set[str] = set()
-
-
-@dataclass(frozen=True)
-class Rule:
-    pattern: Pattern
-    function: Callable[..., Replacement]
-    shared: bool
-    parameters: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return self.function.__name__
-
-
-def rule(pattern: Pattern, *, shared: bool = False) -> Callable[[Callable[..., Replacement]], Rule]:
-    """Make a rule of `function(b, **captures)`, which builds what replaces the matched root, or returns None.
-
-    The parameter `root` receives the root node. The rule does not fire if a value inside the match is an output
-    or is read from outside it, unless `shared`; nor if one is quantized, since that rounding would be lost.
-    A rule declines, too, by asking for a size that is open or for the content of a value that is no constant.
-    """
-    if not pattern.ops:
-        raise ValueError("the root of a rule's pattern must be an operator")
-
-    def make(function: Callable[..., Replacement]) -> Rule:
-        RULE_NAMES.add(function.__name__)
-        code = function.__code__
-        return Rule(pattern, function, shared, code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])
-
-    return make
-
-
-def rules_in(*modules: ModuleType) -> list[Rule]:
-    """The rules that some modules define, in the order in which they are written."""
-    found = [(module, item) for module in modules for item in vars(module).values() if isinstance(item, Rule)]
-    return [item for module, item in found if item.function.__module__ == module.__name__]
+_MOST_REPAIRS = 200
+"""How often an illegal node may be spelled anew. Beyond that the spellings go in a circle, and it stays illegal."""
 
 
 def apply_rules(
@@ -95,6 +58,8 @@ class _Driver:
     def _by_root(self, rules: Iterable[Rule]) -> dict[str, list[Rule]]:
         index: dict[str, list[Rule]] = {ANY: []}
         for item in rules:
+            if not item.is_built_in:
+                require_known_operators(item.pattern, f"the rule {item.name}")
             if item.name not in self.journal.skip:
                 for op in list(index) if ANY in item.pattern.ops else item.pattern.ops:
                     index.setdefault(op, list(index[ANY])).append(item)
@@ -116,15 +81,15 @@ class _Driver:
     def _visit(self, node: Node) -> list[Node]:
         """Make one rewrite at `node`, if there is any, and return the nodes that it built."""
         b = Builder(node.name)
-        if node not in self.settled and (constants := folded(node)):
-            if self._commit(node, constants, b, "fold_constants"):
+        if node not in self.settled and (constants := self._built_in(fold_constants, b, node)):
+            if self._commit(node, constants, b, fold_constants.__name__):
                 return []
         elif all(value.is_constant for value in node.inputs):
             self.settled.add(node)
         if node in self.stale and not node.is_opaque:
             self.stale.remove(node)
-            results = replay(b, node, node.arguments)
-            if any(map(_tells_more, results, node.outputs)) and self._commit(node, results, b, "infer_shapes"):
+            results = self._built_in(infer_shapes, b, node)
+            if results and self._commit(node, results, b, infer_shapes.__name__):
                 return list(b.created)
             discard(b.created)
         built = self._try(self.rules.get(node.op) or self.rules[ANY], node)
@@ -132,23 +97,25 @@ class _Driver:
         if built is None and repairs and node not in self.legal:
             if self.is_legal(node):
                 self.legal.add(node)
-            else:
+            elif self.generation.get(node, 0) < _MOST_REPAIRS:
                 built = self._try(repairs, node)
         return built or []
+
+    def _built_in(
+        self, step: Callable[[Builder, Node], list[Value] | None], b: Builder, node: Node
+    ) -> list[Value] | None:
+        return None if step.__name__ in self.journal.skip else step(b, node)
 
     def _try(self, rules: Iterable[Rule], node: Node) -> list[Node] | None:
         for item in rules:
             b = Builder(node.name)
-            try:
+            with contextlib.suppress(Declined):  # A pattern's conditions may decline too.
                 for match in item.pattern.matches(node.output, Match({"root": node}, ())):
                     if len(match.nodes) > 1 and not _may_fuse(match.nodes, item.shared):
                         continue
-                    result = item.function(b, *map(match.captures.get, item.parameters))
-                    results = [result] if isinstance(result, Value) else result
+                    results = item.build(b, match)
                     if results is not None and self._commit(node, results, b, item.name):
                         return list(b.created)
-            except UnsupportedError:
-                pass
             discard(b.created)
         return None
 
@@ -184,6 +151,19 @@ class _Driver:
         discard([node, *b.created])
         self.journal.record(self.graph, name, node.name)
         return True
+
+
+@REGISTRY.add
+def fold_constants(b: Builder, node: Node) -> list[Value] | None:
+    """f(constants) -> a constant"""
+    return folded(node)
+
+
+@REGISTRY.add
+def infer_shapes(b: Builder, node: Node) -> list[Value] | None:
+    """The node again, if what has since become known of its inputs tells more about its results."""
+    results = replay(b, node, node.arguments)
+    return results if any(map(_tells_more, results, node.outputs)) else None
 
 
 def _may_fuse(nodes: Sequence[Node], shared: bool) -> bool:

@@ -9,8 +9,11 @@ from dataclasses import dataclass, field, replace
 from types import EllipsisType
 from typing import Any, NamedTuple, TypeAlias
 
+from tensorferry.errors import UnknownOperatorError
 from tensorferry.ir import Graph, Node, Value
+from tensorferry.ir.nodes import NON_NEGATIVE
 from tensorferry.ir.semantics.families import COMMUTATIVE
+from tensorferry.ir.semantics.registry import attribute_names, is_known
 
 ANY = "*"
 
@@ -195,8 +198,33 @@ def optional(pattern: Pattern) -> Pattern:
     return pattern | _Absent()
 
 
+def _parts(pattern: Pattern) -> Iterator[Pattern]:
+    """The pattern, and all those inside it."""
+    yield pattern
+    if isinstance(pattern, _Either | NodePattern):
+        for part in (pattern.first, pattern.second) if isinstance(pattern, _Either) else pattern.arguments:
+            yield from _parts(part)
+
+
+def captured_names(pattern: Pattern) -> set[str]:
+    return {part.name for part in _parts(pattern) if isinstance(part, Variable | NodePattern) and part.name}
+
+
+def require_known_operators(pattern: Pattern, owner: str) -> None:
+    """A pattern with a misspelled operator or attribute would never match, and nothing would say so."""
+    for part in _parts(pattern):
+        if not isinstance(part, NodePattern) or ANY in part.operators:
+            continue
+        if unknown := sorted(name for name in part.operators if not is_known(name)):
+            raise UnknownOperatorError(f"{owner} is wrong: there is no operator {unknown[0]}")
+        for name in part.attrs.keys() - {NON_NEGATIVE}:
+            if not any("::" in each or name in attribute_names(each) for each in part.operators):
+                raise UnknownOperatorError(f"{owner} is wrong: {min(part.operators)} has no attribute {name}")
+
+
 def find(graph: Graph, pattern: Pattern) -> list[dict[str, Any]]:
     """What a pattern captures wherever it matches, in execution order. The matched node itself is `root`."""
+    require_known_operators(pattern, "the pattern")
     first = (next(pattern.matches(node.output, Match({"root": node}, ())), None) for node in graph.nodes)
     return [match.captures for match in first if match]
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorferry.errors import UsageError
 from tensorferry.ir import Graph, Node, Origin, Value
 from tensorferry.ir.semantics.families import CHANNELS_FIRST
 from tensorferry.ir.types import Perm, inverse, is_identity, moves_data, permuted
+from tensorferry.options import ImageLayout
 from tensorferry.rewrite.boundary import wrap_input, wrap_output
 from tensorferry.rewrite.layout.permuting import data_inputs, is_flexible
 
@@ -16,9 +16,7 @@ LAYOUTS: dict[str, Perm] = {"nchw": (0, 1, 2, 3), "nhwc": (0, 2, 3, 1)}
 """Each layout as a permutation of NCHW."""
 
 
-def change_layout(graph: Graph, layout: str) -> None:
-    if layout not in LAYOUTS:
-        raise UsageError(f"there is no layout '{layout}'", hint=f"choose {' or '.join(LAYOUTS)}")
+def change_layout(graph: Graph, layout: ImageLayout) -> None:
     images = image_layouts(graph)
     if not images:
         graph.notes.append(f"no input or output is an image that a convolution or a pooling meets, so none is {layout}")
@@ -54,6 +52,8 @@ def _layout_of(start: Value) -> Perm | None:
             is_data = value is node.output or value is node.inputs[0]
             if is_data and (node.op in CHANNELS_FIRST or _resizes_last_axes(node)):
                 return inverse(seen[value])
+            if is_data and node.op == "Resize2D":
+                return permuted(LAYOUTS["nhwc"], inverse(seen[value]))
             for other, perm in _neighbours(node, value):
                 if other not in seen and not other.is_constant and len(other.dims or ()) == 4:
                     seen[other] = permuted(seen[value], perm)

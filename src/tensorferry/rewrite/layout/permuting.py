@@ -12,12 +12,22 @@ from tensorferry.ir.types import Perm, inverse, permuted
 from tensorferry.rewrite.affine import affine_of
 
 _ALONG_AN_AXIS = frozenset(
-    {"ArgMax", "ArgMin", "ChannelShuffle", "Concat", "Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "Split"}
+    {
+        "ArgMax",
+        "ArgMin",
+        "ChannelShuffle",
+        "Concat",
+        "Gather",
+        "Hardmax",
+        "LogSoftmax",
+        "LpNormalization",
+        "Softmax",
+        "Split",
+    }
 )
 _WITH_CONSTANT_ARGUMENTS = REDUCTIONS | {
     "BatchNormalization",
     "CumSum",
-    "Gather",
     "Pad",
     "Slice",
     "SymmetricPad",
@@ -59,7 +69,7 @@ def permute_node(b: Builder, node: Node, data: Sequence[Value], perm: Perm) -> l
     operands = [*data, *node.arguments[len(data) :]]
     if node.op == "Requantize":
         return [b.requantize(x, node.output.quant and node.output.quant.transposed(perm))]
-    if node.op in _ALONG_AN_AXIS or node.op == "Gather":
+    if node.op in _ALONG_AN_AXIS:
         return b.rebuild(node, operands, axis=moved[node.attrs["axis"]])
     if node.op in REDUCTIONS:
         reduced = sorted(moved[axis] for axis in arguments.reduced_axes(node) or ())

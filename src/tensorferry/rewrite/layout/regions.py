@@ -12,12 +12,9 @@ from collections.abc import Iterator
 from tensorferry.ir import Builder, Graph, Node, Shape, Value
 from tensorferry.ir.graph import discard
 from tensorferry.ir.types import Perm, fixed_product, inverse, is_identity, moves_data, permuted
-from tensorferry.rewrite.engine.driver import RULE_NAMES, NodeTest
-from tensorferry.rewrite.engine.journal import current_journal
+from tensorferry.rewrite.engine.driver import NodeTest
+from tensorferry.rewrite.engine.passes import graph_pass
 from tensorferry.rewrite.layout.permuting import data_inputs, is_flexible, permute_node, result_perm
-
-_NAME = "move_transposes"
-RULE_NAMES.add(_NAME)
 
 _AS_RESHAPE = 0.01
 """The cost of a Transpose that moves no data, where one that does costs 1."""
@@ -27,20 +24,19 @@ _UPSTREAM = 1e-5
 _MOST_ROUNDS = 20
 
 
-def move_transposes(graph: Graph, is_legal: NodeTest = lambda node: True) -> bool:
-    """Says whether anything changed. A node that is legal stays so."""
-    journal = current_journal()
-    start = journal.steps
+@graph_pass
+def move_transposes(graph: Graph, is_legal: NodeTest = lambda node: True) -> Iterator[str]:
+    """A node that is legal stays so."""
     anchors: set[Node] = set()
-    for _ in range(0 if _NAME in journal.skip else _MOST_ROUNDS):
-        before = journal.steps, len(anchors)
+    for _ in range(_MOST_ROUNDS):
+        has_moved, known_anchors = False, len(anchors)
         for region in list(_regions(graph, anchors)):
             perm = region.best_perm()
             if perm and region.rebuild(graph, perm, is_legal, anchors):
-                journal.record(graph, _NAME, region.nodes[0].name)
-        if before == (journal.steps, len(anchors)):
-            break
-    return journal.steps != start
+                has_moved = True
+                yield region.nodes[0].name
+        if not has_moved and len(anchors) == known_anchors:
+            return
 
 
 def _regions(graph: Graph, anchors: set[Node]) -> Iterator[_Region]:

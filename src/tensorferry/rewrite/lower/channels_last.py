@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.ir import Builder, Node, Value
-from tensorferry.ir.semantics.resampling import tensorflow_mode
+from tensorferry.ir.resampling.scaled import scaled_transformation
 from tensorferry.rewrite import op, optional, rule, var
 
 
@@ -86,7 +86,7 @@ def lower_resize(b: Builder, root: Node, x: Value, scales: Value | None, sizes: 
     y = root.output
     if x.rank not in (3, 4) or root.attrs.get("axes") not in (None, tuple(range(2, x.rank))):
         return None
-    if x.shape[:2] != y.shape[:2] or not (mode := tensorflow_mode(root)):
+    if x.shape[:2] != y.shape[:2] or not (mode := scaled_transformation(root)):
         return None
     if all(isinstance(dim, int) for dim in y.shape[2:]):
         size = Value.constant(np.array(y.shape[2:], np.int64))

@@ -26,6 +26,6 @@ def dynamic_product_as_hybrid(
     if [x_scale, x_zero] != measure.outputs[1:] or (w_scale.elements > 1 if is_conv else w.rank != 2):
         return None
     weights = Value.constant(
-        w.stored, w.name, quant=Quantization(w_scale.stored, w_zero.stored if w_zero else 0, w.dtype, 1)
+        w.stored, w.name, quant=Quantization(w_scale.stored, w_zero.stored if w_zero else 0, w.dtype, 1, is_hybrid=True)
     )
     return b.Conv(x, weights, **product.attrs) if is_conv else b.Dense(x, b.Transpose(weights))

@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-from tensorferry.ir import Builder, Graph, Value
-from tensorferry.ir.semantics.families import MOVEMENT
-
-_COUNTING = ("ArgMax", "ArgMin", "NonZero", "Shape", "TopK")
-
-
-def wrap_indices(graph: Graph) -> None:
-    for node in graph.nodes if graph.wraps_indices else ():
-        if node.op in ("Gather", "GatherND") and not _is_never_negative(indices := node.inputs[1]):
-            b, x = Builder(node.name), node.inputs[0]
-            first = node.attrs["axis" if node.op == "Gather" else "batch_dims"]
-            axes = first if node.op == "Gather" else list(range(first, first + indices.size(-1)))
-            node.set_argument(1, b.Mod(indices, b.cast(b.Gather(b.Shape(x), axes), indices.dtype)))
-    graph.wraps_indices = False
+from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.nodes import NON_NEGATIVE
+from tensorferry.ir.semantics.arguments import may_count_from_end
+from tensorferry.rewrite import op, rule, var
 
 
-def _is_never_negative(indices: Value) -> bool:
-    while indices.producer and (indices.producer.op in MOVEMENT or indices.producer.op == "Cast"):
-        indices = indices.producer.inputs[0]
-    if indices.is_constant:
-        return bool((indices.stored >= 0).all())
-    is_counted = indices.producer and indices.producer.op in _COUNTING and indices is indices.producer.outputs[-1]
-    return bool(is_counted) or indices.dtype.kind in "bu"
+def with_indices_from_start(b: Builder, gather: Node, indices: Value) -> Value:
+    promise = {} if indices.is_constant else {NON_NEGATIVE: True}
+    return b.rebuild(gather, [gather.inputs[0], indices], **promise)[0]
+
+
+@rule(op["Gather", "GatherND"](var.x, var.indices).where(may_count_from_end))
+def wrap_indices(b: Builder, root: Node, x: Value, indices: Value) -> Value:
+    """Gather(x, i) -> Gather(x, i mod size)"""
+    first = root.attrs["axis" if root.op == "Gather" else "batch_dims"]
+    indexed = first if root.op == "Gather" else list(range(first, first + indices.size(-1)))
+    return with_indices_from_start(b, root, b.Mod(indices, b.cast(b.Gather(b.Shape(x), indexed), indices.dtype)))

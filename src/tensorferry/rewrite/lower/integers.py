@@ -1,15 +1,20 @@
-"""What integer kernels ask of a quantized graph, arranged without changing any of its numbers."""
+"""What a target's kernels ask of a quantized graph, arranged without changing any of its numbers."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+
 import numpy as np
 
-from tensorferry.ir import Builder, Graph, Node, Quantization
+from tensorferry.ir import Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.semantics.families import BROADCASTING, WEIGHTED
 from tensorferry.rewrite import apply_rules
 from tensorferry.rewrite.boundary import store_as
+from tensorferry.rewrite.engine.driver import NodeTest
+from tensorferry.rewrite.engine.passes import graph_pass
 from tensorferry.rewrite.rules import quantized
+from tensorferry.rewrite.rules.rescaling_pools import rescaling_pool
 
 
 def bias_quantization(x: Quantization, w: Quantization, dtype: str | None = None) -> Quantization:
@@ -17,13 +22,13 @@ def bias_quantization(x: Quantization, w: Quantization, dtype: str | None = None
     return Quantization(x.scale.astype(np.float64) * w.scale, 0, dtype or ("int64" if x.bits > 8 else "int32"), 0)
 
 
-def to_signed(graph: Graph) -> None:
+@graph_pass
+def to_signed(graph: Graph) -> Iterator[str]:
     """Store as int8 what is stored as uint8. The inputs, the outputs and the state keep their type."""
     b, sinks = Builder(), set(graph.sinks)
-    for value in graph.values:
-        if not value.quant or value.quant.dtype != "uint8":
-            continue
-        unsigned, signed = value.quant, value.quant.with_other_sign()
+    quantized_values = {value: value.quant for value in graph.values if value.quant and value.quant.dtype == "uint8"}
+    for value, unsigned in quantized_values.items():
+        signed = unsigned.with_other_sign()
         if value.is_constant:
             value.data = (value.stored.astype(np.int16) - 2 ** (signed.bits - 1)).astype(np.int8)
         elif value.producer is None:
@@ -41,6 +46,8 @@ def to_signed(graph: Graph) -> None:
         if inner_node and (_differ_in_sign(inner_node) or (_differ_in_sign(node) and node.inputs[0].sole_consumer)):
             node.replace_input(node.inputs[0], inner_node.inputs[0])
     apply_rules(graph, [quantized.drop_requantize])
+    if quantized_values:
+        yield next(iter(quantized_values)).label
 
 
 def _differ_in_sign(node: Node) -> bool:
@@ -48,7 +55,8 @@ def _differ_in_sign(node: Node) -> bool:
     return any(one and one.dtype == "uint8" and one.with_other_sign() == other for one, other in (pair, pair[::-1]))
 
 
-def align_operands(graph: Graph) -> None:
+@graph_pass
+def align_operands(graph: Graph) -> Iterator[str]:
     """Give each quantized operator the operands that an integer kernel takes, where that is exact.
 
     A bias gets the accumulator's scale, a constant of one number is quantized, the parts of a Concat get the
@@ -58,6 +66,7 @@ def align_operands(graph: Graph) -> None:
         b, result = Builder(node.name), node.output.quant
         if result is None or node.is_opaque or node.op == "Requantize":
             continue
+        before = list(node.arguments)
         if node.op in WEIGHTED:
             _align_bias(b, node)
         elif node.op == "Concat":
@@ -70,6 +79,8 @@ def align_operands(graph: Graph) -> None:
                 graph.replace(old, b.requantize(new, old.quant))
         if node.op == "Pad" and (fill := node.argument(2)) and fill.is_constant and node.inputs[0].quant == result:
             node.set_argument(2, b.requantize(fill, result))
+        if node.arguments != before or b.created:
+            yield node.name
 
 
 def _align_bias(b: Builder, node: Node) -> None:
@@ -103,3 +114,41 @@ def _align_constants(b: Builder, node: Node, result: Quantization) -> None:
             zero_point = steps if result.dtype.kind == "u" else 0
             exact = Quantization(abs(number) / steps or 1, zero_point, result.dtype)
             node.replace_input(value, b.requantize(value, exact))
+
+
+def rescale_pools(graph: Graph) -> None:
+    """For kernels whose average pool keeps its input's scale."""
+    if graph.is_quantized:
+        apply_rules(graph, [rescaling_pool])
+
+
+def lacking_kernels(graph: Graph, runs_quantized: NodeTest) -> list[Node]:
+    """The nodes that read or give a quantized value, and that the target cannot run on their mix of types."""
+    mixed = [node for node in graph.nodes if any(value.quant for value in (*node.inputs, *node.outputs))]
+    return [node for node in mixed if node.op != "Requantize" and not node.is_opaque and not runs_quantized(node)]
+
+
+@graph_pass
+def fall_back_to_float(graph: Graph, nodes: Sequence[Node]) -> Iterator[str]:
+    """Put Requantize nodes around these operators."""
+    as_float: dict[Value, Value] = {}
+    for node in nodes:
+        b = Builder(node.name)
+        for value in node.inputs:
+            if value not in as_float:
+                as_float[value] = b.requantize(value, None)
+        results = b.rebuild(node, [value and as_float[value] for value in node.arguments])
+        for old, new in zip(node.outputs, results, strict=True):
+            new.dims = old.dims
+            graph.replace(old, b.requantize(new, old.quant))
+        yield node.name
+    if nodes:
+        apply_rules(graph, [quantized.drop_requantize, quantized.skip_dequantize])
+
+
+@graph_pass
+def dequantize_weights(graph: Graph, weights: Sequence[Value]) -> Iterator[str]:
+    """Store these constants as the real numbers that they stand for."""
+    for value in weights:
+        value.data, value.quant = value.array, None
+        yield value.label

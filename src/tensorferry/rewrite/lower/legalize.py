@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorferry.ir import Builder, Graph, Node, Value
-from tensorferry.ir.semantics.arguments import keeps_quantization
+from tensorferry.ir import Graph
 from tensorferry.rewrite import Rule, apply_rules, rules_in
 from tensorferry.rewrite.decompositions import decompositions
 from tensorferry.rewrite.engine.driver import NodeTest
-from tensorferry.rewrite.engine.journal import current_journal
 from tensorferry.rewrite.lower import channels_last, fusion, hybrid
 from tensorferry.rewrite.rules import identities, linear, quantized, shapes
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
@@ -25,7 +23,7 @@ def decompose(graph: Graph, is_legal: NodeTest, own_rules: Sequence[Rule] = ()) 
     if not illegal:
         return False
     if "DynamicQuantizeLinear" in illegal:
-        graph.is_hybrid |= apply_rules(graph, [hybrid.dynamic_product_as_hybrid, linear.fold_bias])
+        apply_rules(graph, [hybrid.dynamic_product_as_hybrid, linear.fold_bias])
     return apply_rules(graph, (), repairs=[*own_rules, *_RESHAPES, *decompositions()], is_legal=is_legal)
 
 
@@ -45,29 +43,3 @@ def lower_to_channels_last(graph: Graph, is_legal: NodeTest, own_rules: Sequence
     lower(graph, is_legal, repairs)
     if apply_rules(graph, rules_in(fusion), is_legal=is_legal, stay_legal=True):
         settle(graph, _TIDY, is_legal)
-
-
-def fall_back_to_float(graph: Graph, runs_quantized: NodeTest) -> list[Node]:
-    """Put Requantize nodes around each operator that the target cannot run on its present mix of types.
-
-    `runs_quantized` is asked about every node that reads or gives a quantized value. Returns those that were refused.
-    """
-    as_float: dict[Value, Value] = {}
-    refused = []
-    for node in graph.nodes:
-        is_mixed = any(value.quant for value in (*node.inputs, *node.outputs))
-        if not is_mixed or node.op == "Requantize" or node.is_opaque or runs_quantized(node):
-            continue
-        b = Builder(node.name)
-        for value in node.inputs:
-            if value not in as_float:
-                as_float[value] = b.requantize(value, None)
-        results = b.rebuild(node, [value and as_float[value] for value in node.arguments])
-        for old, new in zip(node.outputs, results, strict=True):
-            new.dims = old.dims
-            graph.replace(old, b.requantize(new, old.quant))
-        current_journal().record(graph, "fall_back_to_float", node.name)
-        refused += [] if keeps_quantization(node) else [node]
-    if as_float:
-        apply_rules(graph, [quantized.drop_requantize, quantized.skip_dequantize])
-    return refused

@@ -180,7 +180,8 @@ def _gated_by(curve: Pattern) -> Pattern:
 
 
 _ROOT_HALF = math.sqrt(0.5)
-_ERFC_OF_NEGATED = op.Sub(1, op.Erf(op.Mul(_X, -_ROOT_HALF) | _divided(_NEGATED, 1 / _ROOT_HALF)))
+_NEGATED_AND_SCALED = op.Mul(_X, -_ROOT_HALF) | _divided(_NEGATED, 1 / _ROOT_HALF)
+_ERFC_OF_NEGATED = op.Erfc(_NEGATED_AND_SCALED) | op.Sub(1, op.Erf(_NEGATED_AND_SCALED))
 
 
 @rule(_gated_by(op.Erf(_divided(_X, 1 / _ROOT_HALF))) | _product(_X, _ERFC_OF_NEGATED, 0.5))

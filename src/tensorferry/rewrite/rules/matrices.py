@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.ir import Array, Builder, Node, Value
-from tensorferry.ir.semantics.resampling import axis_scales, sampling_matrix
+from tensorferry.ir.resampling.standard import axis_scales, sampling_matrix
 from tensorferry.rewrite import const, op, rule, var
 
 _LARGEST_MATRIX = 2**24

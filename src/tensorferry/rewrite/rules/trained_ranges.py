@@ -27,7 +27,7 @@ def fold_affine_into_scales(b: Builder, root: Node) -> Value | None:
     x, w, bias, axis = linear.inputs[0], linear.inputs[1], linear.argument(2), output_channel_axis(linear)
     factors = affine.per_channel(affine.x.rank - 1 if linear.op == "Dense" else 1)
     quant = w.quant if w.is_constant and x.quant and (not bias or bias.is_constant) else None
-    if not factors or not quant or not quant.is_symmetric or quant.axis not in (None, axis):
+    if not factors or not quant or not quant.is_symmetric or quant.block_size or quant.axis not in (None, axis):
         return None
     scale, shift = factors
     if scale.size != w.size(axis) or quant.dtype.kind != "i":

@@ -8,15 +8,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from tensorferry import pipeline
 from tensorferry.check.sides import Side, Trace
 from tensorferry.check.verification import usable_samples
-from tensorferry.data import Data, open_dataset
+from tensorferry.data import open_dataset
 from tensorferry.errors import TensorferryError, UsageError, first_line
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
-from tensorferry.formats.options import StrPath
 from tensorferry.ir import Array, Graph, Origin, Value
+from tensorferry.keywords import RunKeywords, accept
+from tensorferry.options import Data, DataOptions, FormatOptions, StrPath, flag
 from tensorferry.progress import progress
 from tensorferry.rewrite.layout.images import image_layouts
 from tensorferry.summary import format_rows
@@ -25,7 +25,7 @@ from tensorferry.tools.compare.alignment import InputAlignment
 from tensorferry.tools.compare.divergence import Finding, find_divergences
 from tensorferry.tools.compare.matching import Match, Seen, match_layers, match_outputs
 from tensorferry.tools.compare.metrics import Closeness, format_sqnr
-from tensorferry.tools.models import Model, RunOptions
+from tensorferry.tools.models import Model
 from tensorferry.tools.opening import open_model
 
 _MOST_TRACED = 8
@@ -103,20 +103,21 @@ class Comparison:
         return "\n".join([*lines, "", format_rows(self.rows())])
 
 
-def compare(a: StrPath, b: StrPath, data: Data | None = None, **options: Unpack[RunOptions]) -> Comparison:
+def compare(a: StrPath, b: StrPath, data: Data | None = None, **options: Unpack[RunKeywords]) -> Comparison:
     """Run two models on `data`, or on random inputs, and find the first layer that diverges.
 
     The options for reading and for the data are about A. B receives the same inputs, in its own layout.
     """
-    options = pipeline.checked(options, RunOptions)
-    if stray := sorted(
-        options.keys() & ({"cluster"} if data is not None else {"cluster", "mean", "std", "bgr", "resize"})
-    ):
-        raise UsageError("compare runs in one process" if "cluster" in stray else f"--{stray[0]} needs --data")
-    first, second = open_model(a, options), open_model(b, {})
+    keywords = accept(options, RunKeywords)
+    reading, preparing = FormatOptions.among(keywords), DataOptions.among(keywords)
+    if preparing.cluster:
+        raise UsageError("compare runs in one process")
+    if data is None and (stray := sorted(preparing.given())):
+        raise UsageError(f"{flag(stray[0])} needs --data")
+    first, second = open_model(a, reading), open_model(b, FormatOptions())
     alignment = InputAlignment(first.graph, second.graph)
     if data is not None:
-        dataset = open_dataset(data, alignment.common, options, image_layouts(alignment.common))
+        dataset = open_dataset(data, alignment.common, preparing, image_layouts(alignment.common))
         first.notes += dataset.notes
         few = dataset[:_MOST_TRACED] if first.graph.state else dataset.spread(_MOST_TRACED)
         return compare_models(first, second, list(few), dataset, "samples")

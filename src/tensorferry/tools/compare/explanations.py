@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorferry.check.layers import largest
 from tensorferry.ir import Array, Graph, Node, Quantization, Value
+from tensorferry.ir.semantics.arguments import is_hybrid
 
 _ROUNDING = {4: 0.3, 8: 0.02, 16: 0.005}
 """For weights or activations of so many bits: the error of a channel, over the tensor's largest number, that
@@ -28,7 +29,7 @@ def _precision(graph: Graph) -> tuple[int, int, bool]:
     values = [value for value in graph.values if value.dtype.kind in "fV"]
     activations = min((bits(value) for value in values if not value.is_constant), default=32)
     weights = min((bits(value) for value in values if value.is_constant), default=32)
-    return activations, min(weights, 16 if graph.half_weights else 32), graph.is_hybrid
+    return activations, min(weights, 16 if graph.half_weights else 32), any(map(is_hybrid, graph.nodes))
 
 
 def rounding_between(ours: Graph, theirs: Graph) -> float | None:

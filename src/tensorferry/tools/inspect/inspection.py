@@ -3,28 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import tempfile
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Unpack, cast
+from typing import Any, Unpack
+
+import numpy as np
 
 from tensorferry import pipeline
 from tensorferry.errors import InvalidModelError, TensorferryError, UsageError
 from tensorferry.formats.base import Format
-from tensorferry.formats.options import FormatOptions, StrPath, WriteOptions
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.reading.translation import parse_source, read_graph, survey
-from tensorferry.formats.registry import source_format, target_format
+from tensorferry.formats.registry import check_pairing, source_format, target_format
 from tensorferry.ir import Graph, Value
 from tensorferry.ir.facts import macs
 from tensorferry.ir.graph import nodes_between
 from tensorferry.ir.types import format_shape
+from tensorferry.keywords import FormatKeywords, accept
+from tensorferry.options import FormatOptions, StrPath, WriteOptions
 from tensorferry.rewrite.input_shapes import with_batch_of_one
 from tensorferry.rewrite.simplify import simplify
 from tensorferry.staging import staged
-from tensorferry.summary import Conversion, format_bytes, format_rows, format_tensor, size_on_disk
+from tensorferry.summary import format_bytes, format_rows, format_tensor, size_on_disk
 from tensorferry.text import printable
 from tensorferry.tools.inspect import costs, listing
 from tensorferry.tools.inspect.listing import Entry
@@ -94,7 +98,7 @@ class Inspection:
 def _tensor(entry: Entry) -> str:
     text = format_tensor({**entry, "dtype": entry["dtype"] or "?"})
     if "axis" in entry:
-        text += f", {len(entry['scale'])} scales on axis {entry['axis']}"
+        text += f", {np.size(entry['scale'])} scales on axis {entry['axis']}"
     if "values" in entry:
         return f"{text} = {entry['values']}"
     return text + (f", constant from {entry['min']:.4g} to {entry['max']:.4g}" if "min" in entry else "")
@@ -121,27 +125,27 @@ def _shape(entry: Entry) -> str:
 
 
 def inspect(
-    model: StrPath, *, target: str | None = None, tensorboard: StrPath | None = None, **options: Unpack[FormatOptions]
+    model: StrPath, *, target: str | None = None, tensorboard: StrPath | None = None, **options: Unpack[FormatKeywords]
 ) -> Inspection:
     """Describe a model, even one that cannot be converted. With a `target` format, try the conversion too."""
-    options, path = pipeline.checked(options, FormatOptions), Path(model)
+    parsed, path = FormatOptions.among(accept(options, FormatKeywords)), Path(model)
     if found := manifest.find(path):
         parts = ", ".join(part.get("model", part["file"]) for part in manifest.read(found)["parts"])
         raise TensorferryError(f"{path} is the manifest of a split model", hint=f"inspect its parts: {parts}")
-    reader, writer = source_format(path, options.get("source_format")), target_format(path, target) if target else None
-    pipeline.check_pairing(options, reader, writer)
+    reader, writer = source_format(path, parsed.source_format), target_format(path, target) if target else None
+    check_pairing(parsed, reader, writer)
     try:
-        source, graph = read_graph(reader, path, options)
+        source, graph = read_graph(reader, path, parsed)
     except TensorferryError as error:
-        is_damage_or_a_slip = isinstance(error, InvalidModelError) or options.keys() & {"inputs", "outputs"}
+        is_damage_or_a_slip = isinstance(error, InvalidModelError) or _is_cut(parsed)
         if is_damage_or_a_slip and not error.problems:
             raise
-        result = _unreadable(path, reader, source := parse_source(reader, path, options), options, error)
+        result = _unreadable(path, reader, source := parse_source(reader, path, parsed), parsed, error)
         result.target = _refusal(writer, error) if writer else None
     else:
-        result = _readable(path, reader, source, graph, options)
+        result = _readable(path, reader, source, graph, parsed)
         if writer:
-            _try_target(result, graph, writer, options)
+            _try_target(result, graph, writer, parsed)
     if tensorboard:
         from tensorferry.tools.inspect.tensorboard import FILE_NAME, write_events
 
@@ -149,6 +153,10 @@ def inspect(
             write_events(staging, result.operators)
         result.notes.append(f"see the graph with: tensorboard --logdir {tensorboard}")
     return result
+
+
+def _is_cut(options: FormatOptions) -> bool:
+    return options.inputs is not None or options.outputs is not None
 
 
 def _described(path: Path, form: Format, source: Source, weights: list[Value], **found: Any) -> Inspection:
@@ -169,7 +177,7 @@ def _readable(path: Path, form: Format, source: Source, graph: Graph, options: F
     sized = graph
     with contextlib.suppress(TensorferryError):
         sized = with_batch_of_one(graph)
-    layers = _between(source, graph) if options.keys() & {"inputs", "outputs"} else source.layers
+    layers = _between(source, graph) if _is_cut(options) else source.layers
     inputs, outputs, state = (
         [listing.describe(value.name, value) for value in values]
         for values in (graph.inputs, graph.outputs, [entry.value for entry in graph.state])
@@ -202,7 +210,7 @@ def _unreadable(
         known, failures = survey(source, options)
     except TensorferryError:  # It cannot be told which tensors are the outputs.
         everything = [name for layer in source.layers for name in layer.outputs[:1] if name]
-        known, failures = survey(source, {**options, "outputs": everything})
+        known, failures = survey(source, dataclasses.replace(options, outputs=everything))
     nodes = nodes_between((), known.values())
     operators = listing.list_layers(source, source.layers, known, nodes)
     for layer, operator in zip(source.layers, operators, strict=True):
@@ -234,14 +242,13 @@ def _refusal(writer: Format, error: TensorferryError) -> dict[str, Any]:
     return {"format": writer.name, "converts": False, **reasons}
 
 
-def _try_target(result: Inspection, graph: Graph, writer: Format, options: Mapping[str, Any]) -> None:
+def _try_target(result: Inspection, graph: Graph, writer: Format, options: FormatOptions) -> None:
     """A whole conversion, into a folder that is thrown away, since some limits show only while writing."""
-    given = {key: item for key, item in options.items() if key in WriteOptions.__annotations__}
+    given = {**WriteOptions.among(options).given(), "target_format": writer.name}
     with tempfile.TemporaryDirectory(prefix="tensorferry-") as scratch:
         path = Path(scratch, f"model{writer.suffixes[0]}")
         try:
-            saving = cast(pipeline.SaveOptions, {**given, "target_format": writer.name, "verify": False})
-            trial: Conversion = pipeline.save(graph, path, **saving)
+            trial = pipeline.save(graph, path, verify=False, **given)
         except UsageError:
             raise
         except TensorferryError as error:

@@ -30,6 +30,7 @@ def describe(name: str, value: Value | None) -> Entry:
     entry["name"] = name
     if value.quant:
         entry |= {"bits": value.quant.bits, **({} if value.quant.axis is None else {"axis": value.quant.axis})}
+        entry |= {"block_size": value.quant.block_size} if value.quant.block_size else {}
     if value.is_constant:
         entry["constant"] = True
         if value.elements and value.dtype.kind in "fiu":

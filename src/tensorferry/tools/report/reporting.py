@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 
 from tensorferry.errors import TensorferryError, UsageError
-from tensorferry.formats.options import FormatOptions, StrPath
 from tensorferry.formats.registry import format_named
 from tensorferry.ir import Graph
+from tensorferry.options import FormatOptions, StrPath
 from tensorferry.rewrite.input_shapes import with_batch_of_one
 from tensorferry.rewrite.simplify import simplify
 from tensorferry.staging import staged
@@ -62,9 +62,9 @@ def _converted(conversion: Conversion) -> Page:
     page.sides = ("source", "result")
     _add_memory(page, conversion.graph, cpu)
     if conversion.reference and conversion.samples:
-        form, options = format_named(written.format), FormatOptions()
+        form, options = format_named(written.format), FormatOptions(cpu=cpu)
         source = Model(form, Path("the source"), conversion.reference.copy(), runs_in_its_own=False)
-        result = Model(form, Path(written.path), conversion.graph, options)
+        result = Model(form, Path(written.path), conversion.graph, options, is_written=True)
         try:
             samples = conversion.samples
             comparison = compare_models(source, result, samples, samples, conversion.verification.inputs)

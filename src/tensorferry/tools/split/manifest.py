@@ -16,10 +16,10 @@ from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedE
 from tensorferry.execute.runtime import Runtime
 from tensorferry.formats.base import Format
 from tensorferry.formats.io.files import file_inside, map_file
-from tensorferry.formats.options import FormatOptions
 from tensorferry.formats.registry import all_formats
 from tensorferry.ir import Array, Graph, Node, Origin, Quantization, State, Value
 from tensorferry.ir.dims import BATCH, open_dim
+from tensorferry.options import FormatOptions
 from tensorferry.tools.models import Model, open_file
 
 NAME = "manifest.json"
@@ -140,12 +140,13 @@ class Chain(Runtime):
     def _open(self, folder: Path, entry: Mapping[str, Any]) -> Model:
         form = all_formats()[entry["format"]]
         if form.can_read:
-            model = open_file(file_inside(folder, entry["file"]), {"source_format": form.name})
+            model = open_file(file_inside(folder, entry["file"]), FormatOptions(source_format=form.name))
         else:
             # Code that comes with a model is never run: it is written again, from the model that it was written from.
             path = Path(tempfile.mkdtemp(dir=self._scratch.name), Path(entry["file"]).name)
             source = file_inside(folder, entry.get("model", entry["file"]))
-            model = Model(form, path, pipeline.convert(source, path, target_format=form.name, verify=False).graph)
+            written = pipeline.convert(source, path, target_format=form.name, verify=False)
+            model = Model(form, path, written.graph, is_written=True)
         if "state" in entry and not model.graph.state:
             _carry_state(model.graph, entry["state"])
         for values, entries in ((model.graph.inputs, entry["inputs"]), (model.graph.outputs, entry["outputs"])):

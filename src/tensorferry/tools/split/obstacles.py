@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.base import Format
-from tensorferry.formats.options import FormatOptions
 from tensorferry.ir import Graph, Node
 from tensorferry.ir.graph import extract
+from tensorferry.options import FormatOptions
 from tensorferry.rewrite.simplify import simplify
 
 _OPEN_SIZES = "it has sizes that are known only when the model runs"

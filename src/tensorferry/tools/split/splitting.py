@@ -16,17 +16,18 @@ from tensorferry.check.verification import Verification, usable_samples
 from tensorferry.errors import TensorferryError, UsageError, VerificationError, first_line
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.formats.base import Format
-from tensorferry.formats.options import FormatOptions, StrPath, WriteOptions
 from tensorferry.formats.reading.selection import chosen_outputs
 from tensorferry.formats.reading.source import Source
 from tensorferry.formats.reading.translation import read_graph
-from tensorferry.formats.registry import format_named, source_format, target_format
+from tensorferry.formats.registry import check_pairing, format_named, source_format, target_format
 from tensorferry.ir import Graph, Origin, Value
 from tensorferry.ir.naming import assign_names
+from tensorferry.keywords import FormatKeywords, accept
+from tensorferry.options import FormatOptions, StrPath, WriteOptions
 from tensorferry.rewrite.input_shapes import has_open_batch, require_fixed_inputs, with_batch_of_one
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import describe_tensor, format_rows, format_tensor
-from tensorferry.tools.models import Model, read_options
+from tensorferry.tools.models import Model
 from tensorferry.tools.split import manifest
 from tensorferry.tools.split.obstacles import obstacles
 from tensorferry.tools.split.partition import Piece, partition
@@ -73,25 +74,25 @@ def split(
     remote: str | Sequence[str] = (),
     target: str | None = None,
     verify: bool = True,
-    **options: Unpack[FormatOptions],
+    **options: Unpack[FormatKeywords],
 ) -> Split:
     """Write the parts of a model and their manifest into `folder`.
 
     Each item of `at` is one cut, through tensors separated by commas. `remote` names layers, or kinds of operator,
     that get parts of their own. With a `target`, all that it supports is written in its format and the rest as ONNX.
     """
-    options, path, destination = pipeline.checked(options, FormatOptions), Path(source), Path(folder)
+    chosen, path, destination = FormatOptions.among(accept(options, FormatKeywords)), Path(source), Path(folder)
     if not (at or remote or target):
         raise UsageError("say where to cut, with --at, --remote or --for")
-    if target and "target_format" in options:
+    if target and chosen.target_format:
         raise UsageError("--for chooses the format of the parts, so leave out --to")
-    reader = source_format(path, options.get("source_format"))
-    local = target_format(destination, target or options.get("target_format") or _default(reader))
-    pipeline.check_pairing(options, reader, format_named("onnx") if target and "opset" in options else local)
+    reader = source_format(path, chosen.source_format)
+    local = target_format(destination, target or chosen.target_format or _default(reader))
+    check_pairing(chosen, reader, format_named("onnx") if target and chosen.opset else local)
     check_destination(destination, [path], _is_earlier_result)
-    parsed, as_read = read_graph(reader, path, options)
-    whole = Model(reader, path, as_read, read_options(options), [path, *parsed.files])
-    graph, reasons = _prepared(as_read, local, options, bool(target))
+    parsed, as_read = read_graph(reader, path, chosen)
+    whole = Model(reader, path, as_read, chosen.for_reading(), [path, *parsed.files])
+    graph, reasons = _prepared(as_read, local, chosen, bool(target))
     reasons = {**dict.fromkeys(_layers_named(parsed, graph, _items(remote)), "named by --remote"), **reasons}
     cuts = [_tensors_named(parsed, graph, cut) for cut in ([at] if isinstance(at, str) else at)]
     pieces = partition(graph, cuts, reasons)
@@ -106,7 +107,7 @@ def split(
         parts = []
         for number, piece in enumerate(pieces, 1):
             form = _elsewhere(piece, reader) if target and piece.is_elsewhere else local
-            parts.append(_write_part(piece, form, staging / f"part_{number}", options, verify, notes))
+            parts.append(_write_part(piece, form, staging / f"part_{number}", chosen, verify, notes))
         inputs, outputs = ([describe_tensor(value) for value in side] for side in (graph.inputs, graph.outputs))
         manifest.write(staging / manifest.NAME, inputs, outputs, parts)
         check = _check(whole, graph, staging / manifest.NAME) if verify else Verification("skipped")
@@ -180,7 +181,7 @@ def _write_part(
     """The part's entry in the manifest."""
     graph, path, before = piece.graph, stem.with_suffix(form.suffixes[0]), set(stem.parent.rglob("*"))
     given: dict[str, Any] = {
-        key: item for key, item in options.items() if key in WriteOptions.__annotations__ and key in form.options
+        key: item for key, item in WriteOptions.among(options).given().items() if key in form.options
     }
     graph.notes, extra = [], {}
     for value in (*graph.inputs, *graph.outputs):

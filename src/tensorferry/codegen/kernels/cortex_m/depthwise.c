@@ -1,17 +1,12 @@
 /* Depthwise convolutions in int8. */
 #include "cortex_m/strips.h"
 
-struct strip_depthwise {
-    struct strips strips;
-    int is_signed;
-    int32_t y_zero;
-};
-
 TF_INLINE void strip_depthwise(const struct strip_depthwise *p, const int8_t *x, const int32_t *w, void *strip,
-                               int8_t *y) {
+                               int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->strips.window;
     const int channels = s->in_channels, taps = s->kernel_height * s->kernel_width;
-    TF_EACH_STRIP(&p->strips, x, strip, TF_ROLLED for (int i = 0; i < pixels; i++) {
+    y += first_row * s->out_width * channels;
+    TF_EACH_STRIP(&p->strips, x, strip, first_row, end_row, TF_ROLLED for (int i = 0; i < pixels; i++) {
         const int32_t *next = w;
         TF_ROLLED for (int c = 0; c < channels; c += TF_DEPTHWISE_GROUP) {
             const int at = group_start(c, channels, TF_DEPTHWISE_GROUP), count = lesser(channels, TF_DEPTHWISE_GROUP);

@@ -1,5 +1,4 @@
 /* The inner parts of depthwise.c and add.c, with the DSP instructions. */
-#include "cortex_m/addition.h"
 
 #define TF_DEPTHWISE_GROUP 4
 #define TF_ADD_GROUP 4

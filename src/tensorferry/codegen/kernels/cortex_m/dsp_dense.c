@@ -1,10 +1,6 @@
-/* Dense layers with the DSP instructions, G channels at a time, which is 2, 4, 6 or 8.
-   K is the number of words of four inputs, and F stands for `is_fused`. */
+/* Dense layers with the DSP instructions, ${GROUP} channels at a time, which is 2, 4, 6 or 8.
+   ${WORDS} counts words of four inputs. A row is one vector of inputs. */
 #include "cortex_m/dsp_products.h"
-
-struct dsp_dense {
-    int out_width, in_channels, out_channels, per_channel, is_signed;
-};
 
 /* The two inputs in r2, times a word of weights. A fused one leaves lr alone. */
 #define TF_DOTS_WORD(word, low, high, is_fused)                                                                       \
@@ -24,16 +20,18 @@ struct dsp_dense {
     TF_DOTS_FOUR(channels, "r4", "r5", "r6", "r7", is_fused)                                                          \
     TF_DOTS_FOUR(channels " - 4", "r8", "r9", "r10", "r11", is_fused)
 
-/* `w` has eight biases and [2 * K][G / 2] words of weights. Stores eight sums, and gives what follows the weights. */
-static TF_ASSEMBLY const int32_t *dsp_dots_K_G_F(TF_REGISTER const int32_t *w, TF_REGISTER const int8_t *x,
-                                                 TF_REGISTER int32_t *sums) {
-    __asm__("mov r3, r2\n movw r2, #K\n add r2, r1, r2, lsl #2\n"
+/* `w` has eight biases and [2 * words][group / 2] words of weights. Stores eight sums, and gives what
+   follows the weights. */
+static TF_ASSEMBLY const int32_t *dsp_dots(TF_REGISTER const int32_t *w, TF_REGISTER const int8_t *x,
+                                           TF_REGISTER int32_t *sums) {
+    __asm__("mov r3, r2\n movw r2, #${WORDS}\n add r2, r1, r2, lsl #2\n"
             "push {r2-r11, lr}\n"
             "ldm r0!, {r4-r11}\n"
-            TF_REPEAT("K", "8",
-                      "ldr lr, [r1], #4\n sxtb16 r2, lr\n" TF_DOTS_STEP("G", "F")
-                      ".if !F\n ldr lr, [r1, #-4]\n .endif\n sxtb16 r2, lr, ror #8\n" TF_DOTS_STEP("G", "F"))
-            ".if F\n"
+            TF_REPEAT("${WORDS}", "8",
+                      "ldr lr, [r1], #4\n sxtb16 r2, lr\n" TF_DOTS_STEP("${GROUP}", "${IS_FUSED}")
+                      ".if !${IS_FUSED}\n ldr lr, [r1, #-4]\n .endif\n sxtb16 r2, lr, ror #8\n"
+                      TF_DOTS_STEP("${GROUP}", "${IS_FUSED}"))
+            ".if ${IS_FUSED}\n"
             "sub r5, r5, r4\n sub r7, r7, r6\n sub r9, r9, r8\n sub r11, r11, r10\n"
             "asr r5, r5, #8\n asr r7, r7, #8\n asr r9, r9, #8\n asr r11, r11, #8\n"
             ".endif\n"
@@ -42,15 +40,16 @@ static TF_ASSEMBLY const int32_t *dsp_dots_K_G_F(TF_REGISTER const int32_t *w, T
 }
 
 /* `scales` has a fraction and a shift for each channel, or one for all. */
-TF_INLINE void dsp_dense_K_G_F(const struct dsp_dense *p, const int8_t *x, const int32_t *w, const int32_t *scales,
-                               int32_t zero, int8_t *y) {
-    const int count = lesser(p->out_channels, G);
-    TF_ROLLED for (int row = 0; row < p->out_width; row++, x += p->in_channels, y += p->out_channels) {
+TF_INLINE void dsp_dense(const struct dsp_dense *p, const int8_t *x, const int32_t *w, const int32_t *scales,
+                         int32_t zero, int8_t *y, int first_row, int end_row) {
+    const int count = lesser(p->out_channels, ${GROUP});
+    x += first_row * p->in_channels, y += first_row * p->out_channels;
+    TF_ROLLED for (int row = first_row; row < end_row; row++, x += p->in_channels, y += p->out_channels) {
         const int32_t *next = w;
-        TF_ROLLED for (int c = 0; c < p->out_channels; c += G) {
-            const int first = group_start(c, p->out_channels, G);
+        TF_ROLLED for (int c = 0; c < p->out_channels; c += ${GROUP}) {
+            const int first = group_start(c, p->out_channels, ${GROUP});
             int32_t sums[8], fraction = scales[0], shift = scales[1];
-            next = dsp_dots_K_G_F(next, x, sums);
+            next = dsp_dots(next, x, sums);
             TF_UNROLL for (int i = 0; i < count; i++) {
                 if (p->per_channel) fraction = scales[2 * (first + i)], shift = scales[2 * (first + i) + 1];
                 y[first + i] = saturated(scaled(sums[i], fraction, shift, p->is_signed, zero));

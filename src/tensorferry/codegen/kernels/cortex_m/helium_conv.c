@@ -1,11 +1,7 @@
 /* Convolutions and dense layers with Helium, two pixels or one by four channels at a time.
-   K is the number of steps of sixteen products, N that of channels, and S the bytes from one window to the next.
-   P and R stand for `per_channel` and `is_signed`. */
+   The assembly needs its sizes in its text: ${STEPS} counts steps of sixteen products, and ${WINDOW_STEP} the bytes
+   from one window to the next. */
 #include "cortex_m/strips.h"
-
-struct helium_conv {
-    struct strips strips;
-};
 
 /* The windows are at r1 and r11, and the weights at r3. Only even registers can hold sums: the first pixel has r0,
    r2, r4 and r6, and the second r8, r10, r12 and lr. */
@@ -59,24 +55,25 @@ struct helium_conv {
     ".if " channels " % 4\n adds r5, #4\n cmp r5, r2\n mov r5, r2\n bhi 1b\n .endif\n"                                \
     "add sp, #20\n pop {r4-r11, pc}\n"
 
-static TF_ASSEMBLY void helium_pair_K_N_S_P_R(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x,
-                                              TF_REGISTER int8_t *y, TF_REGISTER const int32_t *w) {
-    __asm__(TF_HELIUM_TILE("1", "K", "N", "S", "P", "R"));
+static TF_ASSEMBLY void helium_pair(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x, TF_REGISTER int8_t *y,
+                                    TF_REGISTER const int32_t *w) {
+    __asm__(TF_HELIUM_TILE("1", "${STEPS}", "${CHANNELS}", "${WINDOW_STEP}", "${PER_CHANNEL}", "${IS_SIGNED}"));
 }
 
-static TF_ASSEMBLY void helium_single_K_N_P_R(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x,
-                                              TF_REGISTER int8_t *y, TF_REGISTER const int32_t *w) {
-    __asm__(TF_HELIUM_TILE("0", "K", "N", "0", "P", "R"));
+static TF_ASSEMBLY void helium_single(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x, TF_REGISTER int8_t *y,
+                                      TF_REGISTER const int32_t *w) {
+    __asm__(TF_HELIUM_TILE("0", "${STEPS}", "${CHANNELS}", "0", "${PER_CHANNEL}", "${IS_SIGNED}"));
 }
 
-TF_INLINE void helium_conv_K_N_S_P_R(const struct helium_conv *p, const int8_t *x, const int32_t *w, int32_t zero,
-                                     void *strip, int8_t *y) {
-    TF_EACH_STRIP(&p->strips, x, strip, {
-        TF_ROLLED for (int i = 0; i < pixels / 2; i++, patch += 2 * S, y += 2 * N)
-            helium_pair_K_N_S_P_R(zero, patch, y, w);
-        if ((p->strips.window.out_width | p->strips.span) % 2 && pixels % 2) {
-            helium_single_K_N_P_R(zero, patch, y, w);
-            y += N;
+TF_INLINE void helium_conv(const struct strips *p, const int8_t *x, const int32_t *w, int32_t zero, void *strip,
+                           int8_t *y, int first_row, int end_row) {
+    y += first_row * p->window.out_width * ${CHANNELS};
+    TF_EACH_STRIP(p, x, strip, first_row, end_row, {
+        TF_ROLLED for (int i = 0; i < pixels / 2; i++, patch += 2 * ${WINDOW_STEP}, y += 2 * ${CHANNELS})
+            helium_pair(zero, patch, y, w);
+        if ((p->window.out_width | p->span) % 2 && pixels % 2) {
+            helium_single(zero, patch, y, w);
+            y += ${CHANNELS};
         }
     })
 }

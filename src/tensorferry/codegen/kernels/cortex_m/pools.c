@@ -2,21 +2,10 @@
 #include "fixed_point.h"
 #include "window.h"
 
-struct group_pool {
-    struct window window;
-    int32_t low, high;
-};
-
-struct group_sum {
-    struct axis axis;
-    int32_t x_zero;
-    struct multiplier multiplier;
-    struct result storage;
-};
-
-TF_INLINE void group_max_pool(const struct group_pool *p, const int8_t *x, int8_t *y) {
+TF_INLINE void group_max_pool(const struct pool_s8 *p, const int8_t *x, int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->window;
-    for (int row = 0; row < s->batch * s->out_height; row++)
+    y += first_row * s->out_width * s->out_channels;
+    for (int row = first_row; row < end_row; row++)
         TF_ROLLED for (int column = 0; column < s->out_width; column++, y += s->in_channels) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
             TF_ROLLED for (int c = 0; c < s->in_channels; c += TF_LANES) {
@@ -31,9 +20,10 @@ TF_INLINE void group_max_pool(const struct group_pool *p, const int8_t *x, int8_
         }
 }
 
-TF_INLINE void group_average_pool(const struct group_pool *p, const int8_t *x, int8_t *y) {
+TF_INLINE void group_average_pool(const struct pool_s8 *p, const int8_t *x, int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->window;
-    for (int row = 0; row < s->batch * s->out_height; row++)
+    y += first_row * s->out_width * s->out_channels;
+    for (int row = first_row; row < end_row; row++)
         TF_ROLLED for (int column = 0; column < s->out_width; column++, y += s->in_channels) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
             const int32_t count = t.rows ? t.rows * t.columns : 1;
@@ -54,9 +44,10 @@ TF_INLINE void group_average_pool(const struct group_pool *p, const int8_t *x, i
 }
 
 /* For a mean, the multiplier divides too. */
-TF_INLINE void group_sum(const struct group_sum *p, const int8_t *x, int8_t *y) {
+TF_INLINE void group_sum(const struct sum_s8 *p, const int8_t *x, int8_t *y, int first_row, int end_row) {
     const struct axis *s = &p->axis;
-    TF_ROLLED for (int outer = 0; outer < s->outer; outer++, x += s->count * s->inner, y += s->inner)
+    x += first_row * s->count * s->inner, y += first_row * s->inner;
+    TF_ROLLED for (int row = first_row; row < end_row; row++, x += s->count * s->inner, y += s->inner)
         TF_ROLLED for (int c = 0; c < s->inner; c += 4) {
             const int first = group_start(c, s->inner, 4);
             quad total = quad_of(-p->x_zero * s->count);

@@ -2,15 +2,6 @@
    Each window is one run of bytes in it, so that kernels need know nothing of borders, strides or dilation. */
 #include "window.h"
 
-struct strips {
-    struct window window;
-    int is_direct;   /* The layer is pointwise, and reads its input where it is. */
-    int is_separate; /* Windows share no columns: each has its own. */
-    int span;        /* The most pixels that one strip serves. */
-    int step;        /* The bytes from one window to the next. */
-    int32_t x_zero;
-};
-
 /* Copies and fills round up to whole vectors. What they spoil is written afterwards, or is slack at the strip's end. */
 TF_INLINE void copy_vectors(int8_t *to, const int8_t *from, int bytes) {
     TF_UNROLL for (int i = 0; i < bytes; i += TF_LANES) lanes_store(to + i, lanes_load(from + i), TF_LANES);
@@ -46,7 +37,7 @@ TF_INLINE void copy_column(const struct strips *p, const struct taps *t, const i
 /* Gives the window of pixel `first` in a row of the output. Those of `pixels` - 1 more follow it. */
 TF_INLINE const int8_t *strip_of(const struct strips *p, const int8_t *x, int row, int first, int pixels, void *strip) {
     const struct window *s = &p->window;
-    if (p->is_direct) return x + first * s->in_channels;
+    if (p->is_direct) return x + row * s->in_channels;
     const int image = s->batch > 1 ? row / s->out_height : 0, cell = s->in_channels, height = s->kernel_height * cell;
     const int top = (row - image * s->out_height) * s->stride_down - s->pad_top;
     const int columns = p->is_separate ? s->kernel_width : (pixels - 1) * s->stride_across + s->kernel_width;
@@ -67,12 +58,14 @@ TF_INLINE const int8_t *strip_of(const struct strips *p, const int8_t *x, int ro
     return (const int8_t *)strip;
 }
 
-/* Runs its statement for each strip, with `pixels` windows from `patch` on. */
-#define TF_EACH_STRIP(p, x, strip, ...)                                                                               \
-    TF_ROLLED for (int row = 0; row < (p)->window.batch * (p)->window.out_height; row++)                              \
+/* Runs its statement for each strip, with `pixels` windows from `patch` on. A pointwise layer is a column of pixels,
+   and all its rows are one strip. */
+#define TF_EACH_STRIP(p, x, strip, first_row, end_row, ...)                                                           \
+    TF_ROLLED for (int row = first_row; row < end_row; row = (p)->is_direct ? end_row : row + 1)                      \
         TF_ROLLED for (int first = 0; first < (p)->window.out_width; first += (p)->span) {                            \
             const int width = (p)->window.out_width;                                                                  \
-            const int pixels = width % (p)->span ? lesser((p)->span, width - first) : (p)->span;                      \
+            const int across = width % (p)->span ? lesser((p)->span, width - first) : (p)->span;                      \
+            const int pixels = (p)->is_direct ? end_row - first_row : across;                                         \
             const int8_t *patch = strip_of(p, x, row, first, pixels, strip);                                          \
             __VA_ARGS__                                                                                               \
         }

@@ -1,37 +1,39 @@
-/* Element-wise operators on plain numbers. F is the operator, T the type of its operands and U that of its result. */
+/* Element-wise operators on plain numbers. ${OP} is a function of operators.h, on operands of ${TYPE}. */
 #include "broadcast.h"
 #include "portable/operators.h"
 
-struct clamping {
-    struct broadcast loops;
-    float low, high;
-};
-
-struct choice {
-    struct broadcast loops;
-    int c[4];
-};
-
-TF_INLINE void binary_F_T_U(const struct broadcast *s, const T *a, const T *b, U *y) {
-    for (int row = 0; row < rows_of(s); row++) {
-        const T *u = a + row_start(s->sizes, s->a, row), *v = b + row_start(s->sizes, s->b, row);
-        for (int i = 0; i < s->sizes[3]; i++) *y++ = (U)F_T(u[i * s->a[3]], v[i * s->b[3]]);
+TF_INLINE void binary(const struct broadcast *s, const ${TYPE} *a, const ${TYPE} *b, ${RESULT_TYPE} *y, int first_row,
+                      int end_row) {
+    const struct passes r = passes_of(s, first_row, end_row);
+    y += r.first * s->sizes[3];
+    for (int pass = r.first; pass < r.end; pass++, y += s->sizes[3]) {
+        const ${TYPE} *u = a + pass_start(s->sizes, s->a, pass), *v = b + pass_start(s->sizes, s->b, pass);
+        for (int i = r.first_element; i < r.end_element; i++)
+            y[i] = (${RESULT_TYPE})${OP}(u[i * s->a[3]], v[i * s->b[3]]);
     }
 }
 
-TF_INLINE void clamped_F_T(const struct clamping *p, const T *a, const T *b, T *y) {
+TF_INLINE void clamped_binary(const struct combination_f32 *p, const float *a, const float *b, float *y, int first_row,
+                              int end_row) {
     const struct broadcast *s = &p->loops;
-    for (int row = 0; row < rows_of(s); row++) {
-        const T *u = a + row_start(s->sizes, s->a, row), *v = b + row_start(s->sizes, s->b, row);
-        for (int i = 0; i < s->sizes[3]; i++) *y++ = clamped(F_T(u[i * s->a[3]], v[i * s->b[3]]), p->low, p->high);
+    const struct passes r = passes_of(s, first_row, end_row);
+    y += r.first * s->sizes[3];
+    for (int pass = r.first; pass < r.end; pass++, y += s->sizes[3]) {
+        const float *u = a + pass_start(s->sizes, s->a, pass), *v = b + pass_start(s->sizes, s->b, pass);
+        for (int i = r.first_element; i < r.end_element; i++)
+            y[i] = clamped(${OP}(u[i * s->a[3]], v[i * s->b[3]]), p->interval.low, p->interval.high);
     }
 }
 
-TF_INLINE void choose_T(const struct choice *p, const uint8_t *a, const T *b, const T *c, T *y) {
+TF_INLINE void choose(const struct choice *p, const uint8_t *a, const ${TYPE} *b, const ${TYPE} *c, ${TYPE} *y,
+                      int first_row, int end_row) {
     const struct broadcast *s = &p->loops;
-    for (int row = 0; row < rows_of(s); row++) {
-        const uint8_t *is_first = a + row_start(s->sizes, s->a, row);
-        const T *u = b + row_start(s->sizes, s->b, row), *v = c + row_start(s->sizes, p->c, row);
-        for (int i = 0; i < s->sizes[3]; i++) *y++ = is_first[i * s->a[3]] ? u[i * s->b[3]] : v[i * p->c[3]];
+    const struct passes r = passes_of(s, first_row, end_row);
+    y += r.first * s->sizes[3];
+    for (int pass = r.first; pass < r.end; pass++, y += s->sizes[3]) {
+        const uint8_t *is_first = a + pass_start(s->sizes, s->a, pass);
+        const ${TYPE} *u = b + pass_start(s->sizes, s->b, pass), *v = c + pass_start(s->sizes, p->c, pass);
+        for (int i = r.first_element; i < r.end_element; i++)
+            y[i] = is_first[i * s->a[3]] ? u[i * s->b[3]] : v[i * p->c[3]];
     }
 }

@@ -1,13 +1,6 @@
-/* Element-wise operators on two quantized tensors. F is the operator, which takes and gives steps. */
+/* Element-wise operators on two quantized tensors. ${OP} names the one that takes and gives steps. */
 #include "broadcast.h"
 #include "fixed_point.h"
-
-struct combination_s8 {
-    struct broadcast loops;
-    int32_t a_zero, b_zero;
-    struct multiplier first, second, result;
-    struct result storage;
-};
 
 /* The operands of a sum get one scale, with 20 more bits. */
 TF_INLINE int32_t add_steps(const struct combination_s8 *p, int32_t a, int32_t b) {
@@ -26,11 +19,14 @@ TF_INLINE int32_t prelu_steps(const struct combination_s8 *p, int32_t a, int32_t
     return a < 0 ? times(a * b, &p->result) : times(a, &p->first);
 }
 
-TF_INLINE void combine_F_s8(const struct combination_s8 *p, const int8_t *a, const int8_t *b, int8_t *y) {
+TF_INLINE void combine(const struct combination_s8 *p, const int8_t *a, const int8_t *b, int8_t *y, int first_row,
+                       int end_row) {
     const struct broadcast *s = &p->loops;
-    for (int row = 0; row < rows_of(s); row++) {
-        const int8_t *u = a + row_start(s->sizes, s->a, row), *v = b + row_start(s->sizes, s->b, row);
-        for (int i = 0; i < s->sizes[3]; i++)
-            *y++ = stored(F_steps(p, u[i * s->a[3]] - p->a_zero, v[i * s->b[3]] - p->b_zero), &p->storage);
+    const struct passes r = passes_of(s, first_row, end_row);
+    y += r.first * s->sizes[3];
+    for (int pass = r.first; pass < r.end; pass++, y += s->sizes[3]) {
+        const int8_t *u = a + pass_start(s->sizes, s->a, pass), *v = b + pass_start(s->sizes, s->b, pass);
+        for (int i = r.first_element; i < r.end_element; i++)
+            y[i] = stored(${OP}_steps(p, u[i * s->a[3]] - p->a_zero, v[i * s->b[3]] - p->b_zero), &p->storage);
     }
 }

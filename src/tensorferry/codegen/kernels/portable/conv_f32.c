@@ -1,17 +1,6 @@
 /* Convolutions and dense layers in float. Weights are [outputs / 8][1 + depth][8], with the bias first. */
 #include "window.h"
 
-struct conv_f32 {
-    struct window window;
-    int is_pointwise;
-    float low, high;
-};
-
-struct dense_f32 {
-    int out_width, in_channels, out_channels;
-    float low, high;
-};
-
 /* Four pixels by eight channels. */
 TF_INLINE void tile_f32(const float *const *in, const float *w, int depth, float sums[4][8]) {
     float tile[4][8];
@@ -25,15 +14,16 @@ TF_INLINE void tile_f32(const float *const *in, const float *w, int depth, float
     memcpy(sums, tile, sizeof tile);
 }
 
-TF_APART void conv_f32(const struct conv_f32 *p, const float *x, const float *w, void *patches, float *y) {
+TF_APART void conv_f32(const struct conv_f32 *p, const float *x, const float *w, void *patches, float *y,
+                       int first_row, int end_row) {
     const struct window *s = &p->window;
     const int depth = s->kernel_height * s->kernel_width * s->in_channels, channels = s->out_channels;
-    const int pixels = s->batch * s->out_height * s->out_width;
-    const float low = p->low, high = p->high;
-    for (int start = 0; start < pixels; start += 4) {
+    const int end = end_row * s->out_width;
+    const float low = p->interval.low, high = p->interval.high;
+    for (int start = first_row * s->out_width; start < end; start += 4) {
         const float *in[4];
         for (int i = 0; i < 4; i++) {
-            const int pixel = lesser(start + i, pixels - 1), row = pixel / s->out_width;
+            const int pixel = lesser(start + i, end - 1), row = pixel / s->out_width;
             if (p->is_pointwise) {
                 in[i] = x + pixel * depth;
             } else {
@@ -45,22 +35,25 @@ TF_APART void conv_f32(const struct conv_f32 *p, const float *x, const float *w,
         for (int first = 0; first < channels; first += 8) {
             float sums[4][8];
             tile_f32(in, w + first * (1 + depth), depth, sums);
-            for (int i = 0; i < lesser(4, pixels - start); i++)
+            for (int i = 0; i < lesser(4, end - start); i++)
                 for (int c = 0; c < lesser(8, channels - first); c++)
                     y[(start + i) * channels + first + c] = clamped(sums[i][c], low, high);
         }
     }
 }
 
-TF_APART void dense_f32(const struct dense_f32 *p, const float *x, const float *w, float *y) {
+TF_APART void dense_f32(const struct dense_f32 *p, const float *x, const float *w, float *y, int first_row,
+                        int end_row) {
     const int depth = p->in_channels;
-    for (int row = 0; row < p->out_width; row++, x += depth)
+    x += first_row * depth, y += first_row * p->out_channels;
+    for (int row = first_row; row < end_row; row++, x += depth)
         for (int first = 0; first < p->out_channels; first += 8) {
             const float *block = w + first * (1 + depth);
             float sums[8];
             memcpy(sums, block, sizeof sums);
             for (int k = 0; k < depth; k++)
                 TF_UNROLL for (int c = 0; c < 8; c++) sums[c] += x[k] * block[8 + 8 * k + c];
-            for (int c = 0; c < lesser(8, p->out_channels - first); c++) *y++ = clamped(sums[c], p->low, p->high);
+            for (int c = 0; c < lesser(8, p->out_channels - first); c++)
+                *y++ = clamped(sums[c], p->interval.low, p->interval.high);
         }
 }

@@ -2,13 +2,6 @@
 #include "fixed_point.h"
 #include "window.h"
 
-struct conv_s8 {
-    struct window window;
-    int is_pointwise, per_channel;
-    int32_t x_zero, weight_zero;
-    struct result storage;
-};
-
 /* The products of one patch with four filters, of which those beyond `last` repeat that one. */
 TF_INLINE void four_dots(const int8_t *x, const int8_t *w, int last, int depth, int32_t start, int32_t *sums) {
     const int8_t *w1 = w + lesser(1, last) * depth, *w2 = w + lesser(2, last) * depth, *w3 = w + lesser(3, last) * depth;
@@ -18,13 +11,15 @@ TF_INLINE void four_dots(const int8_t *x, const int8_t *w, int last, int depth, 
 }
 
 TF_APART void conv_s8(const struct conv_s8 *p, const int8_t *x, const int8_t *w, const int32_t *bias,
-                      const int32_t *mantissas, const int8_t *exponents, void *patch, int8_t *y) {
+                      const int32_t *mantissas, const int8_t *exponents, void *patch, int8_t *y, int first_row,
+                      int end_row) {
     const struct window *s = &p->window;
     const int depth = s->kernel_height * s->kernel_width * s->in_channels;
     const int channels = s->out_channels;
-    for (int row = 0; row < s->batch * s->out_height; row++)
+    y += first_row * s->out_width * s->out_channels;
+    for (int row = first_row; row < end_row; row++)
         for (int column = 0; column < s->out_width; column++) {
-            const int8_t *in = p->is_pointwise ? x + column * depth : (const int8_t *)patch;
+            const int8_t *in = p->is_pointwise ? x + row * depth : (const int8_t *)patch;
             int32_t excess = 0;
             if (!p->is_pointwise)
                 gather_patch(s, taps_of(s, row / s->out_height, row % s->out_height, column), x, 1, p->x_zero, patch);

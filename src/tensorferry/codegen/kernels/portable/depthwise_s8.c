@@ -2,14 +2,7 @@
 #include "fixed_point.h"
 #include "window.h"
 
-struct depthwise_s8 {
-    struct window window;
-    int per_channel;
-    int32_t x_zero, weight_zero;
-    struct result storage;
-};
-
-TF_INLINE void depthwise_sums_s8(const struct depthwise_s8 *p, const struct taps *t, const int8_t *x, const int8_t *w,
+TF_INLINE void depthwise_sums_s8(const struct conv_s8 *p, const struct taps *t, const int8_t *x, const int8_t *w,
                                  int count, int32_t *sums) {
     const struct window *s = &p->window;
     const int16_t x_zero = (int16_t)p->x_zero, weight_zero = (int16_t)p->weight_zero;
@@ -21,11 +14,12 @@ TF_INLINE void depthwise_sums_s8(const struct depthwise_s8 *p, const struct taps
         }
 }
 
-TF_APART void depthwise_s8(const struct depthwise_s8 *p, const int8_t *x, const int8_t *w, const int32_t *bias,
-                           const int32_t *mantissas, const int8_t *exponents, int8_t *y) {
+TF_APART void depthwise_s8(const struct conv_s8 *p, const int8_t *x, const int8_t *w, const int32_t *bias,
+                           const int32_t *mantissas, const int8_t *exponents, int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->window;
     const int channels = s->in_channels;
-    for (int row = 0; row < s->batch * s->out_height; row++)
+    y += first_row * s->out_width * s->out_channels;
+    for (int row = first_row; row < end_row; row++)
         for (int column = 0; column < s->out_width; column++) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
             for (int first = 0; first < channels; first += 16) {

@@ -1,9 +1,4 @@
-/* Functions of one float. The kernel applies the one whose name is F. */
-
-struct function {
-    int count;
-    float alpha, beta, low, high;
-};
+/* Functions of one float. The kernel applies the one that ${OP} names. A row is one element. */
 
 TF_INLINE float abs_of(const struct function *p, float x) { return (void)p, fabsf(x); }
 
@@ -21,7 +16,7 @@ TF_INLINE float atanh_of(const struct function *p, float x) { return (void)p, at
 
 TF_INLINE float ceil_of(const struct function *p, float x) { return (void)p, ceilf(x); }
 
-TF_INLINE float clip_of(const struct function *p, float x) { return clamped(x, p->low, p->high); }
+TF_INLINE float clip_of(const struct function *p, float x) { return clamped(x, p->interval.low, p->interval.high); }
 
 TF_INLINE float cos_of(const struct function *p, float x) { return (void)p, cosf(x); }
 
@@ -31,7 +26,11 @@ TF_INLINE float elu_of(const struct function *p, float x) { return x < 0 ? p->al
 
 TF_INLINE float erf_of(const struct function *p, float x) { return (void)p, erff(x); }
 
+TF_INLINE float erfc_of(const struct function *p, float x) { return (void)p, erfcf(x); }
+
 TF_INLINE float exp_of(const struct function *p, float x) { return (void)p, expf(x); }
+
+TF_INLINE float expm1_of(const struct function *p, float x) { return (void)p, expm1f(x); }
 
 TF_INLINE float floor_of(const struct function *p, float x) { return (void)p, floorf(x); }
 
@@ -48,6 +47,8 @@ TF_INLINE float hard_swish_of(const struct function *p, float x) { return (void)
 TF_INLINE float leaky_relu_of(const struct function *p, float x) { return x < 0 ? p->alpha * x : x; }
 
 TF_INLINE float log_of(const struct function *p, float x) { return (void)p, logf(x); }
+
+TF_INLINE float log1p_of(const struct function *p, float x) { return (void)p, log1pf(x); }
 
 TF_INLINE float neg_of(const struct function *p, float x) { return (void)p, -x; }
 
@@ -71,6 +72,6 @@ TF_INLINE float tan_of(const struct function *p, float x) { return (void)p, tanf
 
 TF_INLINE float tanh_of(const struct function *p, float x) { return (void)p, tanhf(x); }
 
-TF_INLINE void map_F(const struct function *p, const float *x, float *y) {
-    for (int i = 0; i < p->count; i++) y[i] = F_of(p, x[i]);
+TF_INLINE void map(const struct function *p, const float *x, float *y, int first_row, int end_row) {
+    for (int i = first_row; i < end_row; i++) y[i] = ${OP}_of(p, x[i]);
 }

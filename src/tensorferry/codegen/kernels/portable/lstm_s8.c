@@ -1,14 +1,6 @@
 /* An LSTM on int8. Gates have 12 bits of fraction before their activation and 15 after it. */
 #include "fixed_point.h"
 
-struct lstm_s8 {
-    int batch, steps, depth, units, batch_stride, step_stride;
-    int32_t x_zero, cell_shift, cell_bounds[2];
-    int32_t mantissas[8], exponents[8]; /* For each gate's product with the input, and then with the hidden state. */
-    struct multiplier keep, admit, emit;
-    struct result storage;
-};
-
 TF_INLINE int32_t in_16_bits(int32_t x) {
     return bounded(x, -32768, 32767);
 }
@@ -51,12 +43,13 @@ TF_INLINE void lstm_step_s8(const struct lstm_s8 *p, const int8_t *x, const int8
     }
 }
 
+/* A row is one sequence of the batch. */
 TF_INLINE void lstm_s8(const struct lstm_s8 *p, const int8_t *x, const int8_t *old_hidden, const int16_t *old_cell,
                        const int8_t *w, const int32_t *bias, const uint16_t *sigmoid, int8_t *y, int8_t *hidden,
-                       int16_t *cell) {
-    memcpy(cell, old_cell, sizeof *cell * (size_t)(p->batch * p->units));
-    for (int n = 0; n < p->batch; n++) {
+                       int16_t *cell, int first_row, int end_row) {
+    for (int n = first_row; n < end_row; n++) {
         const int8_t *latest = old_hidden + n * p->units;
+        memcpy(cell + n * p->units, old_cell + n * p->units, sizeof *cell * (size_t)p->units);
         for (int t = 0; t < p->steps; t++) {
             const int row = n * p->batch_stride + t * p->step_stride;
             lstm_step_s8(p, x + row * p->depth, latest, w, bias, sigmoid, cell + n * p->units, y + row * p->units);

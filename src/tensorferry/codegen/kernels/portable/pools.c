@@ -1,38 +1,29 @@
 /* The padding takes no part in a maximum or in an average. */
 #include "window.h"
 
-struct pool_f32 {
-    struct window window;
-    int is_average;
-    float low, high;
-};
-
-struct pool_s8 {
-    struct window window;
-    int is_average;
-    int32_t low, high;
-};
-
-TF_INLINE void pool_f32(const struct pool_f32 *p, const float *x, float *y) {
+TF_INLINE void pool_f32(const struct pool_f32 *p, const float *x, float *y, int first_row, int end_row) {
     const struct window *s = &p->window;
-    for (int row = 0; row < s->batch * s->out_height; row++)
+    y += first_row * s->out_width * s->out_channels;
+    for (int row = first_row; row < end_row; row++)
         for (int column = 0; column < s->out_width; column++) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
             for (int c = 0; c < s->in_channels; c++) {
-                float total = p->is_average ? 0 : p->low;
+                float total = p->is_average ? 0 : p->interval.low;
                 for (int i = 0; i < t.rows; i++)
                     for (int j = 0; j < t.columns; j++) {
                         const float cell = x[tap_offset(s, &t, i, j) + c];
                         total = p->is_average ? total + cell : cell > total ? cell : total;
                     }
-                *y++ = clamped(p->is_average ? total / (float)(t.rows * t.columns) : total, p->low, p->high);
+                if (p->is_average) total /= (float)(t.rows * t.columns);
+                *y++ = clamped(total, p->interval.low, p->interval.high);
             }
         }
 }
 
-TF_INLINE void pool_s8(const struct pool_s8 *p, const int8_t *x, int8_t *y) {
+TF_INLINE void pool_s8(const struct pool_s8 *p, const int8_t *x, int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->window;
-    for (int row = 0; row < s->batch * s->out_height; row++)
+    y += first_row * s->out_width * s->out_channels;
+    for (int row = first_row; row < end_row; row++)
         for (int column = 0; column < s->out_width; column++) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
             const int32_t count = t.rows ? t.rows * t.columns : 1;

@@ -1,12 +1,5 @@
 #include "fixed_point.h"
 
-struct softmax_s8 {
-    struct axis axis;
-    int reach; /* The length of the table of exponentials. Beyond it they are 0. */
-    struct multiplier multiplier; /* From probabilities to steps. A mantissa of 0 leaves only the shift. */
-    struct result storage;
-};
-
 /* 1 / (2 * half), by Newton's method, for half in [0.5, 1). Both have 31 bits of fraction. */
 TF_INLINE int32_t reciprocal_of_twice(int32_t half) {
     int32_t estimate = 1515870810 + high_product(half, -1010580540); /* 48 / 17 - 32 / 17 * half, with 29 bits. */
@@ -14,10 +7,12 @@ TF_INLINE int32_t reciprocal_of_twice(int32_t half) {
     return estimate >= 1 << 30 ? INT32_MAX : 2 * estimate;
 }
 
-/* The table has an entry for each distance below the largest input. */
-TF_INLINE void softmax_s8(const struct softmax_s8 *p, const int8_t *x, const int32_t *exponentials, int8_t *y) {
+/* The table has an entry for each distance below the largest input. Rows are as in float. */
+TF_INLINE void softmax_s8(const struct softmax_s8 *p, const int8_t *x, const int32_t *exponentials, int8_t *y,
+                          int first_row, int end_row) {
     const int step = p->axis.inner, end = p->axis.count * step;
-    for (int i = 0; i < p->axis.outer; i++, x += end, y += end)
+    x += first_row * end, y += first_row * end;
+    for (int i = first_row; i < end_row; i++, x += end, y += end)
         for (int first = 0; first < step; first++) {
             int largest = -128, shift = 42 - p->multiplier.exponent;
             uint64_t total = 0;

@@ -1,11 +1,5 @@
-/* Functions of one float. The kernel applies the one whose name is F. */
+/* Functions of one float. The kernel applies the one that ${OP} names. A row is one element. */
 #include "vector/results.h"
-
-struct activation {
-    int count;
-    float alpha, beta;
-    struct interval interval;
-};
 
 /* 2^n * exp(r) with |r| <= ln(2) / 2. Adding 1.5 * 2^23 leaves n, rounded, in the low bits. */
 TF_INLINE floats exponentials(floats x) {
@@ -25,32 +19,32 @@ TF_INLINE floats gate(floats x) {
     return clamped_floats(x, &unit);
 }
 
-TF_INLINE floats clip_lanes(const struct activation *p, floats x) { return clamped_floats(x, &p->interval); }
+TF_INLINE floats clip_lanes(const struct function *p, floats x) { return clamped_floats(x, &p->interval); }
 
-TF_INLINE floats hard_sigmoid_lanes(const struct activation *p, floats x) { return gate(x * p->alpha + p->beta); }
+TF_INLINE floats hard_sigmoid_lanes(const struct function *p, floats x) { return gate(x * p->alpha + p->beta); }
 
-TF_INLINE floats hard_swish_lanes(const struct activation *p, floats x) {
+TF_INLINE floats hard_swish_lanes(const struct function *p, floats x) {
     return (void)p, x * gate(x * (1.0f / 6) + 0.5f);
 }
 
-TF_INLINE floats leaky_relu_lanes(const struct activation *p, floats x) {
+TF_INLINE floats leaky_relu_lanes(const struct function *p, floats x) {
     return greater_floats(all_floats(0), x) + lesser_floats(all_floats(0), x) * p->alpha;
 }
 
-TF_INLINE floats sigmoid_lanes(const struct activation *p, floats x) { return (void)p, 1.0f / (1.0f + exponentials(-x)); }
+TF_INLINE floats sigmoid_lanes(const struct function *p, floats x) { return (void)p, 1.0f / (1.0f + exponentials(-x)); }
 
-TF_INLINE floats swish_lanes(const struct activation *p, floats x) { return x / (1.0f + exponentials(x * -p->alpha)); }
+TF_INLINE floats swish_lanes(const struct function *p, floats x) { return x / (1.0f + exponentials(x * -p->alpha)); }
 
 /* Near zero the difference would cancel, and a series serves. */
-TF_INLINE floats tanh_lanes(const struct activation *p, floats x) {
+TF_INLINE floats tanh_lanes(const struct function *p, floats x) {
     const floats square = x * x, far = 2.0f * sigmoid_lanes(p, x + x) - 1.0f;
     const floats near = x + x * square * (-1.0f / 3 + square * (2.0f / 15 - square * (17.0f / 315)));
     const ints is_near = square < 0.04f;
     return (floats)((is_near & (ints)near) | (~is_near & (ints)far));
 }
 
-TF_INLINE void map_F_lanes(const struct activation *p, const float *x, float *y) {
-    const int rest = p->count % TF_LANES, whole = p->count - rest;
-    for (int i = 0; i < whole; i += TF_LANES) store_floats(y + i, F_lanes(p, floats_at(x + i)), TF_LANES);
-    if (rest) store_floats(y + whole, F_lanes(p, floats_at(x + whole)), rest);
+TF_INLINE void map_lanes(const struct function *p, const float *x, float *y, int first_row, int end_row) {
+    const int rest = (end_row - first_row) % TF_LANES, whole = end_row - rest;
+    for (int i = first_row; i < whole; i += TF_LANES) store_floats(y + i, ${OP}_lanes(p, floats_at(x + i)), TF_LANES);
+    if (rest) store_floats(y + whole, ${OP}_lanes(p, floats_at(x + whole)), rest);
 }

@@ -1,12 +1,6 @@
 /* Depthwise convolutions in float do so little with a cell that copying it would show. This one skips the padding. */
 #include "vector/tiling.h"
 
-struct depthwise_rows {
-    struct window window;
-    int tile_columns, last_inner; /* The last column at which a tile stays clear of the right border. */
-    struct interval interval;
-};
-
 /* Weights are [vectors][height][width][lanes]. At a border, `column` is a constant and the tests cost nothing. */
 TF_INLINE void depthwise_tile(const struct depthwise_rows *p, const struct taps *t, int column, int is_at_border,
                               const float *x, const float *w, const float *bias, int count, float *y) {
@@ -39,12 +33,13 @@ TF_INLINE void depthwise_tiles(const struct depthwise_rows *p, const struct taps
 }
 
 TF_INLINE void depthwise_rows(const struct depthwise_rows *p, const float *x, const float *w, const float *bias,
-                              float *y) {
+                              float *y, int first_row, int end_row) {
     const struct window *s = &p->window;
     const int last = s->out_width - p->tile_columns;
     struct window rows_only = *s;
     rows_only.pad_left = 0;
-    TF_ROLLED for (int row = 0; row < s->batch * s->out_height; row++, y += s->out_width * s->out_channels) {
+    y += first_row * s->out_width * s->out_channels;
+    TF_ROLLED for (int row = first_row; row < end_row; row++, y += s->out_width * s->out_channels) {
         const struct taps t = taps_of(&rows_only, row / s->out_height, row % s->out_height, 0);
         depthwise_tiles(p, &t, 0, 1, x, w, bias, y);
         TF_ROLLED for (int j = p->tile_columns; j < last; j += p->tile_columns)

@@ -1,10 +1,6 @@
 /* The last step of a vector kernel. */
 #include "fixed_point.h"
 
-struct interval {
-    float low, high;
-};
-
 TF_INLINE floats clamped_floats(floats x, const struct interval *to) {
     if (to->low > -INFINITY) x = greater_floats(all_floats(to->low), x);
     return to->high < INFINITY ? lesser_floats(all_floats(to->high), x) : x;
@@ -15,7 +11,7 @@ TF_INLINE void store_clamped(int8_t *y, ints x, int count, int32_t low, int32_t 
     store_bytes(y, high < 127 ? lesser_ints(x, all_ints(high)) : x, count);
 }
 
-TF_INLINE void store_steps(int8_t *y, ints steps, int count, const struct result *r) {
+TF_INLINE void store_steps(int8_t *y, ints steps, int count, const struct storage *r) {
     store_clamped(y, steps + r->y_zero, count, r->low, r->high);
 }
 

@@ -2,28 +2,6 @@
 #include "vector/results.h"
 #include "window.h"
 
-struct tiling {
-    struct window window;
-    int band_rows, tile_rows, tile_columns, vectors;
-    /* A band's input is copied to scratch memory with its padding, in lines of so many elements, if it is staged. */
-    int is_staged, line;
-    int pixel_step, tap_step; /* Along a line. */
-    int runs, run_length;     /* A row of a filter, as runs of neighbouring elements. */
-    int slides;               /* Or as so many taps taken together, which load a cell once for all that cover it. */
-};
-
-struct tiling_f32 {
-    struct tiling tiling;
-    struct interval interval;
-};
-
-struct tiling_s8 {
-    struct tiling tiling;
-    int32_t x_zero;
-    int subtracts_last; /* The weights have a zero point, which is the last vector of each block. */
-    struct result storage;
-};
-
 TF_INLINE int pixels_in(const struct tiling *t) {
     return t->tile_rows * t->tile_columns;
 }

@@ -1,13 +1,6 @@
 /* 3x3 convolutions in float by Winograd's method, on squares of 2x2 or 4x4 pixels. */
 #include "vector/convolution.c"
 
-struct winograd {
-    struct tiling_f32 squares;  /* The squares as the pixels of a convolution with a stride of their side. */
-    struct tiling_f32 products; /* One of the pointwise convolutions that transformed squares go through. */
-    int height, width;          /* Of the output. */
-    int input_plane, output_plane, band_floats;
-};
-
 /* Of side + 2 neighbouring cells, in place. */
 TF_INLINE void transform_cells(floats *d, int step, int side) {
     const floats d0 = d[0], d1 = d[step], d2 = d[2 * step], d3 = d[3 * step];
@@ -72,26 +65,32 @@ TF_INLINE void planes_to_square(const struct winograd *p, const float *planes, f
     }
 }
 
-/* `channels` holds the biases, and then as many zeros. */
+/* How many rows of squares lie above a row of the output. Both count through the batch. */
+TF_INLINE int squares_above(const struct winograd *p, int row) {
+    const struct window *s = &p->squares.tiling.window;
+    return row / p->height * s->out_height + row % p->height / s->stride_down;
+}
+
+/* `channels` holds the biases, and then as many zeros. A range of rows begins and ends with a band. */
 TF_INLINE void winograd(const struct winograd *p, const float *x, const float *w, const float *channels, void *scratch,
-                        float *y) {
+                        float *y, int first_row, int end_row) {
     const struct tiling *t = &p->squares.tiling;
     const struct window *s = &t->window;
     const int side = s->stride_down, planes = (side + 2) * (side + 2), squares = t->band_rows * s->out_width;
     const int inputs = s->in_channels, outputs = s->out_channels;
     float *band = (float *)scratch, *before = band + p->band_floats, *after = before + planes * p->input_plane;
-    TF_ROLLED for (int start = 0; start < s->batch * s->out_height; start += t->band_rows) {
-        const int image = start / s->out_height, first_row = start % s->out_height;
-        stage_band_full_f32(&p->squares, x + image * s->in_height * s->in_width * inputs, first_row, t->band_rows, band);
+    TF_ROLLED for (int start = squares_above(p, first_row); start < squares_above(p, end_row); start += t->band_rows) {
+        const int image = start / s->out_height, top = start % s->out_height;
+        stage_band(&p->squares, x + image * s->in_height * s->in_width * inputs, top, t->band_rows, band);
         TF_ROLLED for (int n = 0; n < squares; n++)
             TF_ROLLED for (int c = 0; c < inputs; c += TF_LANES)
                 square_to_planes(p, band + n / s->out_width * side * t->line + n % s->out_width * t->pixel_step + c,
                                  before + n * inputs + c);
         TF_ROLLED for (int i = 0; i < planes; i++)
-            convolve_full_f32(&p->products, before + i * p->input_plane, w + i * inputs * outputs, channels + outputs,
-                              scratch, after + i * p->output_plane);
+            convolve(&p->products, before + i * p->input_plane, w + i * inputs * outputs, channels + outputs, scratch,
+                     after + i * p->output_plane, 0, squares);
         TF_ROLLED for (int n = 0; n < squares; n++) {
-            const int row = (first_row + n / s->out_width) * side, column = n % s->out_width * side;
+            const int row = (top + n / s->out_width) * side, column = n % s->out_width * side;
             float *corner = y + ((image * p->height + row) * p->width + column) * outputs;
             TF_ROLLED for (int c = 0; c < outputs; c += TF_LANES)
                 planes_to_square(p, after + n * outputs + c, floats_at(channels + c), p->height - row, p->width - column,

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from tensorferry.codegen.run.emulation import Board, Image
 from tensorferry.codegen.run.toolchain import Executable
-from tensorferry.codegen.select.cortex_m.planning import DSP, HELIUM, Extension, plan
+from tensorferry.codegen.select.cortex_m.kernels import DSP, HELIUM, Extension, kernels
 from tensorferry.codegen.select.processor import Processor
-from tensorferry.codegen.select.steps import Step
-from tensorferry.ir import Node
+from tensorferry.codegen.select.table import Kernel
 
 
 class CortexM(Processor):
@@ -21,21 +18,11 @@ class CortexM(Processor):
         self.headers, self.overread = extension.headers, extension.lanes
         self.flags = (f"-mcpu={name}", "-mthumb", "-mfloat-abi=hard")
 
-    def step(self, node: Node) -> Step | None:
-        return plan(node, self.extension)
+    def own_kernels(self) -> list[Kernel]:
+        return kernels(self.extension)
 
     def build(self, source: Path, folder: Path) -> Executable:
         return Image(source, folder, self.flags, self.board)
-
-    def describe(self, facts: Mapping[str, Any]) -> Mapping[str, str]:
-        if "instructions" not in facts:
-            return {}
-        code, stack = facts["code_bytes"], facts["stack_bytes"]
-        return {
-            "RAM": f"{facts['arena_bytes']:,} bytes of arena, with the inputs and outputs, and {stack:,} of stack",
-            "flash": f"{facts['flash_bytes'] - code:,} bytes of constants and {code:,} of code",
-            "work": f"{facts['instructions']:,} instructions an inference, counted in QEMU",
-        }
 
 
 PROCESSORS = {

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from tensorferry.codegen.select.cortex_m.filters import Filters, records, spelled
-from tensorferry.codegen.select.layers import padded
+from tensorferry.codegen.select.convolution import padded
+from tensorferry.codegen.select.cortex_m.filters import Filters, Strips, records
 from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
 from tensorferry.ir import Array
 
@@ -16,6 +17,20 @@ _TILE_PIXELS = 4
 _MOST_SUMS = 8
 _FEWEST_FUSED_STEPS = 9
 """Fusing saves a convolution one instruction a step, and costs it eight at the end."""
+
+
+@dataclass(frozen=True)
+class DspConv:
+    strips: Strips
+    y_zero: int
+
+
+@dataclass(frozen=True)
+class DspDense:
+    in_channels: int
+    out_channels: int
+    per_channel: bool
+    is_signed: bool
 
 
 def convolution(layer: Filters) -> Step:
@@ -33,10 +48,13 @@ def _tiled(layer: Filters) -> Step:
     tile = 4 * _TILE_PIXELS * (steps.shape[1] + steps.shape[1] % 2)
     spare = _TILE_PIXELS * channels * bool(layer.window.pixels % _TILE_PIXELS)
     scratch = Scratch(tile + max(spare, layer.strip_bytes(LANES)))
-    generics = spelled(K=steps.shape[1], N=channels, F=is_fused, R=layer.is_signed)
+    placeholders = {"STEPS": steps.shape[1], "CHANNELS": channels, "IS_FUSED": is_fused, "IS_SIGNED": layer.is_signed}
     operands: dict[str, Operand] = {"x": layer.x, "w": w, "scratch": scratch, "y": layer.y}
-    call = Call("cortex_m/dsp_conv.c", "dsp_conv_K_N_F_R", layer.constants, operands, generics)
-    return Step([call], {layer.x: layer.window.lead(buffered=True)})
+    constants, rows = DspConv(layer.strips, layer.storage.y_zero), layer.window.rows
+    # There is room for a tile that is not full only if the whole layer ends with one.
+    grain = 1 if spare else _TILE_PIXELS // math.gcd(_TILE_PIXELS, layer.window.out_width)
+    call = Call("cortex_m/dsp_conv.c", "dsp_conv", constants, operands, rows, placeholders, grain=grain)
+    return Step([call], {layer.x: layer.window.footprint(is_buffered=True)})
 
 
 def _dense(layer: Filters) -> Step:
@@ -49,12 +67,13 @@ def _dense(layer: Filters) -> Step:
         "x": layer.x,
         "w": records((padded(biases.reshape(groups.shape), 1, _MOST_SUMS), "i4"), (weights, "i2")),
         "scales": _scales(layer)[: None if layer.per_channel else 1].astype(np.int32),
-        "zero": layer.constants["y_zero"],
+        "zero": layer.storage.y_zero,
         "y": layer.y,
     }
-    generics = spelled(K=steps.shape[1] // 2, G=size, F=is_fused)
-    call = Call("cortex_m/dsp_dense.c", "dsp_dense_K_G_F", layer.constants, operands, generics)
-    return Step([call], {layer.x: layer.lead()})
+    placeholders = {"WORDS": steps.shape[1] // 2, "GROUP": size, "IS_FUSED": is_fused}
+    constants = DspDense(layer.window.in_channels, channels, layer.per_channel, layer.is_signed)
+    call = Call("cortex_m/dsp_dense.c", "dsp_dense", constants, operands, layer.window.rows, placeholders)
+    return Step([call], {layer.x: layer.footprint()})
 
 
 def depthwise_weights(layer: Filters) -> Array:

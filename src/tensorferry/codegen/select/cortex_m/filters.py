@@ -3,17 +3,33 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
-from tensorferry.codegen.select.layers import Convolution, padded
+from tensorferry.codegen.select.convolution import Convolution, padded
+from tensorferry.codegen.select.footprints import Bursts
+from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Array, Node
 
 _STRIP_BYTES = 2048
 """A row of the output is served by several strips if one would be larger than this."""
 _LARGEST_SIZE = 2**16 - 1
 """The assembly has sizes as immediates of 16 bits."""
+
+
+@dataclass(frozen=True)
+class Strips:
+    window: Window
+    is_direct: bool
+    """The layer is pointwise, and reads its input where it is."""
+    is_separate: bool
+    """Windows share no columns: each has its own."""
+    span: int
+    """The most pixels that one strip serves."""
+    step: int
+    """The bytes from one window to the next."""
+    x_zero: int
 
 
 class Filters(Convolution):
@@ -28,23 +44,16 @@ class Filters(Convolution):
         self.biases = np.where(is_dead, 0, self.folded_bias())
         self.mantissas, self.exponents = np.where(is_dead, 2**30, mantissas), np.where(is_dead, -1, exponents)
         self.per_channel = bool(np.ptp(self.mantissas) or np.ptp(self.exponents))
-        self.is_signed = rounds_negatives(self.constants)
+        self.is_signed = self.storage.keeps_negatives
 
         is_separate = window.dilation_across > 1 or window.stride_across > window.kernel_width
         column = window.kernel_height * window.in_channels
         self.step = column * (window.kernel_width if is_separate else window.stride_across)
         first = column * window.kernel_width
         strips = math.ceil(window.out_width / (2 * max((_STRIP_BYTES - first) // self.step // 2, 1)))
-        span = window.out_width if window.is_pointwise or strips == 1 else 2 * math.ceil(window.out_width / strips / 2)
+        span = window.out_width if strips == 1 else 2 * math.ceil(window.out_width / strips / 2)
         self._strip_bytes = first + (span - 1) * self.step
-        self.constants |= {
-            "is_direct": window.is_pointwise,
-            "is_separate": is_separate,
-            "span": span,
-            "step": self.step,
-            "is_signed": self.is_signed,
-            "per_channel": self.per_channel,
-        }
+        self.strips = Strips(window, window.is_pointwise, is_separate, span, self.step, self.x_zero)
 
     @property
     def is_supported(self) -> bool:
@@ -56,9 +65,9 @@ class Filters(Convolution):
         """With room for the last vector that is copied."""
         return 0 if self.window.is_pointwise else self._strip_bytes + lanes
 
-    def lead(self, together: int = 1) -> int:
+    def footprint(self, together: int = 1) -> Bursts:
         """For a kernel that reads a pointwise layer's input while it writes so many pixels `together`."""
-        return self.window.lead(together=together) if self.window.is_pointwise else self.window.lead(buffered=True)
+        return self.window.footprint(together) if self.window.is_pointwise else self.window.footprint(is_buffered=True)
 
     def groups(self, size: int) -> Array:
         """[groups, size] channels, as by `group_start`. With too few channels the last is repeated."""
@@ -71,17 +80,7 @@ class Filters(Convolution):
         return padded(self.rows, 1, size).reshape(len(self.rows), -1, size)
 
 
-def rounds_negatives(constants: dict[str, Any]) -> bool:
-    """Whether results below the zero point are kept. If not, their ties may go either way, which is cheaper."""
-    return bool(constants["low"] < constants["y_zero"])
-
-
 def records(*fields: tuple[Array, str]) -> Array:
     """One row of int32 words for each group, from the fields' rows, each stored as the given type."""
     parts = [np.ascontiguousarray(part.reshape(len(part), -1).astype(f"<{kind}")).view("<i4") for part, kind in fields]
     return np.concatenate(parts, axis=1)
-
-
-def spelled(**numbers: int) -> dict[str, str]:
-    """As `Call.generics`: assembly needs its constants in its text."""
-    return {letter: str(int(number)) for letter, number in numbers.items()}

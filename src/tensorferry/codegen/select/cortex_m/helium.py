@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorferry.codegen.select.cortex_m.filters import Filters, records, spelled
+from tensorferry.codegen.select.cortex_m.filters import Filters, records
 from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
 from tensorferry.ir import Array
 
@@ -20,14 +20,19 @@ def convolution(layer: Filters) -> Step:
     operands: dict[str, Operand] = {
         "x": layer.x,
         "w": np.hstack([products, scales]) if layer.per_channel else np.append(scales[0], products),
-        "zero": layer.constants["y_zero"],
+        "zero": layer.storage.y_zero,
         "strip": Scratch(layer.strip_bytes(LANES)),
         "y": layer.y,
     }
-    sizes = spelled(K=steps.shape[1], N=layer.window.out_channels, S=layer.step)
-    generics = sizes | spelled(P=layer.per_channel, R=layer.is_signed)
-    call = Call("cortex_m/helium_conv.c", "helium_conv_K_N_S_P_R", layer.constants, operands, generics)
-    return Step([call], {layer.x: layer.lead(together=2)})
+    placeholders = {
+        "STEPS": steps.shape[1],
+        "CHANNELS": layer.window.out_channels,
+        "WINDOW_STEP": layer.step,
+        "PER_CHANNEL": layer.per_channel,
+        "IS_SIGNED": layer.is_signed,
+    }
+    call = Call("cortex_m/helium_conv.c", "helium_conv", layer.strips, operands, layer.window.rows, placeholders)
+    return Step([call], {layer.x: layer.footprint(together=2)})
 
 
 def depthwise_weights(layer: Filters) -> Array:

@@ -1,6 +1,8 @@
-"""Kernels in plain C99. What they take is what is legal for every processor."""
+"""Kernels in plain C99, which every processor falls back on."""
 
-from tensorferry.codegen.select.portable import arithmetic, layers, movement, recurrent
-from tensorferry.codegen.select.portable.table import writes
+from tensorferry.codegen.select.portable import arithmetic, layers, movement, recurrent, reductions
+from tensorferry.codegen.select.portable.arithmetic import LOOK_UP
 
-__all__ = ["arithmetic", "layers", "movement", "recurrent", "writes"]
+KERNELS = [*arithmetic.KERNELS, *layers.KERNELS, *movement.KERNELS, *recurrent.KERNELS, *reductions.KERNELS]
+
+__all__ = ["KERNELS", "LOOK_UP"]

@@ -1,64 +1,120 @@
-"""Element-wise operators, reductions and changes of type."""
+"""Element-wise operators and changes of type."""
 
 from __future__ import annotations
 
 import re
-from typing import Any
+from dataclasses import dataclass, replace
 
-from tensorferry.codegen.select import layers
-from tensorferry.codegen.select.layers import in_place, multiplier_constants, result_constants
-from tensorferry.codegen.select.portable.table import kernel, reals
-from tensorferry.codegen.select.steps import Call, Step
+import numpy as np
+
+from tensorferry.codegen.select.footprints import element_wise
+from tensorferry.codegen.select.loops import (
+    broadcast_loops,
+    loop_columns,
+)
+from tensorferry.codegen.select.steps import Call, Placeholders, Step
+from tensorferry.codegen.select.structs import (
+    DEEPEST_BROADCAST,
+    Broadcast,
+    BroadcastLoops,
+    CombinationF32,
+    CombinationS8,
+    Function,
+    Interval,
+    Multiplier,
+    Storage,
+)
+from tensorferry.codegen.select.table import Kernel, reals
 from tensorferry.errors import require
-from tensorferry.execute.integer import parameters
-from tensorferry.ir import DType, Node
+from tensorferry.execute.integer import activations, parameters
+from tensorferry.ir import Node
 from tensorferry.ir.semantics import arguments
+from tensorferry.ir.semantics.families import BROADCASTING, UNARY, op_names
 
-DEEPEST_BROADCAST = 4
-_FUNCTIONS = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid HardSwish
-    LeakyRelu Log Neg Reciprocal Relu Round Sigmoid Sin Sinh Softplus Sqrt Swish Tan Tanh""".split()  # noqa: SIM905
-_ARITHMETIC = ("Add", "Div", "Mul", "Sub")
-_ON_ANY_TYPE = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Max", "Min")
-_ON_BITS = ("And", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Or", "Xor")
-
-
-def function_name(op: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", op.removeprefix("Clamped")).lower()
+_FUNCTIONS = op_names(
+    """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Clip Cos Cosh Elu Erf Erfc Exp Expm1 Floor Gelu HardSigmoid HardSwish
+    LeakyRelu Log Log1p Neg Reciprocal Relu Round Sigmoid Sin Sinh Softplus Sqrt Swish Tan Tanh"""
+)
+_ARITHMETIC = op_names("Add ClampedAdd ClampedDiv ClampedMul ClampedSub Div Mod Mul Pow PRelu Sub")
+_ON_ANY_TYPE = op_names("Equal Greater GreaterOrEqual Less LessOrEqual Max Min")
+_ON_BITS = op_names("And BitwiseAnd BitwiseOr BitwiseXor Or Xor")
 
 
-def _function_of_reals(node: Node) -> None:
+@dataclass(frozen=True)
+class Quantizing:
+    scale: float
+    storage: Storage
+
+
+@dataclass(frozen=True)
+class Dequantizing:
+    scale: float
+    x_zero: int
+
+
+@dataclass(frozen=True)
+class Requantizing:
+    multiplier: Multiplier
+    x_zero: int
+    storage: Storage
+
+
+@dataclass(frozen=True)
+class Choice:
+    loops: Broadcast
+    c: BroadcastLoops
+
+
+def function_name(node: Node) -> str:
+    """What the C files call a node's operator."""
+    if node.op == "Relu":
+        return "clip"
+    if node.op == "Mod":
+        return "remainder" if node.attrs["fmod"] else "modulo"
+    if node.attrs.get("approximate") == "tanh":
+        return "gelu_tanh"
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", node.op.removeprefix("Clamped").removeprefix("Bitwise")).lower()
+
+
+def _has_table(node: Node) -> None:
+    require(activations.tabled_input(node), "C has no such operator")
+
+
+def _look_up(node: Node) -> Step:
+    x, y, table = activations.tabled_input(node), node.output, activations.table(node).view(np.uint8)
+    assert x is not None
+    if np.array_equal(table, np.arange(256) ^ 128):
+        call = Call("portable/bytes.c", "flip_signs", None, {"x": x, "y": y}, range(y.elements))
+    else:
+        call = Call("portable/bytes.c", "look_up", None, {"x": x, "table": table, "y": y}, range(y.elements))
+    return Step([call], element_wise(node))
+
+
+def function_of_reals(node: Node) -> None:
     reals(node)
     require(node.op != "Clip" or arguments.clamp_bounds(node), "its bounds must be constants")
 
 
-def function_constants(node: Node) -> dict[str, Any]:
-    """As in `struct function`."""
-    return {"count": node.output.elements, "alpha": 0, "beta": 0, **node.attrs, **result_constants(node)}
+def _function(node: Node) -> Step:
+    operands, rows = {"x": node.inputs[0], "y": node.output}, range(node.output.elements)
+    call = Call("portable/functions.c", "map", Function.of(node), operands, rows, {"OP": function_name(node)})
+    return Step([call], element_wise(node))
 
 
-@kernel(*_FUNCTIONS, needs=_function_of_reals)
-def function(node: Node) -> Step:
-    name = (
-        "clip"
-        if node.op == "Relu"
-        else "gelu_tanh"
-        if node.attrs.get("approximate") == "tanh"
-        else function_name(node.op)
-    )
-    operands = {"x": node.inputs[0], "y": node.output}
-    return Step(
-        [Call("portable/functions.c", "map_F", function_constants(node), operands, {"F": name})], in_place(node)
-    )
-
-
-@kernel("Cast", "Not")
-def cast(node: Node) -> Step:
+def _converted(
+    node: Node, function: str, constants: Quantizing | Dequantizing | Requantizing | None, op: str = "keep"
+) -> Step:
     x, y = node.inputs[0], node.output
-    is_truncated = x.dtype.kind == "f" and y.dtype.kind in "iu"
-    name = "is_zero" if node.op == "Not" else "is_set" if y.dtype == bool else "truncate" if is_truncated else "keep"
-    generics: dict[str, DType | str] = {"F": name, "T": x.dtype, "U": y.dtype}
-    call = Call("portable/casts.c", "cast_F_T_U", {"count": y.elements}, {"x": x, "y": y}, generics)
-    return Step([call], in_place(node))
+    placeholders: Placeholders = {"OP": op, "TYPE": x.stored_dtype, "RESULT_TYPE": y.stored_dtype}
+    call = Call("portable/casts.c", function, constants, {"x": x, "y": y}, range(y.elements), placeholders)
+    return Step([call], element_wise(node))
+
+
+def _cast(node: Node) -> Step:
+    if node.output.dtype == bool:
+        return _converted(node, "cast", None, "is_zero" if node.op == "Not" else "is_set")
+    is_truncated = node.inputs[0].dtype.kind == "f" and node.output.dtype.kind in "iu"
+    return _converted(node, "cast", None, "truncate" if is_truncated else "keep")
 
 
 def _one_scale_each(node: Node) -> None:
@@ -66,26 +122,22 @@ def _one_scale_each(node: Node) -> None:
         require(quant.axis is None and quant.scale > 0, "activations must have one scale, above zero")
 
 
-@kernel("Requantize", needs=_one_scale_each)
-def requantize(node: Node) -> Step:
+def _requantize(node: Node) -> Step:
     x, y = node.inputs[0], node.output
-    constants: dict[str, Any] = {"count": y.elements}
-    for name, quant in (("x", x.quant), ("y", y.quant)):
-        if quant:
-            constants |= {f"{name}_zero": quant.zero_point, "scale": quant.scale}
-            constants |= dict(zip(("low", "high"), quant.limits, strict=True))
-    if x.quant and y.quant:
-        constants |= multiplier_constants(parameters.ratio_multiplier(node))
-    name = ("cast_F_T_U", "quantize_U", "dequantize_T", "requantize_T_U")[2 * bool(x.quant) + bool(y.quant)]
-    generics: dict[str, DType | str] = {"F": "keep", "T": x.stored_dtype, "U": y.stored_dtype}
-    return Step([Call("portable/casts.c", name, constants, {"x": x, "y": y}, generics)], in_place(node))
+    if y.quant:
+        storage = Storage(parameters.zero_point(y), *y.quant.limits)
+        if not x.quant:
+            return _converted(node, "quantize", Quantizing(float(y.quant.scale), storage))
+        multiplier = Multiplier.of(parameters.ratio_multiplier(node))
+        return _converted(node, "requantize", Requantizing(multiplier, parameters.zero_point(x), storage))
+    if x.quant:
+        return _converted(node, "dequantize", Dequantizing(float(x.quant.scale), parameters.zero_point(x)))
+    return _converted(node, "cast", None)
 
 
-def _broadcasts(node: Node) -> None:
+def broadcasts(node: Node) -> None:
     require(len(node.inputs) == 2 + (node.op == "Where"), "it takes two inputs")
-    require(
-        len(layers.broadcast_loops(node)) <= DEEPEST_BROADCAST, f"its kernel takes at most {DEEPEST_BROADCAST} axes"
-    )
+    require(len(broadcast_loops(node)) <= DEEPEST_BROADCAST, f"its kernel takes at most {DEEPEST_BROADCAST} axes")
     require(node.inputs[-1].dtype == node.inputs[-2].dtype, "its inputs must have one type")
     if node.op in ("PRelu", "Pow") or "clamp" in node.attrs:
         reals(node)
@@ -93,91 +145,34 @@ def _broadcasts(node: Node) -> None:
     require(node.op != "Mod" or node.output.dtype != "float64", "its kernel does not take float64")
 
 
-def broadcast_constants(node: Node) -> dict[str, Any]:
-    """As in `struct broadcast`, and for a quantized node as in `struct combination_s8`."""
-    names = ("a", "b", "c")[: len(node.inputs)]
-    constants = {
-        **layers.loop_constants(layers.broadcast_loops(node), DEEPEST_BROADCAST, names),
-        **result_constants(node),
-    }
-    if node.output.quant and node.op not in ("Max", "Min", "Where"):
-        ratio = parameters.ratio_multiplier(node)
-        is_sum = node.op.endswith(("Add", "Sub"))
-        multipliers = (
-            parameters.sum_multipliers(node) if is_sum else [ratio, ratio, parameters.product_multiplier(node)]
-        )
-        constants |= zip(("first", "second", "result"), map(multiplier_constants, multipliers), strict=True)
-        constants |= {"a_zero": parameters.zero_point(node.inputs[0]), "b_zero": parameters.zero_point(node.inputs[1])}
-    return constants
-
-
-@kernel(
-    *_ARITHMETIC,
-    *(f"Clamped{op}" for op in _ARITHMETIC),
-    *_ON_ANY_TYPE,
-    *_ON_BITS,
-    "Mod",
-    "Pow",
-    "PRelu",
-    needs=_broadcasts,
-)
-def binary(node: Node) -> Step:
-    (a, b), y, name = node.inputs, node.output, function_name(node.op).removeprefix("bitwise_")
-    constants, operands = broadcast_constants(node), {"a": a, "b": b, "y": y}
-    if "result" in constants:
-        return Step([Call("portable/combine_s8.c", "combine_F_s8", constants, operands, {"F": name})], in_place(node))
-    if node.op == "Mod":
-        name = "remainder" if node.attrs["fmod"] else "modulo"
-    if node.op not in (*_ON_ANY_TYPE, *_ON_BITS):
+def _binary(node: Node) -> Step:
+    (a, b), y, name, loops = node.inputs, node.output, function_name(node), Broadcast.of(node)
+    operands = {"a": a, "b": b, "y": y}
+    if y.quant and node.op in _ARITHMETIC:
+        call = Call("portable/combine_s8.c", "combine", CombinationS8.of(node), operands, loops.rows, {"OP": name})
+        return Step([call], element_wise(node))
+    if node.op in _ARITHMETIC:
         name += "_reals" if a.dtype.kind == "f" else "_integers"
-    generics: dict[str, DType | str] = {"F": name, "T": a.stored_dtype, "U": y.stored_dtype}
-    entry = "clamped_F_T" if "clamp" in node.attrs else "binary_F_T_U"
-    return Step([Call("portable/binary.c", entry, constants, operands, generics)], in_place(node))
+    placeholders: Placeholders = {"OP": name, "TYPE": a.stored_dtype, "RESULT_TYPE": y.stored_dtype}
+    call = Call("portable/binary.c", "binary", loops, operands, loops.rows, placeholders)
+    if "clamp" in node.attrs:
+        call = replace(call, function="clamped_binary", constants=CombinationF32(loops, Interval.of(node)))
+    return Step([call], element_wise(node))
 
 
-@kernel("Where", needs=_broadcasts)
-def where(node: Node) -> Step:
-    operands = dict(zip("abcy", (*node.inputs, node.output), strict=True))
-    call = Call("portable/binary.c", "choose_T", broadcast_constants(node), operands, {"T": node.output.stored_dtype})
-    return Step([call], in_place(node))
+def _where(node: Node) -> Step:
+    operands, loops = dict(zip("abcy", (*node.inputs, node.output), strict=True)), Broadcast.of(node)
+    constants = Choice(loops, loop_columns(broadcast_loops(node), DEEPEST_BROADCAST, 3)[3])
+    call = Call("portable/binary.c", "choose", constants, operands, loops.rows, {"TYPE": node.output.stored_dtype})
+    return Step([call], element_wise(node))
 
 
-def _neighbouring_axes(node: Node) -> None:
-    axes = arguments.reduced_axes(node)
-    require(axes and axes[-1] - axes[0] < len(axes), "its axes must be constants, and neighbours")
-    require(node.inputs[0].elements, "its input is empty")
-    if node.op == "ReduceMean":
-        reals(node)
-
-
-@kernel("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", needs=_neighbouring_axes)
-def reduction(node: Node) -> Step:
-    x, y = node.inputs[0], node.output
-    constants: dict[str, Any] = {**layers.around_axes(x, arguments.reduced_axes(node) or ()), **result_constants(node)}
-    if x.dtype.kind == "f" and node.op in ("ReduceMean", "ReduceSum") and x.stored_dtype != "float64":
-        if y.quant:
-            constants |= multiplier_constants(parameters.reduction_multiplier(node))
-        constants["divisor"] = constants["count"] if node.op == "ReduceMean" else 1
-        return Step([Call("portable/reductions.c", "sum_s8" if y.quant else "sum_f32", constants, {"x": x, "y": y})])
-    kind = "reals" if x.dtype.kind == "f" else "integers"
-    name = {"ReduceMax": "max", "ReduceMin": "min", "ReduceProd": f"mul_{kind}", "ReduceSum": f"add_{kind}"}[node.op]
-    generics: dict[str, DType | str] = {"F": name, "T": x.stored_dtype}
-    return Step([Call("portable/reductions.c", "reduce_F_T", constants, {"x": x, "y": y}, generics)])
-
-
-@kernel("ArgMax", "ArgMin")
-def search(node: Node) -> Step:
-    x, name = node.inputs[0], "greater" if node.op == "ArgMax" else "less"
-    generics: dict[str, DType | str] = {"F": name + "_or_equal" * node.attrs["select_last_index"], "T": x.stored_dtype}
-    constants = layers.around_axes(x, [node.attrs["axis"]])
-    return Step([Call("portable/reductions.c", "find_F_T", constants, {"x": x, "y": node.output}, generics)])
-
-
-@kernel("TopK")
-def top_k(node: Node) -> Step:
-    x, (values, indices), axis = node.inputs[0], node.outputs, node.attrs["axis"]
-    generics: dict[str, DType | str] = {"F": "greater" if node.attrs["largest"] else "less", "T": x.stored_dtype}
-    constants = {**layers.around_axes(x, [axis]), "kept": values.size(axis)}
-    return Step(
-        [Call("portable/reductions.c", "top_F_T", constants, {"x": x, "y": values, "places": indices}, generics)]
-    )
+LOOK_UP = Kernel(UNARY | BROADCASTING, _look_up, [_has_table])
+"""A quantized function of one byte. No kernel is faster."""
+KERNELS = [
+    Kernel(_FUNCTIONS, _function, [function_of_reals]),
+    Kernel(["Cast", "Not"], _cast),
+    Kernel(["Requantize"], _requantize, [_one_scale_each]),
+    Kernel(_ARITHMETIC | _ON_ANY_TYPE | _ON_BITS, _binary, [broadcasts]),
+    Kernel(["Where"], _where, [broadcasts]),
+]

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from tensorferry.codegen.select import layers
-from tensorferry.codegen.select.layers import element_strides
-from tensorferry.codegen.select.portable.table import kernel
-from tensorferry.codegen.select.steps import Call, Part, Step, size_of
+from tensorferry.codegen.select.loops import (
+    broadcast_strides,
+    element_strides,
+    loop_columns,
+    merged_loops,
+)
+from tensorferry.codegen.select.steps import Call, Operand, Part, Step, size_of
+from tensorferry.codegen.select.structs import (
+    Axis,
+    rows_before,
+)
+from tensorferry.codegen.select.table import Kernel
 from tensorferry.errors import require
 from tensorferry.ir import Node, Value
 from tensorferry.ir.semantics import arguments
@@ -18,6 +27,23 @@ from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.ir.types import permuted
 
 _DEEPEST_COPY = 6
+_CopyLoops = Annotated[Sequence[int], _DEEPEST_COPY]
+
+
+@dataclass(frozen=True)
+class Strided:
+    count: int
+    """The bytes of a run."""
+    sizes: _CopyLoops
+    source: _CopyLoops
+    target: _CopyLoops
+
+
+@dataclass(frozen=True)
+class Gathering:
+    axis: Axis
+    """With the bytes of an entry for its elements."""
+    indices: int
 
 
 class Walk(NamedTuple):
@@ -45,7 +71,7 @@ def strided_reads(node: Node) -> list[Walk] | None:
     if node.op == "Transpose":
         return [_transposed(x.static_shape, node.attrs["perm"])]
     if node.op == "Expand":
-        return [Walk(shape, layers.broadcast_strides(x, shape))]
+        return [Walk(shape, broadcast_strides(x, shape))]
     if node.op == "Split":
         return _parts(x, node.outputs, node.attrs["axis"])
     if node.op == "Slice" and (parts := arguments.slices(node)) is not None:
@@ -65,13 +91,17 @@ def _copy(x: Value, read: Walk, y: Value, write: Walk | None = None) -> list[Cal
     write = write or Walk(read.sizes, element_strides(read.sizes))
     if 0 in read.sizes:
         return []
-    itemsize, loops = y.stored_dtype.itemsize, layers.merged_loops(read.sizes, read.strides, write.strides)
+    itemsize, loops = y.stored_dtype.itemsize, merged_loops(read.sizes, read.strides, write.strides)
     run = loops.pop()[0] if loops and loops[-1][1:] == (1, 1) else 1
     require(len(loops) <= _DEEPEST_COPY, f"its kernel takes at most {_DEEPEST_COPY} axes")
-    in_bytes = [(size, source * itemsize, target * itemsize) for size, source, target in loops]
-    constants = {"count": run * itemsize, **layers.loop_constants(in_bytes, _DEEPEST_COPY, ("from", "to"))}
     operands = {"x": Part(x, read.start), "y": Part(y, write.start)}
-    return [Call("portable/bytes.c", "copy_strided" if loops else "copy_bytes", constants, operands)]
+    if not loops:
+        return [Call("portable/bytes.c", "copy_bytes", None, operands, range(run * itemsize), is_plain_copy=True)]
+    in_bytes = [(size, source * itemsize, target * itemsize) for size, source, target in loops]
+    # The kernel's rows are its outermost loop, so the loops that run once come after that.
+    in_bytes[1:1] = [(1, 0, 0)] * (_DEEPEST_COPY - len(loops))
+    constants = Strided(run * itemsize, *loop_columns(in_bytes, _DEEPEST_COPY, 2))
+    return [Call("portable/bytes.c", "copy_strided", constants, operands, range(constants.sizes[0]))]
 
 
 def _rearranged(node: Node) -> Step:
@@ -81,25 +111,11 @@ def _rearranged(node: Node) -> Step:
     return Step([call for read, y in pairs if y.uses or y.is_output for call in _copy(node.inputs[0], read, y)])
 
 
-kernel(
-    *RESHAPES,
-    "DepthToSpace2D",
-    "Expand",
-    "Identity",
-    "Slice",
-    "SpaceToDepth2D",
-    "Split",
-    "Transpose",
-    needs=_rearranged,
-)(_rearranged)
-
-
 def _whole(x: Value) -> Walk:
     return Walk(x.static_shape, element_strides(x.static_shape))
 
 
-@kernel("Concat")
-def concat(node: Node) -> Step:
+def _concat(node: Node) -> Step:
     pairs = zip(node.inputs, _parts(node.output, node.inputs, node.attrs["axis"]), strict=True)
     return Step([call for x, write in pairs for call in _copy(x, _whole(x), node.output, write)])
 
@@ -111,27 +127,33 @@ def _constant_padding(node: Node) -> None:
     require(node.output.rank <= _DEEPEST_COPY, f"its kernel takes at most {_DEEPEST_COPY} axes")
 
 
-@kernel("Pad", needs=_constant_padding)
-def pad(node: Node) -> Step:
+def _pad(node: Node) -> Step:
     x, y, given = node.inputs[0], node.output, node.argument(2)
     fill = given if given and given.elements else Value.constant(y.to_stored(np.zeros(1, y.dtype)))
     strides = element_strides(y.static_shape)
     start = sum(before * stride for (before, _), stride in zip(arguments.pad_widths(node) or (), strides, strict=True))
     if fill.is_constant and len(set(fill.stored.tobytes())) == 1:
         calls = [
-            Call("portable/bytes.c", "fill_bytes", {"count": size_of(y)}, {"byte": fill.stored.tobytes()[0], "y": y})
+            Call("portable/bytes.c", "fill_bytes", None, {"byte": fill.stored.tobytes()[0], "y": y}, range(size_of(y)))
         ]
     else:
         calls = _copy(fill, Walk([y.elements], [0]), y)
     return Step([*calls, *_copy(x, _whole(x), y, Walk(x.static_shape, strides, start))])
 
 
-@kernel("Gather")
-def gather(node: Node) -> Step:
+def _gather(node: Node) -> Step:
     (x, indices), y = node.inputs, node.output
-    constants = {**layers.around_axes(x, [node.attrs["axis"]]), "indices": indices.elements}
-    constants["inner"] *= y.stored_dtype.itemsize
-    narrow = indices.stored.astype(np.int32) if indices.is_constant else None
-    operands = {"x": x, "indices": indices if narrow is None else narrow, "y": y}
-    generics = {"T": indices.dtype if narrow is None else narrow.dtype}
-    return Step([Call("portable/bytes.c", "gather_T", constants, operands, generics)])
+    axis, rows = Axis.of(x, [node.attrs["axis"]]), rows_before(x, node.attrs["axis"])
+    constants = Gathering(Axis(axis.count, axis.inner * y.stored_dtype.itemsize), indices.elements)
+    given = indices.stored.astype(np.int32) if indices.is_constant else indices
+    operands: dict[str, Operand] = {"x": x, "indices": given, "y": y}
+    return Step([Call("portable/bytes.c", "gather", constants, operands, rows, {"INDEX_TYPE": given.dtype})])
+
+
+_REARRANGING = (*RESHAPES, "DepthToSpace2D", "Expand", "Identity", "Slice", "SpaceToDepth2D", "Split", "Transpose")
+KERNELS = [
+    Kernel(_REARRANGING, _rearranged, [_rearranged]),
+    Kernel(["Concat"], _concat),
+    Kernel(["Pad"], _pad, [_constant_padding]),
+    Kernel(["Gather"], _gather),
+]

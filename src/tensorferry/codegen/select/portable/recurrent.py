@@ -2,40 +2,69 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
 import numpy as np
 
-from tensorferry.codegen.select.layers import multiplier_constants
-from tensorferry.codegen.select.portable.table import kernel
 from tensorferry.codegen.select.steps import Call, Operand, Step
+from tensorferry.codegen.select.structs import (
+    Multiplier,
+    Storage,
+)
+from tensorferry.codegen.select.table import Kernel
 from tensorferry.errors import require
 from tensorferry.execute.integer.lstm import SIGMOID, Lstm
 from tensorferry.execute.integer.parameters import zero_point
 from tensorferry.ir import Node
 
 
-@kernel("SequenceLSTM", needs=lambda node: require(Lstm.of(node), "its kernel is for plain cells in int8"))
-def sequence_lstm(node: Node) -> Step:
+@dataclass(frozen=True)
+class LstmS8:
+    steps: int
+    depth: int
+    units: int
+    batch_stride: int
+    step_stride: int
+    x_zero: int
+    cell_shift: int
+    cell_bounds: Annotated[Sequence[int], 2]
+    mantissas: Annotated[Sequence[int], 8]
+    """For each gate's product with the input, and then with the hidden state."""
+    exponents: Annotated[Sequence[int], 8]
+    keep: Multiplier
+    admit: Multiplier
+    emit: Multiplier
+    storage: Storage
+
+
+def _plain_cells(node: Node) -> None:
+    require(Lstm.of(node), "its kernel is for plain cells in int8")
+
+
+def _sequence_lstm(node: Node) -> Step:
     lstm = Lstm.of(node)
     assert lstm is not None
     (batch, units), time = lstm.hidden.static_shape, int(not node.attrs["time_major"])
     steps, (from_input, from_hidden) = lstm.x.size(time), lstm.gate_multipliers()
-    constants = {
-        "batch": batch,
-        "steps": steps,
-        "depth": lstm.x.size(2),
-        "units": units,
-        "batch_stride": steps if time else 1,
-        "step_stride": 1 if time else batch,
-        "x_zero": zero_point(lstm.x),
-        "y_zero": zero_point(lstm.hidden),
-        "low": -128,
-        "high": 127,
-        "cell_shift": lstm.cell_shift,
-        "cell_bounds": lstm.cell_bounds,
-        "mantissas": [*from_input.mantissa, *from_hidden.mantissa],
-        "exponents": [*from_input.exponent, *from_hidden.exponent],
-        **dict(zip(("keep", "admit", "emit"), map(multiplier_constants, lstm.product_multipliers()), strict=True)),
-    }
+    keep, admit, emit = map(Multiplier.of, lstm.product_multipliers())
+    constants = LstmS8(
+        steps=steps,
+        depth=lstm.x.size(2),
+        units=units,
+        batch_stride=steps if time else 1,
+        step_stride=1 if time else batch,
+        x_zero=zero_point(lstm.x),
+        cell_shift=lstm.cell_shift,
+        cell_bounds=lstm.cell_bounds,
+        mantissas=[*from_input.mantissa, *from_hidden.mantissa],
+        exponents=[*from_input.exponent, *from_hidden.exponent],
+        keep=keep,
+        admit=admit,
+        emit=emit,
+        storage=Storage(zero_point(lstm.hidden), -128, 127),
+    )
     rows = [np.hstack([w.stored, r.stored]) for w, r in zip(lstm.weights, lstm.recurrent, strict=True)]
     operands: dict[str, Operand] = {
         "x": lstm.x,
@@ -46,4 +75,7 @@ def sequence_lstm(node: Node) -> Step:
         "sigmoid": SIGMOID.astype(np.uint16),
         **dict(zip(("y", "hidden", "cell"), node.outputs, strict=True)),
     }
-    return Step([Call("portable/lstm_s8.c", "lstm_s8", constants, operands)])
+    return Step([Call("portable/lstm_s8.c", "lstm_s8", constants, operands, range(batch))])
+
+
+KERNELS = [Kernel(["SequenceLSTM"], _sequence_lstm, [_plain_cells])]

@@ -8,12 +8,10 @@ from pathlib import Path
 
 from tensorferry.codegen.run.toolchain import Executable, HostExecutable
 from tensorferry.codegen.select import processor
-from tensorferry.codegen.select.steps import Step
-from tensorferry.codegen.select.vector.convolution import convolution
+from tensorferry.codegen.select.table import Kernel
+from tensorferry.codegen.select.vector import convolution, unpacked
 from tensorferry.codegen.select.vector.instructions import INSTRUCTION_SETS, InstructionSet
-from tensorferry.codegen.select.vector.others import vectorised
 from tensorferry.execute.runtime import MissingRuntimeError
-from tensorferry.ir import Node
 
 _CROSS_COMPILER, _EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 
@@ -34,10 +32,8 @@ class VectorProcessor(processor.Processor):
         is_arm = platform.machine().lower() in ("aarch64", "arm64")
         return is_arm == self.instructions.is_arm and all(map(__cpu_features__.get, self.instructions.features))
 
-    def step(self, node: Node) -> Step | None:
-        if node.op in ("Conv2D", "Dense", "DepthwiseConv2D"):
-            return convolution(node, self.instructions)
-        return vectorised(node, self.instructions)
+    def own_kernels(self) -> list[Kernel]:
+        return [*convolution.kernels(self.instructions), *unpacked.kernels(self.instructions)]
 
     def build(self, source: Path, folder: Path) -> Executable:
         if self.is_native:

@@ -2,40 +2,70 @@
 
 from __future__ import annotations
 
+import functools
+from dataclasses import dataclass
+
 import numpy as np
 
-from tensorferry.codegen.select.layers import Convolution
-from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
+from tensorferry.codegen.select.convolution import Convolution
+from tensorferry.codegen.select.footprints import Bursts
+from tensorferry.codegen.select.portable.layers import constant_weights
+from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step, tile_grain
+from tensorferry.codegen.select.structs import (
+    Interval,
+)
+from tensorferry.codegen.select.table import Kernel
 from tensorferry.codegen.select.vector import packing
 from tensorferry.codegen.select.vector.instructions import InstructionSet
-from tensorferry.codegen.select.vector.tiling import Shape, Tiling, Work, best_tiling
+from tensorferry.codegen.select.vector.packing import Tiling, TilingF32, TilingS8
+from tensorferry.codegen.select.vector.tiling import Shape, TilePlan, Work, best_tiling
 from tensorferry.codegen.select.vector.winograd import winograd
-from tensorferry.ir import DType, Node
+from tensorferry.codegen.select.window import Window
+from tensorferry.errors import require
+from tensorferry.ir import Node
 
 _WIDEST_DEPTHWISE = 16
 """A row of its filter is unrolled."""
 _DEPTHWISE_COLUMNS = 8
 
 
-def convolution(node: Node, instructions: InstructionSet) -> Step | None:
+@dataclass(frozen=True)
+class DepthwiseRows:
+    window: Window
+    tile_columns: int
+    last_inner: int
+    """The last column at which a tile stays clear of the right border."""
+    interval: Interval
+
+
+def kernels(instructions: InstructionSet) -> list[Kernel]:
+    plan = functools.partial(_convolution, instructions)
+    return [
+        Kernel(["Conv2D", "Dense"], plan, [constant_weights]),
+        Kernel(["DepthwiseConv2D"], plan, [constant_weights, _narrow_filter]),
+    ]
+
+
+def _narrow_filter(node: Node) -> None:
+    require(node.inputs[1].size(2) <= _WIDEST_DEPTHWISE, "its filter is too wide to unroll")
+
+
+def _convolution(instructions: InstructionSet, node: Node) -> Step:
     layer = Convolution(node)
-    if layer.is_depthwise and layer.window.kernel_width > _WIDEST_DEPTHWISE:
-        return None
-    if layer.is_quantized and not _can_rescale(layer):
-        return None
+    require(not layer.is_quantized or _can_requantize(layer), "its multipliers or its sums are too large")
     extra_vectors = int(not layer.is_depthwise and layer.weight_zero != 0)
     tiling = best_tiling(Work(layer.window, instructions, layer.is_depthwise, layer.is_quantized, extra_vectors))
     special = None if layer.is_quantized else (_depthwise_rows if layer.is_depthwise else winograd)(layer, tiling)
     return special or _tiled(layer, tiling)
 
 
-def _can_rescale(layer: Convolution) -> bool:
+def _can_requantize(layer: Convolution) -> bool:
     """`round_twice` shifts right only, and the nudge of a negative number needs a shift to absorb it."""
-    is_nudged = layer.constants["low"] < layer.constants["y_zero"]
+    is_nudged = layer.storage.keeps_negatives
     return bool(layer.multiplier.exponent.max() <= -is_nudged and layer.largest_sums().max() < 2**30)
 
 
-def _tiled(layer: Convolution, tiling: Tiling) -> Step:
+def _tiled(layer: Convolution, tiling: TilePlan) -> Step:
     shape, window, dtype = tiling.shape, tiling.shape.window, layer.x.stored_dtype
     instructions, plain = shape.work.instructions, layer.window
     staged = np.dtype(instructions.dot_input) if shape.work.dot > 1 else dtype
@@ -51,28 +81,36 @@ def _tiled(layer: Convolution, tiling: Tiling) -> Step:
     band = window.rows_read(min(band_rows, window.out_height)) * line * staged.itemsize
     scratch = Scratch(is_staged * (band + instructions.vector_bytes))
     operands: dict[str, Operand] = {"x": layer.x, "w": weights, "channels": channels, "scratch": scratch, "y": layer.y}
-    generics: dict[str, DType | str] = {"F": kind, "T": dtype, "S": staged, "W": weights.dtype, "B": channels.dtype}
-    constants = {**layer.constants, **packing.tiling_constants(tiling, band_rows, line, is_staged)}
-    call = Call("vector/convolution.c", "convolve_F_T", constants, operands, generics)
-    return Step([call], {layer.x: _lead(tiling, band_rows, is_staged) * dtype.itemsize})
-
-
-def _lead(tiling: Tiling, band_rows: int, is_staged: bool) -> int:
-    """In elements. A band is written in no particular order."""
-    window = tiling.shape.window
-    images, starts = np.arange(window.batch)[:, None], np.arange(0, window.out_height, band_rows)
-    firsts = np.minimum(starts, window.out_height - tiling.rows) * window.stride_down - window.pad_top
-    needed = (
-        (images * window.in_height + np.clip(firsts, 0, window.in_height)).ravel()
-        * window.in_width
-        * window.in_channels
+    types = {"TYPE": dtype, "STAGED_TYPE": staged, "WEIGHT_TYPE": weights.dtype, "BIAS_TYPE": channels.dtype}
+    bands = Tiling.of(tiling, band_rows, line, is_staged)
+    constants = (
+        TilingS8(bands, layer.x_zero, bool(shape.work.extra_vectors), layer.storage)
+        if layer.is_quantized
+        else TilingF32(bands, Interval.of(layer.node))
     )
-    ends = (images * window.out_height + np.minimum(starts + band_rows, window.out_height)).ravel()
-    written = ends * window.out_width * window.out_channels
-    return int((written[:-1] - needed[1:] if is_staged else written - needed).max(initial=0))
+    grain = tile_grain(window.out_height, window.batch, tiling.rows)
+    call = Call(
+        "vector/convolution.c", "convolve", constants, operands, window.rows, {"KIND": kind, **types}, grain=grain
+    )
+    return Step([call], {layer.x: _footprint(bands)})
 
 
-def _depthwise_rows(layer: Convolution, tiling: Tiling) -> Step | None:
+def _footprint(bands: Tiling) -> Bursts:
+    """A band is written in no particular order, and the last one may step back to hold a whole tile."""
+    window = bands.window
+    images, starts = np.arange(window.batch)[:, None], np.arange(0, window.out_height, bands.band_rows)
+    ends = np.minimum(starts + bands.band_rows, window.out_height)
+    tops = np.minimum(starts, window.out_height - bands.tile_rows) * window.stride_down - window.pad_top
+    bottoms = (ends - 1) * window.stride_down + window.rows_read(1) - window.pad_top
+    first_read, end_read = (
+        (images * window.in_height + np.clip(rows, 0, window.in_height)).ravel() * window.in_width * window.in_channels
+        for rows in (tops, bottoms)
+    )
+    written = (images * window.out_height + ends).ravel() * window.out_width * window.out_channels
+    return Bursts(written, first_read, end_read, is_buffered=bands.is_staged)
+
+
+def _depthwise_rows(layer: Convolution, tiling: TilePlan) -> Step | None:
     """Unless there are too few channels for a vector, or the padding reaches beyond a row's first or last tile."""
     window, shape = layer.window, Shape(tiling.shape.work, 1)
     tiles = -(-window.out_width // _DEPTHWISE_COLUMNS)
@@ -83,9 +121,8 @@ def _depthwise_rows(layer: Convolution, tiling: Tiling) -> Step | None:
         return None
     if window.is_pointwise or tiling.shape.vectors / tiling.shape.joined < 0.7 * shape.vectors:
         return None
-    constants = {**layer.constants, "tile_columns": columns, "last_inner": last_inner}
+    constants = DepthwiseRows(window, columns, last_inner, Interval.of(layer.node))
     weights, bias = packing.depthwise_weights(layer, shape), packing.channel_table(layer, shape, 0)
-    call = Call(
-        "vector/depthwise_f32.c", "depthwise_rows", constants, {"x": layer.x, "w": weights, "bias": bias, "y": layer.y}
-    )
-    return Step([call], {layer.x: window.lead(4, window.out_width)})
+    operands: dict[str, Operand] = {"x": layer.x, "w": weights, "bias": bias, "y": layer.y}
+    call = Call("vector/depthwise_f32.c", "depthwise_rows", constants, operands, window.rows)
+    return Step([call], {layer.x: window.footprint(window.out_width)})

@@ -2,31 +2,72 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from tensorferry.codegen.select.layers import Convolution, padded
-from tensorferry.codegen.select.vector.tiling import Shape, Tiling
+from tensorferry.codegen.select.convolution import Convolution, padded
+from tensorferry.codegen.select.structs import (
+    Interval,
+    Storage,
+)
+from tensorferry.codegen.select.vector.tiling import Shape, TilePlan
+from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Array
 
 
-def tiling_constants(tiling: Tiling, band_rows: int, line: int, is_staged: bool) -> dict[str, int]:
-    """As in `struct tiling`."""
-    shape, window = tiling.shape, tiling.shape.window
-    return {
-        **window.constants,
-        "band_rows": band_rows,
-        "tile_rows": tiling.rows,
-        "tile_columns": tiling.columns,
-        "vectors": tiling.vectors,
-        "is_staged": is_staged,
-        "line": line,
-        "runs": shape.runs,
-        "run_length": shape.run_length,
-        "pixel_step": window.stride_across * window.in_channels,
-        "tap_step": window.dilation_across * window.in_channels,
-        "slides": shape.slides,
-        "subtracts_last": shape.work.extra_vectors,
-    }
+@dataclass(frozen=True)
+class Tiling:
+    window: Window
+    band_rows: int
+    tile_rows: int
+    tile_columns: int
+    vectors: int
+    is_staged: bool
+    """Whether a band's input is copied to scratch memory, with its padding."""
+    line: int
+    """The elements of a row of the input, as the tiles read it."""
+    pixel_step: int
+    tap_step: int
+    """Both along a line."""
+    runs: int
+    run_length: int
+    """A row of a filter, as runs of neighbouring elements."""
+    slides: int
+    """Or as so many taps taken together, which load a cell once for all that cover it."""
+
+    @classmethod
+    def of(cls, plan: TilePlan, band_rows: int, line: int, is_staged: bool) -> Tiling:
+        shape, window = plan.shape, plan.shape.window
+        return cls(
+            window=window,
+            band_rows=band_rows,
+            tile_rows=plan.rows,
+            tile_columns=plan.columns,
+            vectors=plan.vectors,
+            is_staged=is_staged,
+            line=line,
+            pixel_step=window.stride_across * window.in_channels,
+            tap_step=window.dilation_across * window.in_channels,
+            runs=shape.runs,
+            run_length=shape.run_length,
+            slides=shape.slides,
+        )
+
+
+@dataclass(frozen=True)
+class TilingF32:
+    tiling: Tiling
+    interval: Interval
+
+
+@dataclass(frozen=True)
+class TilingS8:
+    tiling: Tiling
+    x_zero: int
+    subtracts_last: bool
+    """The weights have a zero point, which is the last vector of each block."""
+    storage: Storage
 
 
 def channel_table(layer: Convolution, shape: Shape, offset: int) -> Array:
@@ -46,7 +87,7 @@ def depthwise_weights(layer: Convolution, shape: Shape) -> Array:
     return padded(np.tile(filters, (shape.joined, 1)), 0, lanes).reshape(-1, lanes, filters.shape[1]).transpose(0, 2, 1)
 
 
-def full_weights(weights: Array, zero: int, tiling: Tiling) -> Array:
+def full_weights(weights: Array, zero: int, tiling: TilePlan) -> Array:
     shape, stride = tiling.shape, tiling.shape.work.window.stride_across
     lanes, dot, last = shape.work.instructions.lanes, shape.work.dot, (shape.joined - 1) * stride
 

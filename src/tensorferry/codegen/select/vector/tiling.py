@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tensorferry.codegen.select.layers import Window
 from tensorferry.codegen.select.vector.instructions import InstructionSet
+from tensorferry.codegen.select.window import Window
 
 MOST_VECTORS, MOST_PIXELS = 8, 28
 """The size of the arrays in tiles.h."""
@@ -47,11 +47,13 @@ class Shape:
     @functools.cached_property
     def window(self) -> Window:
         old, joined = self.work.window, self.joined
+        if old.is_pointwise:
+            rows, width = old.pixels // joined, 1 if self.work.is_depthwise else joined
+            sizes = {"in_width": joined, "out_channels": old.out_channels * joined, "kernel_width": width}
+            return replace(old, in_height=rows, out_height=rows, **sizes)
         new = replace(old, out_width=old.out_width // joined, out_channels=old.out_channels * joined)
         if not self.work.is_depthwise:
             new = replace(new, kernel_width=old.kernel_width + (joined - 1) * old.stride_across)
-        if old.is_pointwise:  # As a column, since bands are made of rows.
-            return replace(new, in_height=new.out_width, in_width=joined, out_height=new.out_width, out_width=1)
         return replace(new, stride_across=old.stride_across * joined)
 
     @property
@@ -72,7 +74,7 @@ class Shape:
         return _ceiling(self.window.out_channels, self.work.instructions.lanes)
 
 
-class Tiling(NamedTuple):
+class TilePlan(NamedTuple):
     shape: Shape
     rows: int
     columns: int
@@ -112,14 +114,13 @@ def _shapes(work: Work) -> Iterator[Shape]:
     window, is_even = work.window, work.window.stride_across == 1
     can_join = is_even if work.is_depthwise else window.dilation_across == 1 and not work.extra_vectors
     most = work.instructions.lanes if window.out_channels % work.instructions.lanes else 1 + (not work.is_depthwise)
-    yield from (
-        Shape(work, count) for count in range(1, 1 + (most if can_join else 1)) if window.out_width % count == 0
-    )
+    pixels = window.pixels if window.is_pointwise else window.out_width
+    yield from (Shape(work, count) for count in range(1, 1 + (most if can_join else 1)) if pixels % count == 0)
     if not work.is_depthwise and is_even and window.dilation_across == 1 and window.kernel_width > 1:
         yield Shape(work, 1, window.kernel_width)
 
 
-def _tilings(shape: Shape) -> Iterator[Tiling]:
+def _tilings(shape: Shape) -> Iterator[TilePlan]:
     work, window, slides = shape.work, shape.window, shape.slides
     spare = work.instructions.registers - slides - (work.is_quantized and work.instructions.dot_instructions > 1)
     widest = 1 if work.is_depthwise else min(shape.vectors, MOST_VECTORS // slides - work.extra_vectors)
@@ -128,10 +129,10 @@ def _tilings(shape: Shape) -> Iterator[Tiling]:
         most = spare // 2 if work.is_depthwise else min(spare // held - slides, MOST_PIXELS)
         for columns in range(1, min(most, window.out_width) + 1):
             for rows in range(1, min(most // columns, window.out_height) + 1):
-                yield Tiling(shape, rows, columns, vectors)
+                yield TilePlan(shape, rows, columns, vectors)
 
 
 @functools.lru_cache(256)
-def best_tiling(work: Work, *, as_it_is: bool = False) -> Tiling:
+def best_tiling(work: Work, *, as_it_is: bool = False) -> TilePlan:
     shapes = [Shape(work, 1)] if as_it_is else _shapes(work)
-    return min((tiling for shape in shapes for tiling in _tilings(shape)), key=Tiling.cycles)
+    return min((tiling for shape in shapes for tiling in _tilings(shape)), key=TilePlan.cycles)

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorferry.codegen.select.layers import Convolution, Window
-from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
+from tensorferry.codegen.select.convolution import Convolution
+from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step, tile_grain
+from tensorferry.codegen.select.structs import (
+    Interval,
+)
 from tensorferry.codegen.select.vector import packing
-from tensorferry.codegen.select.vector.tiling import FAR_CACHE, NEAR_CACHE, Shape, Tiling, Work, best_tiling
-from tensorferry.ir import DType
+from tensorferry.codegen.select.vector.packing import Tiling, TilingF32
+from tensorferry.codegen.select.vector.tiling import FAR_CACHE, NEAR_CACHE, Shape, TilePlan, Work, best_tiling
+from tensorferry.codegen.select.window import Window
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 
 _FILTER_TRANSFORMS = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
@@ -23,10 +28,24 @@ _LEAST_GAIN = 1.25
 _MEMORY_BYTES_A_CYCLE = 12
 
 
+@dataclass(frozen=True)
+class Winograd:
+    squares: TilingF32
+    """The squares as the pixels of a convolution with a stride of their side."""
+    products: TilingF32
+    """One of the pointwise convolutions that transformed squares go through."""
+    height: int
+    width: int
+    """Both of the output."""
+    input_plane: int
+    output_plane: int
+    band_floats: int
+
+
 class _Plan(NamedTuple):
     squares: Window
     band_rows: int
-    products: Tiling
+    products: TilePlan
 
     def cycles(self) -> float:
         squares, product = self.squares, self.products.shape.work.window
@@ -46,17 +65,15 @@ def _plans(work: Work, side: int) -> list[_Plan]:
     sizes = {"out_height": math.ceil(old.out_height / side), "out_width": math.ceil(old.out_width / side)}
     squares = replace(old, kernel_height=span, kernel_width=span, stride_down=side, stride_across=side, **sizes)
 
-    def products(count: int) -> Tiling:
-        return best_tiling(
-            work._replace(window=Window(1, 1, count, old.in_channels, 1, count, old.out_channels)), as_it_is=True
-        )
+    def products(count: int) -> TilePlan:
+        return best_tiling(work._replace(window=Window.column(count, old.in_channels, old.out_channels)), as_it_is=True)
 
     heights = [rows for rows in range(1, squares.out_height + 1) if squares.out_height % rows == 0]
     fitting = [rows for rows in heights if rows == 1 or rows * squares.out_width <= 64]
     return [_Plan(squares, rows, products(rows * squares.out_width)) for rows in fitting]
 
 
-def winograd(layer: Convolution, direct: Tiling) -> Step | None:
+def winograd(layer: Convolution, direct: TilePlan) -> Step | None:
     window, work = layer.window, direct.shape.work
     lanes, steps = (
         work.instructions.lanes,
@@ -80,20 +97,16 @@ def winograd(layer: Convolution, direct: Tiling) -> Step | None:
     # A vector between planes keeps them from falling on the same sets of the cache.
     input_plane, output_plane = (count * channels + lanes for channels in (window.in_channels, window.out_channels))
     band_floats = squares.rows_read(band_rows) * line + lanes
-    staging = Tiling(Shape(work._replace(window=squares), 1), 1, 1, 1)
-    constants = {
-        "squares": {**layer.constants, **packing.tiling_constants(staging, band_rows, line, True)},
-        "products": {
-            "low": -np.inf,
-            "high": np.inf,
-            **packing.tiling_constants(products, count, window.in_channels, False),
-        },
-        "height": window.out_height,
-        "width": window.out_width,
-        "band_floats": band_floats,
-        "input_plane": input_plane,
-        "output_plane": output_plane,
-    }
+    staging = TilePlan(Shape(work._replace(window=squares), 1), 1, 1, 1)
+    constants = Winograd(
+        squares=TilingF32(Tiling.of(staging, band_rows, line, is_staged=True), Interval.of(layer.node)),
+        products=TilingF32(Tiling.of(products, count, window.in_channels, is_staged=False), Interval(*NO_CLAMP)),
+        height=window.out_height,
+        width=window.out_width,
+        input_plane=input_plane,
+        output_plane=output_plane,
+        band_floats=band_floats,
+    )
     operands: dict[str, Operand] = {
         "x": layer.x,
         "w": np.concatenate([packing.full_weights(plane, 0, products) for plane in planes]),
@@ -101,7 +114,12 @@ def winograd(layer: Convolution, direct: Tiling) -> Step | None:
         "scratch": Scratch(4 * (band_floats + squares.taps * (input_plane + output_plane))),
         "y": layer.y,
     }
-    generics: dict[str, DType | str] = {"F": "full", **dict.fromkeys("TSWB", layer.bias.dtype)}
-    together = band_rows * squares.stride_down * window.out_width
-    leads = {layer.x: window.lead(4, together, buffered=True)} if window.batch == 1 else {}
-    return Step([Call("vector/winograd.c", "winograd", constants, operands, generics)], leads)
+    types = dict.fromkeys(("TYPE", "STAGED_TYPE", "WEIGHT_TYPE", "BIAS_TYPE"), layer.bias.dtype)
+    band_height = band_rows * squares.stride_down
+    grain = tile_grain(window.out_height, window.batch, band_height)
+    call = Call(
+        "vector/winograd.c", "winograd", constants, operands, window.rows, {"KIND": "full", **types}, grain=grain
+    )
+    if window.batch > 1:  # The last band of an image may be short, so bands are not equal runs of pixels.
+        return Step([call])
+    return Step([call], {layer.x: window.footprint(band_height * window.out_width, is_buffered=True)})

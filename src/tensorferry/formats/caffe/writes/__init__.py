@@ -1,6 +1,6 @@
 """The graph's operators as Caffe's layers, by family. Importing a module fills the table."""
 
 from tensorferry.formats.caffe.writes import arithmetic, layers
-from tensorferry.formats.caffe.writes.table import Step, writes
+from tensorferry.formats.caffe.writes.table import writes
 
-__all__ = ["Step", "arithmetic", "layers", "writes"]
+__all__ = ["arithmetic", "layers", "writes"]

@@ -8,7 +8,8 @@ from typing import Any
 
 from tensorferry.errors import require
 from tensorferry.formats.caffe.prototxt import Word
-from tensorferry.formats.caffe.writes.table import Step, reshaped, unless, writes
+from tensorferry.formats.caffe.writes.table import caffe_layer, reshaped, unless, writes
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node
 from tensorferry.ir.semantics import arguments, windows
 from tensorferry.ir.semantics.families import RESHAPES
@@ -28,7 +29,7 @@ def _geometry(node: Node) -> dict[str, Any]:
 
 
 @writes("Conv", "ConvTranspose")
-def convolution(node: Node) -> Step:
+def convolution(node: Node) -> Emit:
     x, *weights = node.inputs
     require(x.rank == 4, "it takes only images")
     blobs, attrs, dilations = [value.array for value in weights], node.attrs, node.attrs["dilations"]
@@ -49,18 +50,18 @@ def convolution(node: Node) -> Step:
         "dilation": unless(dilations[0], 1) if len(set(dilations)) == 1 else dilations,
         "group": unless(attrs["group"], 1),
     }
-    return Step("Convolution" if node.op == "Conv" else "Deconvolution", [x], parameters, blobs)
+    return caffe_layer("Convolution" if node.op == "Conv" else "Deconvolution", [x], parameters, blobs)
 
 
 @writes("Dense")
-def inner_product(node: Node) -> Step:
+def inner_product(node: Node) -> Emit:
     x, *weights = node.inputs
     blobs, outputs = [value.array for value in weights], node.output.size(-1)
     require(x.rank > 1 and all(bias.shape == (outputs,) for bias in blobs[1:]), "it takes rows and one bias a column")
     parameters = {"num_output": outputs, "bias_term": unless(len(blobs) > 1, True), "axis": unless(x.rank - 1, 1)}
     if (flatten := x.produced_by(*RESHAPES)) and x.shape[:-1] == flatten.inputs[0].shape[: x.rank - 1]:
         x = flatten.inputs[0] if flatten.inputs[0].rank >= x.rank else x
-    return Step("InnerProduct", [x], parameters, blobs)
+    return caffe_layer("InnerProduct", [x], parameters, blobs)
 
 
 def pooled_size(size: int, kernel: int, stride: int, pad: int) -> int:
@@ -69,7 +70,7 @@ def pooled_size(size: int, kernel: int, stride: int, pad: int) -> int:
 
 
 @writes("AveragePool", "MaxPool")
-def pooling(node: Node) -> Step:
+def pooling(node: Node) -> Emit:
     x, attrs = node.inputs[0], node.attrs
     require(x.rank == 4 and set(attrs["dilations"]) == {1}, "it takes only images, and no dilation")
     require(not any(value.uses or value.is_output for value in node.outputs[1:]), "it gives no indices")
@@ -81,45 +82,47 @@ def pooling(node: Node) -> Step:
             beyond = max((count - 1) * stride + kernel - begin - size, 0)
             counted = (begin, min(end, beyond)) if attrs["count_include_pad"] else (0, 0)
             require(counted == (begin, min(begin, beyond)), "Caffe counts the padding toward an average")
-    return Step("Pooling", [x], {"pool": Word("MAX" if node.op == "MaxPool" else "AVE"), **_geometry(node)})
+    return caffe_layer("Pooling", [x], {"pool": Word("MAX" if node.op == "MaxPool" else "AVE"), **_geometry(node)})
 
 
 @writes("ReduceMax", "ReduceMean")
-def global_pooling(node: Node) -> Step:
+def global_pooling(node: Node) -> Emit:
     x, axes = node.inputs[0], arguments.reduced_axes(node)
     require(x.rank == 4 and axes == (2, 3) and node.attrs["keepdims"], "it reduces only the height and the width")
-    return Step("Pooling", [x], {"pool": Word("MAX" if node.op == "ReduceMax" else "AVE"), "global_pooling": True})
+    return caffe_layer(
+        "Pooling", [x], {"pool": Word("MAX" if node.op == "ReduceMax" else "AVE"), "global_pooling": True}
+    )
 
 
 @writes("Identity", *RESHAPES)
-def reshape(node: Node) -> Step:
+def reshape(node: Node) -> Emit:
     x, shape = node.inputs[0], node.output.static_shape
     if len(shape) == 2 < x.rank and shape[0] == x.shape[0]:
-        return Step("Flatten", [x])
+        return caffe_layer("Flatten", [x])
     # A size of 0 keeps the batch, so that it can be changed in the Input layer alone.
     step = reshaped(x, shape if x.shape == shape or x.shape[:1] != shape[:1] else (0, *shape[1:]))
-    return step if isinstance(step, Step) else Step("Split", [x])
+    return step if isinstance(step, Emit) else caffe_layer("Split", [x])
 
 
 @writes("Transpose")
-def permute(node: Node) -> Step:
-    return Step("Permute", node.inputs, {"order": node.attrs["perm"]})
+def permute(node: Node) -> Emit:
+    return caffe_layer("Permute", node.inputs, {"order": node.attrs["perm"]})
 
 
 @writes("ChannelShuffle")
-def shuffle_channel(node: Node) -> Step:
+def shuffle_channel(node: Node) -> Emit:
     require(node.output.rank == 4 and node.attrs["axis"] == 1, "it shuffles only the channels of images")
-    return Step("ShuffleChannel", node.inputs, {"group": node.attrs["groups"]})
+    return caffe_layer("ShuffleChannel", node.inputs, {"group": node.attrs["groups"]})
 
 
 @writes("Concat")
-def concat(node: Node) -> Step:
-    return Step("Concat", node.inputs, {"axis": unless(node.attrs["axis"], 1)})
+def concat(node: Node) -> Emit:
+    return caffe_layer("Concat", node.inputs, {"axis": unless(node.attrs["axis"], 1)})
 
 
 @writes("Split")
-def split(node: Node) -> Step:
+def split(node: Node) -> Emit:
     axis = node.attrs["axis"]
     require(all(value.elements for value in node.outputs), "a part is empty")
     points = tuple(itertools.accumulate(value.size(axis) for value in node.outputs[:-1]))
-    return Step("Slice", node.inputs[:1], {"axis": axis, "slice_point": points}) if points else reshape(node)
+    return caffe_layer("Slice", node.inputs[:1], {"axis": axis, "slice_point": points}) if points else reshape(node)

@@ -2,45 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tensorferry.errors import require
-from tensorferry.formats.tables import Emit, WriterTable
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Array, Node, Value
 
 
-@dataclass(eq=False)
-class Step:
-    """A layer. As a bottom of another, it stands for its top.
-
-    A bottom may lie before the node's own input, and then what only led from there to the node is not written.
-    """
-
-    type: str
-    bottoms: Sequence[Value | Step]
-    parameters: dict[str, Any] = field(default_factory=dict)
-    blobs: Sequence[Array] = ()
-
-    @classmethod
-    def emitted(cls, emit: Emit) -> Step:
-        """The constants among the inputs are its weights."""
-        inputs = list(filter(None, emit.inputs))
-        blobs = [value.array for value in inputs if value.is_constant]
-        return cls(emit.op, [value for value in inputs if not value.is_constant], dict(emit.attrs), blobs)
-
-    @property
-    def values(self) -> list[Value]:
-        """What it reads of the graph, also through other steps."""
-        return [value for item in self.bottoms for value in (item.values if isinstance(item, Step) else [item])]
+def caffe_layer(
+    kind: str, bottoms: Sequence[Value | Emit], parameters: Mapping[str, Any] = {}, blobs: Sequence[Array] = ()
+) -> Emit:
+    """The arrays among its inputs are its weights."""
+    return Emit(kind, [*bottoms, *blobs], parameters)
 
 
-class _Table(WriterTable[Step]):
-    def translate(self, node: Node) -> Step:
+def with_blobs(emit: Emit) -> Emit:
+    """A plugin's layer, whose constant inputs are its weights."""
+    inputs = [item.array if isinstance(item, Value) and item.is_constant else item for item in emit.inputs if item]
+    return Emit(emit.op, inputs, emit.attrs)
+
+
+class _Table(WriterTable):
+    def translate(self, node: Node) -> Emit:
         step = super().translate(node)
-        tensors = step.values if node.op in ("Greater", "Less") else [*step.values, node.output]
-        is_reshape = step.type in ("Reshape", "Split")
+        tensors = step.values_read() if node.op in ("Greater", "Less") else [*step.values_read(), node.output]
+        is_reshape = step.op in ("Reshape", "Split")
         require(is_reshape or node.output.rank > 1, "OpenCV mistakes tensors of fewer than two axes")
         for value in tensors:
             require(value.dtype == "float32", f"Caffe has only float32, not {value.dtype}")
@@ -52,10 +40,10 @@ class _Table(WriterTable[Step]):
 writes = _Table("Caffe")
 
 
-def reshaped(x: Value | Step, shape: Sequence[int]) -> Value | Step:
+def reshaped(x: Value | Emit, shape: Sequence[int]) -> Value | Emit:
     if isinstance(x, Value) and x.shape == tuple(shape):
         return x
-    return Step("Reshape", [x], {"shape": {"dim": tuple(shape)}})
+    return caffe_layer("Reshape", [x], {"shape": {"dim": tuple(shape)}})
 
 
 def unless(value: Any, default: Any) -> Any:

@@ -19,47 +19,12 @@ from tensorferry.formats.keras.layers.table import (
     spatial_axes,
     to_channels_first,
 )
-from tensorferry.formats.reading.operators import windows
+from tensorferry.formats.reading.operators import resizing
 from tensorferry.ir import Array, Builder, Value, limits
+from tensorferry.ir.resampling.filters import area_weights, cubic_weights, filter_weights
 from tensorferry.ir.semantics.windows import auto_pad
 
 _MODES = {"nearest": "nearest", "bilinear": "linear"}
-
-
-def _lanczos(radius: int) -> Callable[[Array], Array]:
-    return lambda d: np.sinc(d) * np.sinc(d / radius) * (d <= radius)
-
-
-def _cubic(near: Sequence[float], far: Sequence[float]) -> Callable[[Array], Array]:
-    return lambda d: np.where(d < 1, np.polyval(near, d), np.polyval(far, d) * (d < 2))
-
-
-_KERNELS: dict[str, Callable[[Array], Array]] = {
-    "bilinear": lambda d: np.maximum(1 - d, 0),
-    "bicubic": _cubic([1.5, -2.5, 0, 1], [-0.5, 2.5, -4, 2]),
-    "mitchellcubic": _cubic([7 / 6, -2, 0, 8 / 9], [-7 / 18, 2, -10 / 3, 16 / 9]),
-    "gaussian": lambda d: np.exp(-2 * d**2) * (d < 1.5),
-    "lanczos3": _lanczos(3),
-    "lanczos5": _lanczos(5),
-}
-"""The weight of a pixel by its distance."""
-_BICUBIC_TABLE_STEPS = 1024
-
-
-def _sampling_matrix(old: int, new: int, method: str, antialias: bool) -> Array:
-    """[new, old]: what each pixel contributes."""
-    limits.check_tensor_size((new, old, 64), np.float64)
-    step, pixels = old / new, np.arange(old)
-    if method == "area":
-        starts = np.arange(new)[:, None] * step
-        shares = np.maximum(np.minimum(pixels + 1, starts + step) - np.maximum(pixels, starts), 0)
-    else:
-        require(method in _KERNELS, f"the interpolation '{method}' is not supported")
-        centres = (np.arange(new)[:, None] + 0.5) * step - 0.5
-        if method == "bicubic" and not antialias:
-            centres = np.rint(centres * _BICUBIC_TABLE_STEPS) / _BICUBIC_TABLE_STEPS
-        shares = _KERNELS[method](np.abs(pixels - centres) / (max(step, 1) if antialias else 1))
-    return np.asarray(shares / shares.sum(axis=1, keepdims=True), np.float32)
 
 
 def resize(b: Builder, x: Value, size: Value, method: str, antialias: bool = False) -> Value:
@@ -68,10 +33,18 @@ def resize(b: Builder, x: Value, size: Value, method: str, antialias: bool = Fal
         return b.Squeeze(resize(b, b.Unsqueeze(x, [0]), size, method, antialias), [0])
     if method == "nearest" or (method == "bilinear" and not antialias):
         x = x if method == "nearest" else as_float(b, x)
-        return windows.resize(b, x, size, _MODES[method], align_corners=False, half_pixel=True)
-    down, across = (_sampling_matrix(x.size(1 + i), new, method, antialias) for i, new in enumerate(size.ints()))
-    rows = b.Dense(b.transpose(as_float(b, x), (0, 3, 2, 1)), down)
-    return b.to_channels_last(b.Dense(b.transpose(rows, (0, 1, 3, 2)), across))
+        return resizing.resize(b, x, size, _MODES[method], align_corners=False, half_pixel=True)
+    down, across = (_weights(x.size(1 + i), new, method, antialias) for i, new in enumerate(size.ints()))
+    return resizing.resize_by_weights(b, as_float(b, x), down, across)
+
+
+def _weights(old: int, new: int, method: str, antialias: bool) -> Array:
+    if method == "area":
+        return area_weights(old, new, align_corners=False)
+    if method == "bicubic" and not antialias:
+        return cubic_weights(old, new, align_corners=False, half_pixel=True)
+    name = {"bilinear": "triangle", "bicubic": "keyscubic"}.get(method, method)
+    return filter_weights(name, old, new, new / old, 0, antialias)
 
 
 def _in_channels_last(b: Builder, x: Value, data_format: str | None, change: Callable[[Value], Value]) -> Value:
@@ -115,7 +88,7 @@ def resize_to(
 
 
 @reads("Resizing", inert=["bounding_box_format"])
-def resizing(b: Builder, x: Value, *, height: int, width: int, **settings: object) -> list[Value]:
+def resizing_layer(b: Builder, x: Value, *, height: int, width: int, **settings: object) -> list[Value]:
     return reads.translate(b, "ops.Resize", [as_float(b, x)], {"size": (height, width), **settings})
 
 

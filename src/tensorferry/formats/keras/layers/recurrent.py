@@ -18,7 +18,7 @@ from tensorferry.formats.keras.specs import Spec
 from tensorferry.formats.keras.weight_counts import weight_count
 from tensorferry.formats.keras.wiring import leaves
 from tensorferry.formats.reading.operators import slicing
-from tensorferry.formats.tables import ReaderTable
+from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Builder, Value
 
 _TANH, _SIGMOID = Activation("tanh"), Activation("sigmoid")

@@ -22,7 +22,7 @@ from tensorferry.formats.keras.layers.functions import Activation, named_activat
 from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.keras.specs import Spec, plain
 from tensorferry.formats.keras.weight_counts import weight_count
-from tensorferry.formats.tables import ReaderTable
+from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Builder, Value
 
 reads = ReaderTable(

@@ -10,8 +10,10 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.formats.mace.reads.table import Kernel, activate, chosen, finish, reads
 from tensorferry.formats.mace.schema import PADDINGS, POOLS, TENSORFLOW, Layout, filter_order
+from tensorferry.formats.reading.operators import resizing
 from tensorferry.formats.reading.operators.arithmetic import swap_last_axes
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.resampling.scaled import standard_attributes
 from tensorferry.ir.semantics import windows
 from tensorferry.ir.semantics.windows import transposed_window
 from tensorferry.ir.types import inverse
@@ -233,6 +235,11 @@ def _resized(
     elif given and min(size, default=0) < 1:
         size = given.ints()
     require(len(size) == 2 and min(size) > 0, "it does not state the size of its result")
+    transformation = how["coordinate_transformation_mode"]
+    if how["mode"] == "nearest" and how == standard_attributes("nearest", transformation):
+        flags = {"align_corners": transformation == "align_corners", "half_pixel": transformation == "half_pixel"}
+        y = resizing.resize(b, b.to_channels_last(x), b.sizes(size), "nearest", **flags)
+        return kernel.restored(b, b.to_channels_first(y))
     return kernel.restored(b, b.Resize(x, None, None, [*x.static_shape[:2], *size], **how))
 
 

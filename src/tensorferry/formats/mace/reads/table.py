@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from tensorferry.errors import UnsupportedError, require
 from tensorferry.formats.mace.schema import Layout
-from tensorferry.formats.tables import ReaderTable
+from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import channels_last_perm
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from tensorferry.errors import require
 from tensorferry.formats.mace.schema import PADDINGS, POOLS, filter_order
-from tensorferry.formats.mace.writes.table import Operator, Takes, fused_activation, kernel_type, writes
+from tensorferry.formats.mace.writes.table import Takes, fused_activation, kernel_type, writes
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Builder, Node, Value
 from tensorferry.ir.semantics import windows
 from tensorferry.ir.semantics.arguments import NO_CLAMP
@@ -34,11 +35,11 @@ def _window(node: Node, kernel: Sequence[int]) -> dict[str, Any]:
     return {**args, "padding_values": totals}
 
 
-def _convolution(op: str, node: Node, filters: Value, **args: Any) -> Operator:
+def _convolution(op: str, node: Node, filters: Value, **args: Any) -> Emit:
     """`filters` is in the order that `filter_order` starts from."""
     stored = Builder().transpose(filters, filter_order(op, kernel_type(node.output)))
     stored.name = node.inputs[1].name
-    return Operator(op, [node.inputs[0], stored, *node.inputs[2:]], {**args, **fused_activation(node)}, Takes.NCHW)
+    return Emit(op, [node.inputs[0], stored, *node.inputs[2:]], {**args, **fused_activation(node)}, native=Takes.NCHW)
 
 
 def _weights(node: Node) -> Value:
@@ -48,7 +49,7 @@ def _weights(node: Node) -> Value:
 
 
 @writes("Conv2D")
-def conv_2d(node: Node) -> Operator:
+def conv_2d(node: Node) -> Emit:
     require(node.attrs["group"] == 1, "it has no groups")
     require(not node.inputs[0].quant or set(node.attrs["dilations"]) == {1}, "its integer kernel has no dilation")
     w = _weights(node)
@@ -56,14 +57,14 @@ def conv_2d(node: Node) -> Operator:
 
 
 @writes("DepthwiseConv2D")
-def depthwise_conv_2d(node: Node) -> Operator:
+def depthwise_conv_2d(node: Node) -> Emit:
     b, w = Builder(), _weights(node)
     filters = b.transpose(b.reshape(w, (*w.shape[1:3], node.inputs[0].size(3), -1)), (3, 2, 0, 1))
     return _convolution("DepthwiseConv2d", node, filters, **_window(node, w.static_shape[1:3]))
 
 
 @writes("ConvTranspose2D")
-def deconv_2d(node: Node) -> Operator:
+def deconv_2d(node: Node) -> Emit:
     """It crops half of a total from the start, and the rest from the end."""
     pads, filters = node.attrs["pads"], Builder().to_channels_first(_weights(node))
     totals = [sum(pads[i::2]) - node.attrs["output_padding"][i] for i in range(2)]
@@ -73,47 +74,47 @@ def deconv_2d(node: Node) -> Operator:
 
 
 @writes("AveragePool2D", "MaxPool2D")
-def pooling(node: Node) -> Operator:
+def pooling(node: Node) -> Emit:
     require(node.attrs["clamp"] == NO_CLAMP, "it takes no activation")
     kernel = node.attrs["kernel_shape"]
     args = {"pooling_type": POOLS[node.op.removesuffix("2D")], "kernels": kernel, "round_mode": 0}
-    return Operator("Pooling", node.inputs, {**args, **_window(node, kernel)}, Takes.NCHW)
+    return Emit("Pooling", node.inputs, {**args, **_window(node, kernel)}, native=Takes.NCHW)
 
 
 @writes("Dense")
-def dense(node: Node) -> Operator:
+def dense(node: Node) -> Emit:
     x, w = node.inputs[:2]
     require(node.attrs["clamp"] == NO_CLAMP, "MatMul ignores an activation")
     require(x.rank >= 2, "it takes no vectors")
     require(not node.argument(2) or w.size(0) > 1 or x.size(-2) == 1, "it misreads the bias of a single column")
     require(all(value.shape == w.shape[:1] for value in node.inputs[2:]), "its bias must be a vector")
-    return Operator("MatMul", node.inputs, {"transpose_b": 1}, Takes.NHWC)
+    return Emit("MatMul", node.inputs, {"transpose_b": 1}, native=Takes.NHWC)
 
 
 @writes("MatMul")
-def matmul(node: Node) -> Operator:
+def matmul(node: Node) -> Emit:
     x, y = node.inputs
     require(min(x.rank, y.rank) == 2 or (x.rank > 2 and x.shape[:-2] == y.shape[:-2]), "it does not broadcast")
-    return Operator("MatMul", node.inputs, {}, Takes.NHWC)
+    return Emit("MatMul", node.inputs, {}, native=Takes.NHWC)
 
 
 @writes("LogSoftmax", "Softmax")
-def softmax(node: Node) -> Operator:
+def softmax(node: Node) -> Emit:
     """Without an axis it takes the channels, and naming them would be wrong."""
     require(node.attrs["axis"] == node.output.rank - 1 > 0, "it supports only the last of several axes")
-    return Operator("Softmax", node.inputs, {"use_log": 1} if node.op == "LogSoftmax" else {})
+    return Emit("Softmax", node.inputs, {"use_log": 1} if node.op == "LogSoftmax" else {})
 
 
 @writes("LRN2D")
-def local_response_norm(node: Node) -> Operator:
+def local_response_norm(node: Node) -> Emit:
     size, attrs = node.attrs["size"], node.attrs
     require(size % 2, "its window must be odd")
     args = {"depth_radius": size // 2, "alpha": attrs["alpha"] / size, "beta": attrs["beta"], "bias": attrs["bias"]}
-    return Operator("LocalResponseNorm", node.inputs, args, Takes.NCHW)
+    return Emit("LocalResponseNorm", node.inputs, args, native=Takes.NCHW)
 
 
 @writes("Resize2D")
-def resize(node: Node) -> Operator:
+def resize(node: Node) -> Emit:
     mode = node.attrs["coordinate_transformation_mode"]
     args = {
         "size": node.output.shape[1:3],
@@ -121,4 +122,4 @@ def resize(node: Node) -> Operator:
         "coordinate_transformation_mode": mode == "half_pixel",
     }
     op = "ResizeBilinear" if node.attrs["mode"] == "linear" else "ResizeNearestNeighbor"
-    return Operator(op, node.inputs[:1], args, Takes.NCHW)
+    return Emit(op, node.inputs[:1], args, native=Takes.NCHW)

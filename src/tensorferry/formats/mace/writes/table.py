@@ -5,18 +5,19 @@ from __future__ import annotations
 import enum
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.tables import WriterTable
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Node, Value
 from tensorferry.ir.semantics.arguments import NO_CLAMP, Clamp
 
 
 class Takes(enum.Enum):
-    """The layout that a float kernel needs its images in."""
+    """The layout that a float kernel needs its images in. It is `Emit.native`, and by default either."""
 
     NCHW = enum.auto()
     EITHER = enum.auto()
@@ -24,15 +25,8 @@ class Takes(enum.Enum):
     NHWC = enum.auto()
 
 
-class Operator(NamedTuple):
-    type: str
-    inputs: Sequence[Value]
-    args: dict[str, Any]
-    takes: Takes = Takes.EITHER
-
-
-class _Table(WriterTable[Operator]):
-    def translate(self, node: Node) -> Operator:
+class _Table(WriterTable):
+    def translate(self, node: Node) -> Emit:
         if node.op in self.entries:
             values = [node.output, *(value for value in node.inputs if not value.is_constant)]
             require(all(value.dtype == "float32" for value in values), "only operators on real numbers are written")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorferry.errors import InvalidModelError
-from tensorferry.formats.tables import ReaderTable
+from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Builder, DType, Value
 from tensorferry.ir.types import FLOAT32, INT32
 

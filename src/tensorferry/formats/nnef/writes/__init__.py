@@ -4,6 +4,6 @@ Only what tract computes as the standard says is written, apart from `gather`, `
 """
 
 from tensorferry.formats.nnef.writes import arithmetic, layers
-from tensorferry.formats.nnef.writes.table import Call, Shaped, writes
+from tensorferry.formats.nnef.writes.table import Shaped, writes
 
-__all__ = ["Call", "Shaped", "arithmetic", "layers", "writes"]
+__all__ = ["Shaped", "arithmetic", "layers", "writes"]

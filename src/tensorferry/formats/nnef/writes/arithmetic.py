@@ -6,14 +6,15 @@ from tensorferry.errors import UnsupportedError, require
 from tensorferry.formats.nnef.reads.arithmetic import ELEMENTWISE, REDUCTIONS
 from tensorferry.formats.nnef.writes.table import (
     TYPE_NAMES,
-    Call,
     broadcast,
+    invocation,
     is_literal,
     require_floats,
     row,
     with_axes,
     writes,
 )
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import BROADCASTING
@@ -25,89 +26,89 @@ _OF_ANY_TYPE = ("And", "Identity", "Not", "Or", "Where")
 
 
 @writes(*_ELEMENTWISE)
-def elementwise(node: Node) -> Call:
+def elementwise(node: Node) -> Emit:
     require(node.op not in ("Max", "Min") or len(node.inputs) == 2, "it takes two inputs")
     if node.op not in _OF_ANY_TYPE:
         require_floats(*node.inputs)
     operands = [broadcast(value, node.output.rank) if node.op in BROADCASTING else value for value in node.inputs]
-    return Call(_ELEMENTWISE[node.op], *operands)
+    return invocation(_ELEMENTWISE[node.op], *operands)
 
 
 @writes("Requantize")
-def requantize(node: Node) -> Call:
-    return Call("copy", node.inputs[0])
+def requantize(node: Node) -> Emit:
+    return invocation("copy", node.inputs[0])
 
 
 @writes("Cast")
-def cast(node: Node) -> Call:
+def cast(node: Node) -> Emit:
     x = node.inputs[0]
     kinds = TYPE_NAMES.get(x.dtype.name), TYPE_NAMES.get(node.output.dtype.name)
     if kinds[0] == kinds[1]:
-        return Call("copy", x)
+        return invocation("copy", x)
     if kinds == ("logical", "scalar"):
-        return Call("select", x, 1.0, 0.0)
-    return Call("ne", x, 0.0) if kinds == ("scalar", "logical") else Call(f"cast<{kinds[1]}>", x)
+        return invocation("select", x, 1.0, 0.0)
+    return invocation("ne", x, 0.0) if kinds == ("scalar", "logical") else invocation(f"cast<{kinds[1]}>", x)
 
 
 @writes("Clip")
-def clamp(node: Node) -> Call:
+def clamp(node: Node) -> Emit:
     bounds = arguments.clamp_bounds(node)
     if not bounds or not all(map(is_literal, bounds)) or bounds[0] > bounds[1]:
         raise UnsupportedError("its bounds must be two finite numbers")
     require_floats(node.output)
-    return Call("clamp", node.inputs[0], *bounds)
+    return invocation("clamp", node.inputs[0], *bounds)
 
 
 @writes("LeakyRelu")
-def leaky_relu(node: Node) -> Call:
-    return Call("leaky_relu", node.inputs[0], alpha=float(node.attrs["alpha"]))
+def leaky_relu(node: Node) -> Emit:
+    return invocation("leaky_relu", node.inputs[0], alpha=float(node.attrs["alpha"]))
 
 
 @writes("Elu")
-def elu(node: Node) -> Call:
+def elu(node: Node) -> Emit:
     require(node.attrs["alpha"] == 1, "tract ignores its alpha")
-    return Call("elu", node.inputs[0])
+    return invocation("elu", node.inputs[0])
 
 
 @writes("Softmax")
-def softmax(node: Node) -> Call:
-    return Call("softmax", node.inputs[0], axes=[node.attrs["axis"]])
+def softmax(node: Node) -> Emit:
+    return invocation("softmax", node.inputs[0], axes=[node.attrs["axis"]])
 
 
 @writes(*_REDUCTIONS)
-def reduction(node: Node) -> Call:
+def reduction(node: Node) -> Emit:
     axes = arguments.reduced_axes(node)
     require(axes and node.attrs["keepdims"], "it needs constant axes, and keeps them")
     require_floats(node.output)
-    return Call(_REDUCTIONS[node.op], node.inputs[0], axes=axes)
+    return invocation(_REDUCTIONS[node.op], node.inputs[0], axes=axes)
 
 
 @writes("ArgMax", "ArgMin")
-def search(node: Node) -> Call:
+def search(node: Node) -> Emit:
     require(node.attrs["keepdims"] and not node.attrs["select_last_index"], "it keeps its axis, and finds the first")
     require_floats(node.inputs[0])
-    return Call(f"{node.op.lower()}_reduce", node.inputs[0], axes=[node.attrs["axis"]])
+    return invocation(f"{node.op.lower()}_reduce", node.inputs[0], axes=[node.attrs["axis"]])
 
 
 @writes("BatchNormalization")
-def batch_normalization(node: Node) -> Call:
+def batch_normalization(node: Node) -> Emit:
     x, gain, offset, mean, variance = node.inputs
     require(not node.attrs["training_mode"] and x.rank > 1, "it is set to training, or has no channels")
     require_floats(*node.inputs)
     parameters = [operand for value in (mean, variance, offset, gain) for operand in row(value)]
-    return Call("batch_normalization", x, *parameters, epsilon=float(node.attrs["epsilon"]))
+    return invocation("batch_normalization", x, *parameters, epsilon=float(node.attrs["epsilon"]))
 
 
 @writes("Dense")
-def linear(node: Node) -> Call:
+def linear(node: Node) -> Emit:
     x, w, bias = node.inputs[0], node.inputs[1], node.argument(2)
     require(x.rank == 2 and (not bias or bias.shape == w.shape[:1]), "it takes a matrix, and one bias a column")
     require_floats(x)
-    return Call("linear", x, w, *row(bias))
+    return invocation("linear", x, w, *row(bias))
 
 
 @writes("MatMul")
-def matmul(node: Node) -> Call:
+def matmul(node: Node) -> Emit:
     require(min(value.rank for value in node.inputs) > 1, "it takes no vectors")
     require_floats(node.output)
-    return Call("matmul", *(with_axes(value, node.output.rank) for value in node.inputs))
+    return invocation("matmul", *(with_axes(value, node.output.rank) for value in node.inputs))

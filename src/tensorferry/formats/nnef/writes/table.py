@@ -9,12 +9,13 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.nnef.tensors import MOST_AXES
-from tensorferry.formats.tables import Emit, WriterTable
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Node, Value
 
 TYPE_NAMES = {"float32": "scalar", "int32": "integer", "int64": "integer", "bool": "logical"}
 
-Operand: TypeAlias = "Value | Shaped | Call | float | list[Value]"
+Operand: TypeAlias = "Value | Shaped | Emit | float | list[Value]"
 
 
 class Shaped(NamedTuple):
@@ -24,20 +25,18 @@ class Shaped(NamedTuple):
     shape: tuple[int, ...]
 
 
-class Call:
-    """An operation. As an operand of another, it stands for its result. Attributes of None are left out."""
-
-    def __init__(self, name: str, /, *operands: Operand, **attrs: Any) -> None:
-        self.name, self.operands = name, operands
-        self.attrs = {key: value for key, value in attrs.items() if value is not None}
-
-    @classmethod
-    def emitted(cls, emit: Emit) -> Call:
-        return cls(emit.op, *filter(None, emit.inputs), **emit.attrs)
+def invocation(name: str, /, *operands: Operand, **attrs: Any) -> Emit:
+    """Attributes of None are left out."""
+    return Emit(name, operands, {key: value for key, value in attrs.items() if value is not None})
 
 
-class Table(WriterTable[Call]):
-    def translate(self, node: Node) -> Call:
+def without_omissions(emit: Emit) -> Emit:
+    """A plugin's operation, which may leave out inputs and attributes as None."""
+    return invocation(emit.op, *filter(None, emit.inputs), **emit.attrs)
+
+
+class Table(WriterTable):
+    def translate(self, node: Node) -> Emit:
         call = super().translate(node)
         require(
             not any(value.uses or value.is_output for value in node.outputs[1:]), "only its first result is written"
@@ -64,7 +63,7 @@ def is_literal(number: float | None) -> bool:
 def shaped(x: Value, shape: tuple[int, ...]) -> Operand:
     if x.shape == shape:
         return x
-    return Shaped(x, shape) if x.is_constant else Call("reshape", x, shape=shape)
+    return Shaped(x, shape) if x.is_constant else invocation("reshape", x, shape=shape)
 
 
 def with_axes(x: Value, rank: int) -> Operand:

@@ -1,1 +1,1 @@
-"""Operators as TensorFlow defines them, which TFLite, Keras and others share, built from the vocabulary."""
+"""The operators that several frameworks define alike, built from the vocabulary once for all readers."""

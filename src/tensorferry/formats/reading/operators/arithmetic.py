@@ -1,7 +1,8 @@
-"""Arithmetic that TensorFlow has and ONNX spells in several steps."""
+"""Arithmetic that NumPy and the frameworks have, and ONNX spells in several steps."""
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -19,9 +20,49 @@ def floor_div(b: Builder, x: Value, y: Value) -> Value:
     return b.Floor(b.Div(x, y)) if x.dtype.kind == "f" else b.Div(b.Sub(x, b.Mod(x, y)), y)
 
 
+def truncate(b: Builder, x: Value) -> Value:
+    """Round toward zero."""
+    return x if x.dtype.kind in "iu" else b.Mul(b.Sign(x), b.Floor(b.Abs(x)))
+
+
+def divide_no_nan(b: Builder, x: Value, y: Value) -> Value:
+    """0 wherever `y` is."""
+    is_zero = b.Equal(y, 0)
+    return b.Where(is_zero, 0, b.Div(x, b.Where(is_zero, 1, y)))
+
+
+def square(b: Builder, x: Value) -> Value:
+    return b.Mul(x, x)
+
+
+def rsqrt(b: Builder, x: Value) -> Value:
+    return b.Reciprocal(b.Sqrt(x))
+
+
+def not_equal(b: Builder, x: Value, y: Value) -> Value:
+    return b.Not(b.Equal(x, y))
+
+
+def is_finite(b: Builder, x: Value) -> Value:
+    return b.Less(b.Abs(x), math.inf)
+
+
+def add_all(b: Builder, *parts: Value) -> Value:
+    return functools.reduce(b.Add, parts)
+
+
+def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    return b.CumSum(x, b.reshape(axis, ()), exclusive=int(exclusive), reverse=int(reverse))
+
+
+def top_k(b: Builder, x: Value, k: Value, index_type: npt.DTypeLike) -> list[Value]:
+    """The largest numbers along the last axis, and their indices."""
+    values, indices = b.add("TopK", [x, b.cast(b.reshape(k, (1,)), "int64")], {}, 2)
+    return [values, b.cast(indices, index_type)]
+
+
 def squared_difference(b: Builder, x: Value, y: Value) -> Value:
-    difference = b.Sub(x, y)
-    return b.Mul(difference, difference)
+    return square(b, b.Sub(x, y))
 
 
 def atan2(b: Builder, y: Value, x: Value) -> Value:

@@ -1,4 +1,4 @@
-"""Convolution, pooling and resizing on channels-last tensors, with SAME and VALID padding."""
+"""Convolution and pooling on channels-last tensors, with SAME and VALID padding."""
 
 from __future__ import annotations
 
@@ -51,12 +51,3 @@ def transposed_convolution(
 
 def pool(b: Builder, op: str, x: Value, kernel: Ints, padding: str, strides: Ints) -> Value:
     return channels_last(b, op, x, kernel_shape=kernel, strides=strides, auto_pad=auto_pad(padding))
-
-
-def resize(b: Builder, x: Value, size: Value, mode: str, *, align_corners: bool, half_pixel: bool) -> Value:
-    """ResizeBilinear or ResizeNearestNeighbor to `size`, [height, width]."""
-    require(not (align_corners and half_pixel), "align_corners and half_pixel_centers exclude each other")
-    transformation = "align_corners" if align_corners else "half_pixel" if half_pixel else "asymmetric"
-    y = b.Resize2D(x, b.reshape(size, (2,)), mode=mode, coordinate_transformation_mode=transformation)
-    assert y.producer is not None
-    return b.expand(y.producer)[0]

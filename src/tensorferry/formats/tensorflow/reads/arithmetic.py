@@ -38,11 +38,6 @@ def _unless_zero(op: str, zero: int, inner: Callable[[Builder, Value], Value]) -
     return lambda b, x, y: b.Where(b.Equal((x, y)[zero], 0), 0, b.add(op, [x, inner(b, y)])[0])
 
 
-def _log1p(b: Builder, x: Value) -> Value:
-    """Near 0 by its series, since 1 + x would round most of x away."""
-    return b.Where(b.Less(b.Abs(x), 1e-4), b.Sub(x, b.Mul(b.Mul(x, x), 0.5)), b.Log(b.Add(x, 1)))
-
-
 for _op, _name in PLAIN.items():
     reads(_name)(_plain(_op))
 for _op, _name in {**REDUCERS, "ReduceAll": "All", "ReduceAny": "Any", "ReduceL2": "EuclideanNorm"}.items():
@@ -50,49 +45,46 @@ for _op, _name in {**REDUCERS, "ReduceAll": "All", "ReduceAny": "Any", "ReduceL2
 for _op in ("Max", "Min", "Prod", "Sum"):
     reads(f"UnsortedSegment{_op}")(functools.partial(indexing.reduce_segments, reduction=_op))
 reads("Add")(_plain("Add"))
-reads("AddN", "AccumulateNV2", inert=["shape"])(lambda b, *parts: functools.reduce(b.Add, parts))
+reads("AddN", "AccumulateNV2", inert=["shape"])(arithmetic.add_all)
 reads("ArgMax")(_search("ArgMax"))
 reads("ArgMin")(_search("ArgMin"))
 reads("Atan2")(arithmetic.atan2)
 reads("Bucketize")(lambda b, x, *, boundaries=(): indexing.bucketize(b, x, boundaries))
+reads("Cumsum")(arithmetic.cumulative_sum)
 reads("Div")(_plain("Div"))
-reads("DivNoNan")(_unless_zero("Div", 1, lambda b, y: y))
+reads("DivNoNan")(arithmetic.divide_no_nan)
 reads("Elu")(_plain("Elu"))
 reads("Equal", inert=["incompatible_shape_error"])(_plain("Equal"))
-reads("Erfc")(lambda b, x: b.Sub(1, b.Erf(x)))
-reads("Expm1")(lambda b, x: b.Mul(b.Tanh(b.Mul(x, 0.5)), b.Add(b.Exp(x), 1)))
 reads("FloorDiv")(arithmetic.floor_div)
 reads("FloorMod")(arithmetic.floor_mod)
 reads("Inv")(_plain("Reciprocal"))
-reads("IsFinite")(lambda b, x: b.Less(b.Abs(x), math.inf))
+reads("IsFinite")(arithmetic.is_finite)
 reads("IsInf")(_plain("IsInf"))
 reads("L2Loss")(lambda b, x: b.Mul(b.ReduceSumSquare(x, keepdims=0), 0.5))
 reads("LeakyRelu")(lambda b, x, *, alpha=0.2: b.LeakyRelu(x, alpha=alpha))
-reads("Log1p")(_log1p)
 reads("LogSoftmax")(_plain("LogSoftmax"))
 reads("Mod", "TruncateMod")(lambda b, x, y: b.Mod(x, y, fmod=1))
 reads("MulNoNan")(_unless_zero("Mul", 1, lambda b, y: y))
-reads("NotEqual", inert=["incompatible_shape_error"])(lambda b, x, y: b.Not(b.Equal(x, y)))
+reads("NotEqual", inert=["incompatible_shape_error"])(arithmetic.not_equal)
 reads("Prelu")(_plain("PRelu"))
 reads("Relu6")(lambda b, x: b.clamp(x, (0, 6)))
 reads("Rint")(_plain("Round"))
 reads("Round")(lambda b, x: b.Round(x) if x.dtype.kind not in "iu" else x)
-reads("Rsqrt")(lambda b, x: b.Reciprocal(b.Sqrt(x)))
+reads("Rsqrt")(arithmetic.rsqrt)
 reads("SegmentSum")(functools.partial(indexing.reduce_segments, reduction="Sum"))
 reads("Select")(slicing.select)
 reads("Selu")(_plain("Selu"))
 reads("Softmax")(_plain("Softmax"))
-reads("Square")(lambda b, x: b.Mul(x, x))
+reads("Square")(arithmetic.square)
 reads("SquaredDifference")(arithmetic.squared_difference)
 reads("Xdivy")(_unless_zero("Div", 0, lambda b, y: y))
-reads("Xlog1py")(_unless_zero("Mul", 0, _log1p))
+reads("Xlog1py")(_unless_zero("Mul", 0, lambda b, y: b.Log1p(y)))
 reads("Xlogy")(_unless_zero("Mul", 0, lambda b, y: b.Log(y)))
 
 
 @reads("TruncateDiv")
 def truncated_division(b: Builder, x: Value, y: Value) -> Value:
-    quotient = b.Div(x, y)
-    return quotient if x.dtype.kind in "iu" else b.Mul(b.Sign(quotient), b.Floor(b.Abs(quotient)))
+    return arithmetic.truncate(b, b.Div(x, y))
 
 
 @reads("LogicalAnd")
@@ -115,11 +107,6 @@ def cast(b: Builder, x: Value, *, DstT: int, Truncate: bool = False) -> Value:
     return b.cast(x, dtype)
 
 
-@reads("Cumsum")
-def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return b.CumSum(x, b.reshape(axis, ()), exclusive=int(exclusive), reverse=int(reverse))
-
-
 @reads("Cumprod")
 def cumulative_product(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
     """Each round doubles the number of factors that every element has taken in."""
@@ -137,8 +124,7 @@ def cumulative_product(b: Builder, x: Value, axis: Value, *, exclusive: bool = F
 
 @reads("TopKV2", inert=["sorted"])
 def top_k(b: Builder, x: Value, k: Value, *, index_type: int = DT_INT32) -> list[Value]:
-    values, indices = b.add("TopK", [x, b.cast(b.reshape(k, (1,)), "int64")], {}, 2)
-    return [values, b.cast(indices, dtype_of(index_type))]
+    return arithmetic.top_k(b, x, k, dtype_of(index_type))
 
 
 reads("TopK", inert=["sorted"])(lambda b, x, *, k: top_k(b, x, Value.constant(k)))

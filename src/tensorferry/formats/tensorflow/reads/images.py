@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.reading.operators import windows
+from tensorferry.formats.reading.operators import resizing, windows
 from tensorferry.formats.tensorflow.reads.table import number, reads, spatial
 from tensorferry.ir import Array, Builder, Value, limits
+from tensorferry.ir.resampling.filters import CUBIC_STEPS, area_weights, cubic_weights, filter_weights
+from tensorferry.ir.resampling.scaled import step_between_cells
 from tensorferry.ir.semantics.windows import auto_pad, extents, same_pads, window_count
 
 Ints = Sequence[int]
-_CUBIC_STEPS = 1024
-"""TensorFlow looks the weights of bicubic resizing up in a table with this many steps between two cells."""
 
 
 @reads("ResizeBilinear")
@@ -23,41 +23,18 @@ def resize_linear(
     b: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
     x = b.cast(x, "float32")
-    return windows.resize(b, x, size, "linear", align_corners=align_corners, half_pixel=half_pixel_centers)
+    return resizing.resize(b, x, size, "linear", align_corners=align_corners, half_pixel=half_pixel_centers)
 
 
 @reads("ResizeNearestNeighbor")
 def resize_nearest(
     b: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
 ) -> Value:
-    return windows.resize(b, x, size, "nearest", align_corners=align_corners, half_pixel=half_pixel_centers)
+    return resizing.resize(b, x, size, "nearest", align_corners=align_corners, half_pixel=half_pixel_centers)
 
 
-def _ratio(old: int, new: int, align_corners: bool) -> np.float32:
-    limits.check_tensor_size((old, new, 4), np.float64)
-    return np.float32((old - 1) / (new - 1) if align_corners and new > 1 else old / new)
-
-
-def _weighted(b: Builder, x: Value, rows: Array, columns: Array) -> Value:
-    """Each matrix is [new size, old size]."""
-    planes = b.to_channels_first(b.cast(x, "float32"))
-    return b.to_channels_last(b.MatMul(rows.astype(np.float32), b.MatMul(planes, columns.T.astype(np.float32))))
-
-
-def _keys_cubic(t: Array, a: float = -0.5) -> Array:
-    return np.where(t <= 1, ((a + 2) * t - (a + 3)) * t * t + 1, ((a * t - 5 * a) * t + 8 * a) * t - 4 * a)
-
-
-def _cubic_weights(old: int, new: int, align_corners: bool, half_pixel: bool) -> Array:
-    half, a = (np.float32(0.5), -0.5) if half_pixel else (np.float32(0), -0.75)
-    points = (np.arange(new, dtype=np.float32) + half) * _ratio(old, new, align_corners) - half
-    floors = np.floor(points)
-    fractions, weights = np.rint((points - floors) * _CUBIC_STEPS) / _CUBIC_STEPS, np.zeros((new, old))
-    for tap in (-1, 0, 1, 2):
-        weight, cells = _keys_cubic(np.abs(fractions - tap), a), floors.astype(int) + tap
-        inside = np.clip(cells, 0, old - 1)
-        weights[np.arange(new), inside] += weight * (cells == inside) if half_pixel else weight
-    return np.asarray(weights / weights.sum(1, keepdims=True))
+def _weighted(b: Builder, x: Value, down: Array, across: Array) -> Value:
+    return resizing.resize_by_weights(b, b.cast(x, "float32"), down, across)
 
 
 @reads("ResizeBicubic")
@@ -67,8 +44,8 @@ def resize_cubic(
     """A Resize where the table's steps hold every point, or where the sizes are open; otherwise the exact weights."""
     if size.is_constant and all(isinstance(dim, int) for dim in x.shape[1:3]):
         pairs = [(x.size(1 + i), new) for i, new in enumerate(size.ints())]
-        if any(_ratio(*pair, align_corners) * (_CUBIC_STEPS // 2) % 1 for pair in pairs):
-            return _weighted(b, x, *(_cubic_weights(*pair, align_corners, half_pixel_centers) for pair in pairs))
+        if any(step_between_cells(*pair, align_corners) * (CUBIC_STEPS // 2) % 1 for pair in pairs):
+            return _weighted(b, x, *(cubic_weights(*pair, align_corners, half_pixel_centers) for pair in pairs))
     mode = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
     kernel = {"cubic_coeff_a": -0.5, "exclude_outside": 1} if half_pixel_centers else {}
     sizes = b.Concat(b.sizes((x.shape[0], x.shape[3]), x), b.cast(size, "int64"), axis=0)
@@ -78,27 +55,9 @@ def resize_cubic(
     )
 
 
-def _area_weights(old: int, new: int, align_corners: bool) -> Array:
-    ratio = _ratio(old, new, align_corners)
-    starts, edges = np.arange(new)[:, None] * ratio, np.append(np.arange(old), np.inf)
-    return np.asarray(np.maximum(np.minimum(starts + ratio, edges[1:]) - np.maximum(starts, edges[:-1]), 0) / ratio)
-
-
 @reads("ResizeArea")
 def resize_by_area(b: Builder, x: Value, size: Value, *, align_corners: bool = False) -> Value:
-    return _weighted(b, x, *(_area_weights(x.size(1 + i), new, align_corners) for i, new in enumerate(size.ints())))
-
-
-def _lanczos(radius: int) -> tuple[float, Callable[[Array], Array]]:
-    return radius, lambda t: np.sinc(t) * np.sinc(t / radius)
-
-
-_KERNELS: dict[str, tuple[float, Callable[[Array], Array]]] = {
-    **{f"lanczos{radius}": _lanczos(radius) for radius in (1, 3, 5)},
-    "keyscubic": (2, _keys_cubic),
-    "triangle": (1, lambda t: 1 - t),
-}
-"""The reach of each, and its weight at a distance below that."""
+    return _weighted(b, x, *(area_weights(x.size(1 + i), new, align_corners) for i, new in enumerate(size.ints())))
 
 
 @reads("ScaleAndTranslate")
@@ -112,17 +71,9 @@ def resample(
     kernel_type: str = "lanczos3",
     antialias: bool = True,
 ) -> Value:
-    """`tf.image.resize` with antialiasing, which widens the kernel by as much as the image shrinks."""
-    require(kernel_type in _KERNELS, f"the kernel {kernel_type} is not supported")
-    (reach, kernel), matrices = _KERNELS[kernel_type], []
-    for axis, (new, factor, offset) in enumerate(zip(size.ints(), scale.array, shift.array, strict=True), 1):
-        limits.check_tensor_size((new, old := x.size(axis)), np.float64)
-        points = (np.arange(new)[:, None] + 0.5 - offset) / factor
-        distances = np.abs(np.arange(old) + 0.5 - points) * (min(factor, 1) if antialias else 1)
-        weights = np.where((distances < reach) & (points >= 0) & (points <= old), kernel(distances), 0)
-        totals = weights.sum(1, keepdims=True)
-        matrices.append(weights / np.where(totals == 0, 1, totals))
-    return _weighted(b, x, *matrices)
+    """`tf.image.resize` with antialiasing."""
+    axes = zip((x.size(1), x.size(2)), size.ints(), scale.array, shift.array, strict=True)
+    return _weighted(b, x, *(filter_weights(kernel_type, *axis, antialias) for axis in axes))
 
 
 def _taps(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, require
-from tensorferry.formats.reading.operators import arithmetic, windows
+from tensorferry.formats.reading.operators import arithmetic, resizing, windows
 from tensorferry.formats.tensorflow.io.tensors import dtype_of
 from tensorferry.formats.tensorflow.reads.convolution import convolve
 from tensorferry.formats.tensorflow.reads.table import from_last, is_channels_first, reads, to_last
@@ -147,5 +147,5 @@ def pad_and_convolve(b: Builder, x: Value, paddings: Value, w: Value, *, mode: s
 def resize_pad_and_convolve(
     b: Builder, x: Value, size: Value, paddings: Value, w: Value, *, resize_align_corners: bool = False, **attrs: Any
 ) -> Value:
-    resized = windows.resize(b, x, size, "linear", align_corners=resize_align_corners, half_pixel=False)
+    resized = resizing.resize(b, x, size, "linear", align_corners=resize_align_corners, half_pixel=False)
     return pad_and_convolve(b, resized, paddings, w, **attrs)

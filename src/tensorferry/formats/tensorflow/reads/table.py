@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.tables import ReaderTable
+from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.formats.tensorflow.io.protos import DATA_TYPES
 from tensorferry.ir import Builder, Value
 

@@ -2,55 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.formats.tensorflow.io.tensors import type_number
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Array, DType, Node, Value
 from tensorferry.ir.types import INT32, INT64
 
-Operand: TypeAlias = "Value | Op | Array"
+Operand: TypeAlias = "Value | Emit | Array"
 
 FLOATS = ("float16", "float32", "float64")
 NUMBERS = (*FLOATS, "int32", "int64")
 
 
-class Op:
-    """A node. As an input of another, it stands for its first result.
-
-    Its attribute T is the type of input number `data`, unless that is None. An attribute that is a type is a dtype.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        inputs: Sequence[Operand],
-        attrs: Mapping[str, Any] = {},
-        *,
-        data: int | None = 0,
-        dtype: DType | None = None,
-        port: int = 0,
-    ) -> None:
-        self.name, self.inputs, self.port = name, inputs, port
-        self.attrs = dict(attrs) if data is None else {"T": inputs[data].dtype, **attrs}
-        self.dtype: DType = dtype or inputs[data or 0].dtype
-
-    def result(self, index: int, dtype: DType | None = None) -> Op:
-        return Op("Identity", [self], {"T": dtype or self.dtype}, dtype=dtype, port=index)
+def tf_node(
+    name: str,
+    inputs: Sequence[Operand],
+    attrs: Mapping[str, Any] = {},
+    *,
+    data: int | None = 0,
+    dtype: DType | None = None,
+) -> Emit:
+    """Its attribute T is the type of input number `data`, unless that is None. Types are given as dtypes."""
+    typed = attrs if data is None else {"T": inputs[data].dtype, **attrs}
+    return Emit(name, inputs, typed, [Value(dtype=dtype or inputs[data or 0].dtype)])
 
 
-class _Table(WriterTable[Op | list[Op]]):
-    def translate(self, node: Node) -> Op | list[Op]:
+def later_result(emit: Emit, port: int, dtype: DType | None = None) -> Emit:
+    """An Identity of another result than the first, whose number is `Emit.native`."""
+    result = tf_node("Identity", [emit], {"T": dtype or emit.dtype}, dtype=dtype)
+    result.native = port
+    return result
+
+
+def followed_by(first: Emit, others: Iterable[Emit]) -> Emit:
+    """For a node with several results: what gives each."""
+    first.then = list(others)
+    return first
+
+
+class _Table(WriterTable):
+    def translate(self, node: Node) -> Emit:
         written = super().translate(node)
         for value in (*node.inputs, *node.outputs):
             type_number(value.dtype)
         for quant in (value.quant for value in node.outputs if value.quant):
             require(quant.axis is None and quant.bits <= 16, f"FakeQuant cannot round to {quant}")
-        count = len(written) if isinstance(written, list) else 1
+        count = 1 + len(written.then)
         require(not any(y.uses or y.is_output for y in node.outputs[count:]), "it has more outputs than TensorFlow's")
         return written
 
@@ -62,10 +65,12 @@ def add_writer(op: str, function: Callable[[Node], Emit]) -> None:
     """A plugin's operator. It is given the attribute T, the type of its first input, unless it sets that to None."""
 
     @writes(op)
-    def write(node: Node) -> list[Op]:
+    def write(node: Node) -> Emit:
         name, inputs, attrs = function(node)
-        written = Op(name, [value for value in inputs if value], attrs, dtype=node.output.dtype)
-        return [written, *(written.result(index, value.dtype) for index, value in enumerate(node.outputs) if index)]
+        written = tf_node(name, [value for value in inputs if value], attrs, dtype=node.output.dtype)
+        return followed_by(
+            written, (later_result(written, port, y.dtype) for port, y in enumerate(node.outputs[1:], 1))
+        )
 
 
 def require_kernel(node: Node, types: Sequence[str] | None, most_axes: int = 8, data: int = 0) -> None:
@@ -82,7 +87,7 @@ def ints(numbers: Any) -> Array:
 
 
 def cast(x: Operand, dtype: DType) -> Operand:
-    return x if x.dtype == dtype else Op("Cast", [x], {"SrcT": x.dtype, "DstT": dtype}, data=None, dtype=dtype)
+    return x if x.dtype == dtype else tf_node("Cast", [x], {"SrcT": x.dtype, "DstT": dtype}, data=None, dtype=dtype)
 
 
 def as_int32(value: Value) -> Operand:
@@ -90,22 +95,24 @@ def as_int32(value: Value) -> Operand:
     return ints(value.stored) if value.is_constant else cast(value, INT32)
 
 
-def shape_of(x: Operand, dtype: DType = INT64) -> Op:
-    return Op("Shape", [x], {"out_type": dtype}, dtype=dtype)
+def shape_of(x: Operand, dtype: DType = INT64) -> Emit:
+    return tf_node("Shape", [x], {"out_type": dtype}, dtype=dtype)
 
 
-def reshaped(x: Operand, shape: Sequence[int]) -> Op:
-    return Op("Reshape", [x, ints(shape)])
+def reshaped(x: Operand, shape: Sequence[int]) -> Emit:
+    return tf_node("Reshape", [x, ints(shape)])
 
 
-def transposed(x: Operand, perm: Sequence[int]) -> Op:
-    return Op("Transpose", [x, ints(perm)])
+def transposed(x: Operand, perm: Sequence[int]) -> Emit:
+    return tf_node("Transpose", [x, ints(perm)])
 
 
-def joined(parts: Sequence[Operand], axis: int) -> Op:
-    return Op("ConcatV2", [*parts, ints(axis)], {"N": len(parts)}) if len(parts) > 1 else Op("Identity", parts)
+def joined(parts: Sequence[Operand], axis: int) -> Emit:
+    return (
+        tf_node("ConcatV2", [*parts, ints(axis)], {"N": len(parts)}) if len(parts) > 1 else tf_node("Identity", parts)
+    )
 
 
-def gathered(x: Operand, indices: Operand, axis: int = 0, batch_dims: int = 0) -> Op:
+def gathered(x: Operand, indices: Operand, axis: int = 0, batch_dims: int = 0) -> Emit:
     attrs = {"Tparams": x.dtype, "Tindices": indices.dtype, "Taxis": INT32, "batch_dims": batch_dims}
-    return Op("GatherV2", [x, indices, ints(axis)], attrs, data=None)
+    return tf_node("GatherV2", [x, indices, ints(axis)], attrs, data=None)

@@ -47,18 +47,19 @@ for _name, _bounds in CLAMPS_ALONE.items():
     reads(_name)(_clamp(*_bounds))
 reads("ARG_MAX", inert=["output_type"])(_search("ArgMax"))
 reads("ARG_MIN", inert=["output_type"])(_search("ArgMin"))
-reads("ADD_N")(lambda b, *parts: functools.reduce(b.Add, parts))
+reads("ADD_N")(arithmetic.add_all)
 reads("ATAN2")(arithmetic.atan2)
+reads("CUMSUM")(arithmetic.cumulative_sum)
 reads("ELU")(lambda b, x: b.Elu(x))
 reads("FLOOR_DIV")(arithmetic.floor_div)
 reads("FLOOR_MOD")(arithmetic.floor_mod)
 reads("GELU")(lambda b, x, *, approximate=False: b.Gelu(x, approximate="tanh" if approximate else "none"))
 reads("LEAKY_RELU")(lambda b, x, *, alpha: b.LeakyRelu(x, alpha=alpha))
 reads("LOG_SOFTMAX")(lambda b, x: b.LogSoftmax(x))
-reads("NOT_EQUAL")(lambda b, x, y: b.Not(b.Equal(x, y)))
-reads("RSQRT")(lambda b, x: b.Reciprocal(b.Sqrt(x)))
+reads("NOT_EQUAL")(arithmetic.not_equal)
+reads("RSQRT")(arithmetic.rsqrt)
 reads("SELECT")(slicing.select)
-reads("SQUARE")(lambda b, x: b.Mul(x, x))
+reads("SQUARE")(arithmetic.square)
 reads("SQUARED_DIFFERENCE")(arithmetic.squared_difference)
 reads("DENSIFY")(lambda b, x: x)
 
@@ -99,15 +100,9 @@ def right_shift(b: Builder, x: Value, count: Value) -> Value:
     return arithmetic.floor_div(b, x, Value.constant(np.left_shift(np.ones_like(count.stored), count.stored)))
 
 
-@reads("CUMSUM")
-def cumulative_sum(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    return b.CumSum(x, b.reshape(axis, ()), exclusive=int(exclusive), reverse=int(reverse))
-
-
 @reads("TOPK_V2")
 def top_k(b: Builder, x: Value, k: Value, *, declared: list[Value]) -> list[Value]:
-    values, indices = b.add("TopK", [x, b.cast(b.reshape(k, (1,)), "int64")], {}, 2)
-    return [values, b.cast(indices, declared[1].dtype)]
+    return arithmetic.top_k(b, x, k, declared[1].dtype)
 
 
 reads("BUCKETIZE")(lambda b, x, *, boundaries: indexing.bucketize(b, x, boundaries))

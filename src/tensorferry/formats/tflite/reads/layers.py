@@ -7,7 +7,7 @@ import struct
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.reading.operators import arithmetic, windows
+from tensorferry.formats.reading.operators import arithmetic, resizing, windows
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.ir import Builder, Value
@@ -160,7 +160,7 @@ def _define_resize(name: str, mode: str) -> None:
     def resize(
         b: Builder, x: Value, size: Value, *, align_corners: bool = False, half_pixel_centers: bool = False
     ) -> Value:
-        return windows.resize(b, x, size, mode, align_corners=align_corners, half_pixel=half_pixel_centers)
+        return resizing.resize(b, x, size, mode, align_corners=align_corners, half_pixel=half_pixel_centers)
 
 
 _define_resize("RESIZE_BILINEAR", "linear")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorferry.errors import require
-from tensorferry.formats.tables import ReaderTable
+from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.semantics.arguments import CLAMPS
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.tflite.schema import type_of
-from tensorferry.formats.tflite.writes.table import Operand, Operator, as_int32, ints, like, named_clamp, writes
+from tensorferry.formats.tflite.writes.table import Operand, as_int32, ints, like, named_clamp, writes
+from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Value
 from tensorferry.ir.ops import lstm
 from tensorferry.ir.semantics import windows
@@ -49,22 +50,22 @@ def _weights_version(node: Node, hybrid: int, four_bits: int) -> int:
 
 
 @writes("Conv2D")
-def conv_2d(node: Node) -> Operator:
+def conv_2d(node: Node) -> Emit:
     version = max(_weights_version(node, 5, 7), 6 if node.attrs["group"] > 1 else 1)
-    return Operator("CONV_2D", _with_bias(node), _window(node, node.inputs[1].static_shape[1:3]), version=version)
+    return Emit("CONV_2D", _with_bias(node), _window(node, node.inputs[1].static_shape[1:3]), version=version)
 
 
 @writes("DepthwiseConv2D")
-def depthwise_conv_2d(node: Node) -> Operator:
+def depthwise_conv_2d(node: Node) -> Emit:
     x, w = node.inputs[:2]
     options = {**_window(node, w.static_shape[1:3]), "depth_multiplier": w.size(3) // x.size(3)}
     version = max(_weights_version(node, 6, 7), 1 + (max(node.attrs["dilations"]) > 1))
-    return Operator("DEPTHWISE_CONV_2D", _with_bias(node), options, version=version)
+    return Emit("DEPTHWISE_CONV_2D", _with_bias(node), options, version=version)
 
 
 @writes("Conv3D")
-def conv_3d(node: Node) -> Operator:
-    return Operator("CONV_3D", _with_bias(node), _window(node, node.inputs[1].static_shape[:3]))
+def conv_3d(node: Node) -> Emit:
+    return Emit("CONV_3D", _with_bias(node), _window(node, node.inputs[1].static_shape[:3]))
 
 
 def _growth(node: Node) -> list[int]:
@@ -76,13 +77,13 @@ def _growth(node: Node) -> list[int]:
 def _output_shape(node: Node) -> Operand:
     if node.output.is_static:
         return ints(node.output.shape)
-    shape = Operator("SHAPE", node.inputs[:1], {"out_type": type_of(INT32)}, [Value("", INT32, [4])])
-    scaled = Operator("MUL", [shape, ints([1, *node.attrs["strides"], 0])], outputs=[like(shape.outputs[0])])
-    return Operator("ADD", [scaled, ints([0, *_growth(node), node.output.size(3)])], outputs=[like(shape.outputs[0])])
+    shape = Emit("SHAPE", node.inputs[:1], {"out_type": type_of(INT32)}, [Value("", INT32, [4])])
+    scaled = Emit("MUL", [shape, ints([1, *node.attrs["strides"], 0])], outputs=[like(shape.outputs[0])])
+    return Emit("ADD", [scaled, ints([0, *_growth(node), node.output.size(3)])], outputs=[like(shape.outputs[0])])
 
 
 @writes("ConvTranspose2D")
-def conv_transpose_2d(node: Node) -> Operator:
+def conv_transpose_2d(node: Node) -> Emit:
     (x, w), strides, kernel = node.inputs[:2], node.attrs["strides"], node.inputs[1].static_shape[1:3]
     sizes = [dim if isinstance(dim, int) else _ANY_LARGE_SIZE for dim in x.shape[1:3]]
     wanted = [size * stride + more for size, stride, more in zip(sizes, strides, _growth(node), strict=True)]
@@ -98,28 +99,28 @@ def conv_transpose_2d(node: Node) -> Operator:
     require(padding, "its padding must be what TensorFlow calls SAME or VALID")
     options = {"padding": padding, "stride_h": strides[0], "stride_w": strides[1], **_activation(node)}
     version = 4 if options["fused_activation_function"] != "NONE" else 3 if node.argument(2) else 1
-    return Operator("TRANSPOSE_CONV", [_output_shape(node), w, x, *node.inputs[2:]], options, data=2, version=version)
+    return Emit("TRANSPOSE_CONV", [_output_shape(node), w, x, *node.inputs[2:]], options, data=2, version=version)
 
 
 @writes("AveragePool2D", "MaxPool2D")
-def pool_2d(node: Node) -> Operator:
+def pool_2d(node: Node) -> Emit:
     height, width = node.attrs["kernel_shape"]
     options = {**_window(node, (height, width)), "filter_height": height, "filter_width": width}
-    return Operator("MAX_POOL_2D" if node.op == "MaxPool2D" else "AVERAGE_POOL_2D", node.inputs, options)
+    return Emit("MAX_POOL_2D" if node.op == "MaxPool2D" else "AVERAGE_POOL_2D", node.inputs, options)
 
 
 @writes("Dense")
-def dense(node: Node) -> Operator:
+def dense(node: Node) -> Emit:
     x, w, bias = node.inputs[0], node.inputs[1], node.argument(2)
     is_hybrid = bool(w.quant and not x.quant)
     options = {**_activation(node), "keep_num_dims": x.rank != 2, "asymmetric_quantize_inputs": is_hybrid}
     per_channel = 12 if is_hybrid and w.quant and w.quant.axis is not None else 1
     version = max(_weights_version(node, 9, 10), per_channel, 5 if x.rank != 2 else 1)
-    return Operator("FULLY_CONNECTED", [x, w, bias], options, version=version)
+    return Emit("FULLY_CONNECTED", [x, w, bias], options, version=version)
 
 
 @writes("MatMul")
-def matmul(node: Node) -> Operator:
+def matmul(node: Node) -> Emit:
     require(min(value.rank for value in node.inputs) >= 2, "it takes no vectors")
     operands, options = [], {}
     for value, option in zip(node.inputs, ("adj_x", "adj_y"), strict=True):
@@ -128,46 +129,46 @@ def matmul(node: Node) -> Operator:
             transpose and transpose.attrs["perm"] == swap and transpose.inputs[0].quant == value.quant
         )
         operands.append(transpose.inputs[0] if transpose and options[option] else value)
-    return Operator("BATCH_MATMUL", operands, options)
+    return Emit("BATCH_MATMUL", operands, options)
 
 
 @writes("Softmax", "LogSoftmax", "LpNormalization")
-def on_last_axis(node: Node) -> Operator:
+def on_last_axis(node: Node) -> Emit:
     require(node.attrs["axis"] == node.inputs[0].rank - 1, "it supports the last axis only")
     if node.op == "Softmax":
-        return Operator("SOFTMAX", node.inputs, {"beta": 1.0})
+        return Emit("SOFTMAX", node.inputs, {"beta": 1.0})
     require(node.attrs.get("p", 2) == 2, "it supports the L2 norm only")
-    return Operator("LOG_SOFTMAX" if node.op == "LogSoftmax" else "L2_NORMALIZATION", node.inputs)
+    return Emit("LOG_SOFTMAX" if node.op == "LogSoftmax" else "L2_NORMALIZATION", node.inputs)
 
 
 @writes("LRN2D")
-def local_response_normalization(node: Node) -> Operator:
+def local_response_normalization(node: Node) -> Emit:
     size, attrs = node.attrs["size"], node.attrs
     require(size % 2, "its window must be odd")
     options = {"radius": size // 2, "alpha": attrs["alpha"] / size, "beta": attrs["beta"], "bias": attrs["bias"]}
-    return Operator("LOCAL_RESPONSE_NORMALIZATION", node.inputs, options)
+    return Emit("LOCAL_RESPONSE_NORMALIZATION", node.inputs, options)
 
 
 @writes("Resize2D")
-def resize_2d(node: Node) -> Operator:
+def resize_2d(node: Node) -> Emit:
     mode, is_linear = node.attrs["coordinate_transformation_mode"], node.attrs["mode"] == "linear"
     options = {"align_corners": mode == "align_corners", "half_pixel_centers": mode == "half_pixel"}
     version = 3 if mode == "half_pixel" or (mode == "align_corners" and not is_linear) else 1
     name = "RESIZE_BILINEAR" if is_linear else "RESIZE_NEAREST_NEIGHBOR"
-    return Operator(name, [node.inputs[0], as_int32(node.inputs[1])], options, version=version)
+    return Emit(name, [node.inputs[0], as_int32(node.inputs[1])], options, version=version)
 
 
 @writes("DepthToSpace2D", "SpaceToDepth2D")
-def block_move(node: Node) -> Operator:
+def block_move(node: Node) -> Emit:
     name = "DEPTH_TO_SPACE" if node.op == "DepthToSpace2D" else "SPACE_TO_DEPTH"
-    return Operator(name, node.inputs, {"block_size": node.attrs["blocksize"]})
+    return Emit(name, node.inputs, {"block_size": node.attrs["blocksize"]})
 
 
 @writes(lstm.NAME)
-def sequence_lstm(node: Node) -> Operator:
+def sequence_lstm(node: Node) -> Emit:
     """It updates its variables in place, so nothing else may see them."""
     verbatim, state = node.attrs["verbatim"], [node.argument(lstm.HIDDEN), node.argument(lstm.CELL)]
     is_private = all(value and not value.producer and value.sole_consumer for value in state)
     require(verbatim and is_private and not any(value.uses for value in node.outputs[1:]), "its state is not its own")
     arguments = [*node.arguments, *[None] * (len(verbatim.operator.inputs) - len(node.arguments))]
-    return Operator("UNIDIRECTIONAL_SEQUENCE_LSTM", arguments, outputs=node.outputs[:1], verbatim=verbatim)
+    return Emit("UNIDIRECTIONAL_SEQUENCE_LSTM", arguments, outputs=node.outputs[:1], native=verbatim)

@@ -2,79 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tensorferry.errors import UnsupportedError, require
-from tensorferry.formats.tables import Emit, WriterTable
 from tensorferry.formats.tflite.builtins import builtin
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN
+from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Node, Value
 from tensorferry.ir.semantics.arguments import CLAMPS, Clamp
 from tensorferry.ir.types import INT32
 
-Operand: TypeAlias = "Value | Operator | None"
+Operand: TypeAlias = "Value | Emit | None"
 _INT32_LIMIT = 2**31 - 1
 
 
-@dataclass
-class Operator:
-    """A builtin operator. As an input of another, it stands for its first result."""
-
-    name: str
-    inputs: Sequence[Operand]
-    options: dict[str, Any] = field(default_factory=dict)
-    outputs: Sequence[Value] = ()
-    """By default those of the node."""
-    data: int = 0
-    """The input whose type chooses the kernel."""
-    version: int = 1
-    """The least version that its options need."""
-    then: Sequence[Operator] = ()
-    verbatim: Any = None
-
-    @classmethod
-    def emitted(cls, emit: Emit) -> Operator:
-        return cls(emit.op, emit.inputs, dict(emit.attrs))
-
-    @property
-    def values(self) -> list[Value | None]:
-        return [item.outputs[0] if isinstance(item, Operator) else item for item in self.inputs]
+def tensors_of(operator: Emit) -> list[Value | None]:
+    """Its inputs as the file has them."""
+    return [item.outputs[0] if isinstance(item, Emit) else item for item in operator.inputs]
 
 
-class _Table(WriterTable[Operator]):
-    def translate(self, node: Node) -> Operator:
+class _Table(WriterTable):
+    """`Emit.native` is the `Verbatim` of an operator that is written back as it was read."""
+
+    def translate(self, node: Node) -> Emit:
         if node.op.startswith(DOMAIN):
             verbatim = node.attrs["verbatim"]
-            return Operator(
+            return Emit(
                 node.op,
                 node.arguments,
                 outputs=node.outputs[: len(node.outputs) - verbatim.variables],
-                verbatim=verbatim,
+                native=verbatim,
             )
         operator = super().translate(node)
         operator.outputs = operator.outputs or node.outputs
-        _check(operator)
+        for each in operator.flattened():
+            _check(each)
         return operator
 
 
-def _check(operator: Operator) -> None:
-    if operator.verbatim or operator.name.startswith(CUSTOM):
+def _check(operator: Emit) -> None:
+    if operator.native or operator.op.startswith(CUSTOM):
         return
-    facts, values = builtin(operator.name), operator.values
+    facts, values = builtin(operator.op), tensors_of(operator)
     data = values[operator.data]
     assert data is not None
-    require(
-        operator.name == "DEQUANTIZE" or data.dtype.name in facts.versions, f"its kernel does not take {data.dtype}"
-    )
+    require(operator.op == "DEQUANTIZE" or data.dtype.name in facts.versions, f"its kernel does not take {data.dtype}")
     ranks = [len(value.dims or ()) for value in (*values, *operator.outputs) if value]
     require(max(ranks) <= facts.most_axes, f"its kernel takes at most {facts.most_axes} axes")
-    for other in (*operator.inputs, *operator.then):
-        if isinstance(other, Operator):
-            _check(other)
 
 
 writes = _Table("TFLite")
@@ -99,7 +76,7 @@ def as_int32(value: Value) -> Operand:
     widening = value.produced_by("Cast")
     if widening and widening.inputs[0].dtype == INT32:
         return widening.inputs[0]
-    return Operator("CAST", [value], outputs=[like(value, INT32)])
+    return Emit("CAST", [value], outputs=[like(value, INT32)])
 
 
 def named_clamp(bounds: Clamp, result: Value, choices: dict[str, Clamp] = CLAMPS) -> str:

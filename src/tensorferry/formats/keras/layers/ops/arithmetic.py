@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -32,12 +31,9 @@ def _power(b: Builder, x: Value, y: Value) -> Value:
     return b.Mul(x, x) if y.scalar == 2 and y.rank <= x.rank else b.Pow(x, y)
 
 
-def _divide_no_nan(b: Builder, x: Value, y: Value) -> Value:
-    is_zero = b.Equal(y, 0)
-    return b.Where(is_zero, 0, b.Div(x, b.Where(is_zero, 1, y)))
-
-
 for _name in ("Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log", "Reciprocal", "Sin", "Sinh", "Sqrt", "Tan", "Tanh"):
+    _define(_name, _name, "float32")
+for _name in ("Erfc", "Expm1", "Log1p"):
     _define(_name, _name, "float32")
 for _name in ("cos", "cosh", "sin", "sinh", "tan", "tanh"):
     _define(f"Arc{_name}", f"A{_name}", "float32")
@@ -48,7 +44,7 @@ for _name in ("And", "Or", "Xor", "Not"):
 _define("Subtract", "Sub")
 _define("Multiply", "Mul")
 _define("Divide TrueDivide", "Div", "float32")
-_define("DivideNoNan", _divide_no_nan, "float32")
+_define("DivideNoNan", arithmetic.divide_no_nan, "float32")
 _define("FloorDivide", arithmetic.floor_div)
 _define("Mod", arithmetic.floor_mod)
 _define("Power", _power)
@@ -58,19 +54,16 @@ _define("Abs Absolute Fabs", "Abs")
 _define("Negative", "Neg")
 _define("GreaterEqual", "GreaterOrEqual")
 _define("LessEqual", "LessOrEqual")
-_define("NotEqual", lambda b, x, y: b.Not(b.Equal(x, y)))
+_define("NotEqual", arithmetic.not_equal)
 _define("Isnan", "IsNaN", "float32")
 _define("Isinf", "IsInf", "float32")
-_define("Isfinite", lambda b, x: b.Less(b.Abs(x), math.inf), "float32")
-_define("Square", lambda b, x: b.Mul(x, x))
-_define("Rsqrt", lambda b, x: b.Reciprocal(b.Sqrt(x)), "float32")
-_define("Log1p", lambda b, x: b.Log(b.Add(x, 1)), "float32")
+_define("Isfinite", arithmetic.is_finite, "float32")
+_define("Square", arithmetic.square)
+_define("Rsqrt", arithmetic.rsqrt, "float32")
 _define("Log2", lambda b, x: b.Mul(b.Log(x), 1 / math.log(2)), "float32")
 _define("Log10", lambda b, x: b.Mul(b.Log(x), 1 / math.log(10)), "float32")
-_define("Expm1", lambda b, x: b.Sub(b.Exp(x), 1), "float32")
 _define("Exp2", lambda b, x: b.Exp(b.Mul(x, math.log(2))), "float32")
-_define("Erfc", lambda b, x: b.Sub(1, b.Erf(x)), "float32")
-_define("Trunc", lambda b, x: b.Mul(b.Sign(x), b.Floor(b.Abs(x))), "float32")
+_define("Trunc", arithmetic.truncate, "float32")
 _define("Arctan2", arithmetic.atan2, "float32")
 _define("Hypot", lambda b, x, y: b.Sqrt(b.Add(b.Mul(x, x), b.Mul(y, y))), "float32")
 _define("Matmul", "MatMul")
@@ -182,8 +175,7 @@ _define_search("Argmin", "ArgMin")
 
 @reads("ops.TopK", inert=["is_stable"])
 def top_k(b: Builder, x: Value, *, k: Any = 1, sorted: bool = True) -> list[Value]:
-    values, indices = b.add("TopK", [x, ints(k)], {}, 2)
-    return [values, b.cast(indices, "int32")]
+    return arithmetic.top_k(b, x, b.sizes(ints(k)), "int32")
 
 
 @reads("ops.Cumsum")
@@ -223,4 +215,4 @@ def dot(b: Builder, x: Any, y: Any) -> Value:
 
 @reads("tf.math.add_n")
 def add_n(b: Builder, parts: list[Any]) -> Value:
-    return functools.reduce(b.Add, promoted(b, *parts))
+    return arithmetic.add_all(b, *promoted(b, *parts))

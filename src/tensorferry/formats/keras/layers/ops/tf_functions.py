@@ -10,7 +10,7 @@ from tensorferry.formats.keras.layers import images
 from tensorferry.formats.keras.layers.ops import arithmetic, movement
 from tensorferry.formats.keras.layers.ops.operands import ints, number_type, promoted, sizes, tensor
 from tensorferry.formats.keras.layers.table import reads
-from tensorferry.formats.reading.operators import slicing, windows
+from tensorferry.formats.reading.operators import resizing, slicing, windows
 from tensorferry.formats.reading.operators.arithmetic import squared_difference, swap_last_axes
 from tensorferry.ir import Builder, Value
 
@@ -201,7 +201,7 @@ def _define_old_resize(name: str, mode: str) -> None:
     def old_resize(
         b: Builder, x: Value, *, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
     ) -> Value:
-        return windows.resize(b, x, sizes(b, size), mode, align_corners=align_corners, half_pixel=half_pixel_centers)
+        return resizing.resize(b, x, sizes(b, size), mode, align_corners=align_corners, half_pixel=half_pixel_centers)
 
 
 _define_old_resize("resize_bilinear", "linear")

@@ -1,4 +1,4 @@
-"""From the simplified graph to one whose every node is a layer of the native backend."""
+"""What FFmpeg's native backend asks of a graph."""
 
 from __future__ import annotations
 
@@ -7,15 +7,17 @@ from tensorferry.formats.ffmpeg import pixelwise, spatial
 from tensorferry.formats.ffmpeg.command import PIXEL_FORMATS
 from tensorferry.formats.ffmpeg.resize import resize_as_shuffle
 from tensorferry.formats.ffmpeg.writer import legacy_writes, writes
+from tensorferry.formats.writing.target import Target
 from tensorferry.ir import Builder, Graph, Node, Origin, Value
 from tensorferry.ir.dims import open_dim
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import CHANNELS_FIRST
 from tensorferry.ir.types import format_shape
-from tensorferry.rewrite import apply_rules, op, rule, rules_in, var
+from tensorferry.rewrite import op, rule, rules_in, var
 from tensorferry.rewrite.decompositions import activations, arithmetic
-from tensorferry.rewrite.layout.images import LAYOUTS, as_permutation, image_layouts, transpose_boundary
-from tensorferry.rewrite.lower.legalize import fall_back_to_float, lower_to_channels_last
+from tensorferry.rewrite.engine.passes import applying
+from tensorferry.rewrite.layout.images import as_permutation
+from tensorferry.rewrite.lower.legalize import lower_to_channels_last
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
 
@@ -44,31 +46,11 @@ _CHEAPER_THAN_A_CONVOLUTION = [activations.relu_as_max, activations.leaky_relu_a
 _OWN = [item for item in rules_in(spatial, pixelwise) if item not in _FOR_A_CHAIN]
 
 
-def lower_for_ffmpeg(graph: Graph, *, is_legacy: bool) -> None:
-    table = legacy_writes if is_legacy else writes
-    _check_boundary(graph)
-    fall_back_to_float(graph, lambda node: False)
-    _move_channels_last(graph)
-    _check_frames(graph)
-    # What is legal depends on where the channels are, so that is settled before anything is spelled out.
-    apply_rules(graph, [edge_pad_into_conv])
-    first = [*_FUSIONS, *([pixelwise.activation_as_conv, *_FOR_A_CHAIN] if is_legacy else _CHEAPER_THAN_A_CONVOLUTION)]
-    own = [*first, *_OWN, resize_as_shuffle]
-    lower_to_channels_last(graph, lambda node: node.op == "Transpose" or table.is_legal(node), own)
-    apply_rules(graph, _FUSIONS)
-    table.require_legal(graph)
-    _open_frame_size(graph)
-    for value, name in ((graph.inputs[0], "x"), (graph.outputs[0], "y")):
-        value.name, value.origin = name, value.origin or Origin(value.name)
-
-
 def _check_boundary(graph: Graph) -> None:
     if len(graph.inputs) != 1 or len(graph.outputs) != 1 or graph.state:
         counts = f"{len(graph.sources)} and {len(graph.sinks)}"
         hint = "choose with --inputs and --outputs"
         raise UnsupportedError(f"FFmpeg takes one input and one output, and the model has {counts}", hint=hint)
-    if any(value.quant and not value.is_constant for value in graph.values):
-        raise UnsupportedError("FFmpeg has no quantized layers", hint="convert the float model")
     for value in (*graph.inputs, *graph.outputs):
         if value.rank != 4 or value.dtype != "float32":
             found = f"{value.dtype} {format_shape(value.dims)}"
@@ -78,10 +60,7 @@ def _check_boundary(graph: Graph) -> None:
 
 
 def _move_channels_last(graph: Graph) -> None:
-    for value, layout in image_layouts(graph).items():
-        if layout != LAYOUTS["nhwc"]:
-            graph.notes.append(f"FFmpeg's frames are NHWC, so '{value.label}' was changed from NCHW")
-            transpose_boundary(graph, value, LAYOUTS["nhwc"])
+    """What is legal depends on where the channels are, so that is settled before anything is spelled out."""
 
     def is_channels_last(node: Node) -> bool:
         is_clamped = node.op.startswith("Clamped") or node.attrs.get("clamp", arguments.NO_CLAMP) != arguments.NO_CLAMP
@@ -110,3 +89,24 @@ def _open_frame_size(graph: Graph) -> None:
     graph.notes.append("the height and the width were left open, since no layer depends on them")
     for value in (x, *(node.output for node in nodes)):
         value.dims = (1, open_dim(), open_dim(), value.size(3))
+
+
+def _name_boundary(graph: Graph) -> None:
+    for value, name in ((graph.inputs[0], "x"), (graph.outputs[0], "y")):
+        value.name, value.origin = name, value.origin or Origin(value.name)
+
+
+def target_for(*, is_legacy: bool) -> Target:
+    spellings = [pixelwise.activation_as_conv, *_FOR_A_CHAIN] if is_legacy else _CHEAPER_THAN_A_CONVOLUTION
+    return Target(
+        legacy_writes if is_legacy else writes,
+        rules=[*_FUSIONS, *spellings, *_OWN, resize_as_shuffle],
+        is_channels_last=True,
+        passing=["Transpose"],
+        holds="floats",
+        image_layout="nhwc",
+        requirements=[_check_boundary],
+        prepare=[_move_channels_last, _check_frames, applying(edge_pad_into_conv)],
+        refine=[applying(*_FUSIONS)],
+        finish=[_open_frame_size, _name_boundary],
+    )

@@ -1,25 +1,27 @@
-"""From the simplified graph to one whose every node is an operator of MACE's."""
+"""What MACE asks of a graph."""
 
 from __future__ import annotations
 
+import functools
 import math
-from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.mace.integers import conform, runs_quantized, store_bias_in_int32
+from tensorferry.formats.mace.schemes import MACE_SCHEMES
 from tensorferry.formats.mace.writes import writes
+from tensorferry.formats.writing.target import IntegerKernels, Target
 from tensorferry.ir import Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.ir.semantics.families import BROADCASTING
-from tensorferry.ir.types import inverse
-from tensorferry.rewrite import apply_rules, op, optional, rule, rules_in, var, weight
+from tensorferry.rewrite import op, optional, rule, rules_in, var, weight
 from tensorferry.rewrite.boundary import wrap_output
-from tensorferry.rewrite.layout.images import LAYOUTS, image_layouts, transpose_boundary
+from tensorferry.rewrite.decompositions.vectors import layer_on_vector_as_row
+from tensorferry.rewrite.engine.passes import applying, graph_pass
 from tensorferry.rewrite.lower.integers import align_operands
-from tensorferry.rewrite.lower.legalize import fall_back_to_float, lower, lower_to_channels_last
 from tensorferry.rewrite.rules import quantized
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
@@ -86,13 +88,6 @@ def separate_bias(b: Builder, root: Node, x: Value, w: Value, bias: Value) -> Va
     return b.clamp(b.Add(b.Dense(x, w), bias), root.attrs["clamp"]) if x.rank > 1 else None
 
 
-@rule(op["Dense", "LogSoftmax", "Softmax"](var.x.where(lambda x: x.rank == 1), ...))
-def vector_as_row(b: Builder, root: Node, x: Value) -> Value:
-    """f(vector) -> f(a matrix of one row)"""
-    axis = {"axis": 1} if "axis" in root.attrs else {}
-    return b.reshape(b.rebuild(root, [b.with_rank(x, 2), *root.arguments[1:]], **axis)[0], root.output.shape)
-
-
 @rule(op[BROADCASTING](...))
 def broadcast_with_equal_ranks(b: Builder, root: Node) -> Value | None:
     """x + y -> x + Reshape(y), since Eltwise has its own ideas of which axes belong together"""
@@ -130,7 +125,7 @@ _OWN = [
     output_padding_as_rows,
     separate_clamp,
     separate_bias,
-    vector_as_row,
+    layer_on_vector_as_row,
     broadcast_with_equal_ranks,
     matmul_with_equal_batches,
     pad_as_image,
@@ -138,56 +133,46 @@ _OWN = [
 ]
 
 
-def lower_for_mace(graph: Graph, scheme: str | None) -> None:
-    if graph.state:
-        raise UnsupportedError("MACE keeps no state between calls")
-    conform(graph, scheme)
-    # The engine transposes images at the ends by itself, so inside they can be NHWC from end to end.
-    planar = {value for value, layout in image_layouts(graph).items() if layout == LAYOUTS["nchw"]}
-    places = [place for place, value in enumerate(_ends(graph)) if value in planar]
-    for place in places:
-        transpose_boundary(graph, _ends(graph)[place], LAYOUTS["nhwc"])
-    settle(graph, CLEAN_UP)
-    _lower_operators(graph)
-    _protect_outputs(graph)
-    for place in places:
-        transpose_boundary(graph, _ends(graph)[place], inverse(LAYOUTS["nhwc"]))
-
-
-def _ends(graph: Graph) -> list[Value]:
-    return [*graph.inputs, *graph.outputs]
-
-
-def _lower_operators(graph: Graph) -> None:
-    lower_to_channels_last(graph, writes.is_legal, _OWN)
-    # Only now has the order in which an image is flattened gone into the weights.
-    if apply_rules(graph, [dense_as_conv]):
-        lower_to_channels_last(graph, writes.is_legal, _OWN)
-    writes.require_legal(graph)
+def _require_one_integer_type(graph: Graph) -> None:
     types = {value.stored_dtype.name for value in graph.values if value.quant and not value.is_constant}
     if len(types) > 1:
         raise UnsupportedError(f"a MACE model has one integer type, and this one mixes {' and '.join(sorted(types))}")
-    if not graph.is_quantized:
-        return
-    apply_rules(graph, [clamp_by_ranges, reshape_before_rounding, *rules_in(quantized)])
-    align_operands(graph)
+
+
+@graph_pass
+def store_biases_in_int32(graph: Graph) -> Iterator[str]:
     for node in graph.nodes:
         if node.op in ("Conv2D", "DepthwiseConv2D"):
+            bias = node.argument(2)
             store_bias_in_int32(node)
-    in_float = Counter(node.op for node in fall_back_to_float(graph, runs_quantized))
-    if not types:
-        graph.notes.append("MACE's float kernels take no quantized weights, so they are stored as floats")
-    elif in_float:
-        listed = ", ".join(f"{count} {name}" for name, count in in_float.most_common())
-        graph.notes.append(
-            f"MACE has no integer kernel for these as they are quantized, so they run in float: {listed}"
-        )
-    lower(graph, writes.is_legal, _OWN)
-    writes.require_legal(graph)
+            if node.argument(2) is not bias:
+                yield node.name
 
 
-def _protect_outputs(graph: Graph) -> None:
+@graph_pass
+def protect_outputs(graph: Graph) -> Iterator[str]:
     """The engine reuses a buffer after its last reader, even if an output is in it. A copy has a buffer of its own."""
     for value in graph.outputs if len(graph.outputs) > 1 else ():
         if value.uses or value.produced_by("Reshape"):
             wrap_output(graph, value, lambda b, y: b.Identity(y))
+            yield value.label
+
+
+def target_for(scheme: str | None) -> Target:
+    into_ranges = applying(clamp_by_ranges, reshape_before_rounding, *rules_in(quantized))
+    return Target(
+        writes,
+        rules=_OWN,
+        is_channels_last=True,
+        keeps_state=False,
+        image_layout="nhwc",
+        converts_images=True,
+        schemes=MACE_SCHEMES,
+        prepare=[functools.partial(conform, scheme=scheme), functools.partial(settle, rules=CLEAN_UP)],
+        # Only now has the order in which an image is flattened gone into the weights.
+        refine=[applying(dense_as_conv)],
+        integers=IntegerKernels(
+            runs_quantized, [_require_one_integer_type, into_ranges, align_operands, store_biases_in_int32]
+        ),
+        finish=[protect_outputs],
+    )

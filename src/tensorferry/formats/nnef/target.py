@@ -1,7 +1,8 @@
-"""From the simplified graph to one whose every node is an NNEF operation."""
+"""What NNEF asks of a graph."""
 
 from __future__ import annotations
 
+import functools
 import math
 
 import numpy as np
@@ -9,8 +10,12 @@ import numpy as np
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.nnef.writes.layers import table_for
 from tensorferry.formats.nnef.writes.table import TYPE_NAMES
+from tensorferry.formats.writing.table import WriterTable
+from tensorferry.formats.writing.target import Target
 from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir.semantics.arguments import may_count_from_end
 from tensorferry.rewrite import op, optional, rule, var
+from tensorferry.rewrite.lower.indices import with_indices_from_start
 from tensorferry.rewrite.lower.integers import align_operands
 from tensorferry.rewrite.lower.legalize import lower
 from tensorferry.rewrite.rules import matrices
@@ -73,28 +78,33 @@ _RULES = [
 ]
 
 
-def lower_for_nnef(graph: Graph, with_borders: bool) -> None:
+@rule(op.Gather(var.x, var.indices).where(may_count_from_end))
+def wrap_indices_in_floats(b: Builder, root: Node, x: Value, indices: Value) -> Value:
+    """Gather(x, i) -> Gather(x, i + size where i is negative), since NNEF has no arithmetic on integers"""
+    numbers = b.cast(indices, "float32")
+    from_start = b.cast(b.Add(numbers, x.size(root.attrs["axis"])), indices.dtype)
+    return with_indices_from_start(b, root, b.Where(b.Less(numbers, 0), from_start, indices))
+
+
+def _require_inputs(graph: Graph) -> None:
     if not graph.inputs:
         raise UnsupportedError("an NNEF graph needs an input")
     if others := [f"'{v.label}' is {v.dtype}" for v in graph.sources if v.dtype.name not in TYPE_NAMES]:
         raise UnsupportedError(f"NNEF takes only {', '.join(TYPE_NAMES)}", problems=others)
-    table = table_for(with_borders)
-    align_operands(graph)
-    lower(graph, table.is_legal, _RULES)
-    if graph.wraps_indices:
-        _wrap_indices(graph)
-    table.require_legal(graph)
-    if graph.state or any(table.translate(node).name.startswith(("cast", "gather")) for node in graph.nodes):
+
+
+def _suit_interpreter(graph: Graph, table: WriterTable) -> None:
+    if graph.state or any(table.translate(node).op.startswith(("cast", "gather")) for node in graph.nodes):
         lower(graph, lambda node: node.op not in _NOT_INTERPRETED and table.is_legal(node), _RULES)
-    graph.is_hybrid = False
 
 
-def _wrap_indices(graph: Graph) -> None:
-    """ONNX's indices may count from the end, and NNEF's may not. It has no arithmetic on integers."""
-    for node in graph.nodes:
-        if node.op == "Gather" and not (indices := node.inputs[1]).is_constant:
-            b, size = Builder(node.name), node.inputs[0].size(node.attrs["axis"])
-            numbers = b.cast(indices, "float32")
-            is_negative = b.Less(numbers, 0)
-            node.set_argument(1, b.Where(is_negative, b.cast(b.Add(numbers, size), indices.dtype), indices))
-    graph.wraps_indices = False
+def target_for(*, with_borders: bool) -> Target:
+    table = table_for(with_borders)
+    return Target(
+        table,
+        rules=_RULES,
+        wrap_indices=wrap_indices_in_floats,
+        requirements=[_require_inputs],
+        prepare=[align_operands],
+        finish=[functools.partial(_suit_interpreter, table=table)],
+    )

@@ -1,0 +1,85 @@
+"""The keywords of the public functions, for type checkers. `options.py` says what each means."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, TypedDict
+
+from tensorferry import plugins
+from tensorferry.options import Data, InputShapes, StrPath
+
+
+class ReadKeywords(TypedDict, total=False):
+    source_format: str
+    inputs: InputShapes
+    outputs: str | Sequence[str]
+    constants: Mapping[str, Any]
+    weights: StrPath
+    signature: str
+    verify_with: str
+
+
+class WriteKeywords(TypedDict, total=False):
+    target_format: str
+    opset: int
+    cpu: str
+    max_ram: int
+    max_flash: int
+    ffmpeg_legacy: bool
+    nnef_borders: bool
+    prune_channels: bool
+
+
+class DataKeywords(TypedDict, total=False):
+    mean: float | Sequence[float]
+    std: float | Sequence[float]
+    bgr: bool
+    resize: str
+    cluster: str
+
+
+class QuantizeKeywords(DataKeywords, total=False):
+    calibration: Data
+    recipe: str
+    equalize: bool
+    keep_float: Collection[str]
+    min_sqnr: float
+    sensitivity: bool
+    ranges: Mapping[str, tuple[float, float]]
+    encodings: StrPath
+    save_encodings: StrPath
+
+
+class SaveKeywords(WriteKeywords, QuantizeKeywords, total=False):
+    layout: str
+    quantize: str
+    io_type: str
+    skip_rules: Collection[str]
+    verify: bool
+
+
+class ConvertKeywords(ReadKeywords, SaveKeywords, total=False):
+    pass
+
+
+class FormatKeywords(ReadKeywords, WriteKeywords, total=False):
+    pass
+
+
+class RunKeywords(ReadKeywords, DataKeywords, total=False):
+    pass
+
+
+def accept(keywords: Mapping[str, Any], kind: type) -> dict[str, Any]:
+    """Start a public function: load installed plugins, and give the keywords that are set.
+
+    Python itself does not check the names in `**keywords`.
+    """
+    plugins.load_installed()
+    if unknown := sorted(keywords.keys() - kind.__annotations__.keys()):
+        raise TypeError(f"unexpected keyword argument '{unknown[0]}'")
+    return {key: item for key, item in keywords.items() if not _is_unset(item)}
+
+
+def _is_unset(item: object) -> bool:
+    return item is None or (isinstance(item, tuple) and not item)

@@ -1,0 +1,158 @@
+"""What a user can ask for, as frozen records. Each field is a keyword in Python and a flag on the command line.
+
+The public functions parse their keywords into these once. None stands for an option that was not given.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+from tensorferry.errors import UsageError
+
+StrPath: TypeAlias = str | PathLike[str]
+InputShapes: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
+Data: TypeAlias = StrPath | Iterable[Any] | Callable[[], Iterable[Any]]
+"""A file or a folder; an array, or arrays by input name; or an iterable of samples or batches."""
+
+ImageLayout: TypeAlias = Literal["nchw", "nhwc"]
+IoType: TypeAlias = Literal["int8", "uint8", "int16", "float32"]
+RecipeName: TypeAlias = Literal["best", "minmax", "percentile", "mse"]
+Framework: TypeAlias = Literal["tensorflow"]
+_CHOICES = {"layout": ImageLayout, "io_type": IoType, "recipe": RecipeName, "verify_with": Framework}
+
+
+def flag(key: str) -> str:
+    special = {"source_format": "--from", "target_format": "--to", "constants": "--constant"}
+    return special.get(key) or "--" + key.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Options:
+    @classmethod
+    def names(cls) -> set[str]:
+        return {item.name for item in dataclasses.fields(cls)}
+
+    @classmethod
+    def among(cls, keywords: Mapping[str, Any]) -> Self:
+        """The record of those keywords that are its fields."""
+        names = cls.names()
+        return cls(**{key: item for key, item in keywords.items() if key in names})
+
+    def __post_init__(self) -> None:
+        for key, kind in _CHOICES.items():
+            if (chosen := getattr(self, key, None)) not in (None, *get_args(kind)):
+                raise UsageError(f"there is no {flag(key)} '{chosen}'", hint=f"choose {' or '.join(get_args(kind))}")
+
+    def given(self) -> dict[str, Any]:
+        """The fields that do not have their default."""
+        fields = dataclasses.fields(self)
+        return {item.name: getattr(self, item.name) for item in fields if getattr(self, item.name) is not item.default}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ReadOptions(Options):
+    source_format: str | None = None
+    inputs: InputShapes | None = None
+    """As on the command line, "x=1x96x96x3,mask", or as {"x": (1, 96, 96, 3), "mask": None}."""
+    outputs: str | Sequence[str] | None = None
+    constants: Mapping[str, Any] | None = None
+    """Inputs, or inner tensors, that always have these values."""
+    weights: StrPath | None = None
+    signature: str | None = None
+    verify_with: Framework | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WriteOptions(Options):
+    target_format: str | None = None
+    opset: int | None = None
+    cpu: str | None = None
+    max_ram: int | None = None
+    max_flash: int | None = None
+    ffmpeg_legacy: bool = False
+    nnef_borders: bool = False
+    prune_channels: bool | None = None
+    """By default the format decides."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class FormatOptions(ReadOptions, WriteOptions, Mapping[str, Any]):
+    """What a format's methods are given. A plugin may also read it as a mapping of the options that were given."""
+
+    layout: ImageLayout | None = None
+    quantize: str | None = None
+    """The scheme."""
+    io_type: IoType | None = None
+
+    def __getitem__(self, key: str) -> Any:
+        return self.given()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.given())
+
+    def __len__(self) -> int:
+        return len(self.given())
+
+    def for_reading(self) -> FormatOptions:
+        return FormatOptions(**ReadOptions.among(self).given())
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class DataOptions(Options):
+    mean: float | Sequence[float] | None = None
+    """The model receives (x - mean) / std. One number, or one for each channel in the model's order."""
+    std: float | Sequence[float] | None = None
+    bgr: bool = False
+    """The data is RGB and the model takes BGR."""
+    resize: str | None = None
+    """"stretch", "crop", "pad", a shorter side to crop from ("256"), or a size for open dimensions ("240x320")."""
+    cluster: str | None = None
+    """The address of a Dask scheduler, or "local"."""
+
+    @property
+    def normalizes(self) -> bool:
+        return self.mean is not None or self.std is not None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class QuantizeOptions(DataOptions):
+    calibration: Data | None = None
+    recipe: RecipeName | None = None
+    """"best" by default. The others are plain choices of ranges, with weights rounded to the nearest."""
+    equalize: bool = True
+    """False keeps every inner tensor what it is in the source."""
+    keep_float: Collection[str] = ()
+    """Names of layers, which may hold * and ?."""
+    min_sqnr: float | None = None
+    sensitivity: bool = False
+    """Report what each layer alone loses."""
+    ranges: Mapping[str, tuple[float, float]] | None = None
+    """The least and the greatest number of some activations, by layer or tensor. On the command line use a file."""
+    encodings: StrPath | None = None
+    save_encodings: StrPath | None = None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class ConversionOptions:
+    """Each stage is given only its own part."""
+
+    formats: FormatOptions = field(default_factory=FormatOptions)
+    quantization: QuantizeOptions = field(default_factory=QuantizeOptions)
+    skip_rules: Collection[str] = ()
+    verify: bool = True
+
+    @classmethod
+    def parse(cls, keywords: Mapping[str, Any]) -> ConversionOptions:
+        keywords = {"quantize": "int8", **keywords} if "encodings" in keywords else keywords
+        if not keywords.get("quantize") and (stray := sorted(keywords.keys() & QuantizeOptions.names())):
+            raise UsageError(f"{flag(stray[0])} needs --quantize")
+        return cls(
+            formats=FormatOptions.among(keywords),
+            quantization=QuantizeOptions.among(keywords),
+            skip_rules=keywords.get("skip_rules", ()),
+            verify=keywords.get("verify", True),
+        )
