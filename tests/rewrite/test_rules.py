@@ -128,8 +128,8 @@ CASES = {
     "drop_no_growth": lambda b, x, hit: inner(b, b.Pad(x, [0] * 8 if hit else [0, 0, 0, 1, 0, 0, 0, -1])),
     "drop_unit_pool": lambda b, x, hit: inner(b, b.MaxPool(x, kernel_shape=(1, 1), strides=(1, 1 if hit else 2))),
     "resize_as_standard": lambda b, x, hit: b.Resize2D(
-        x if hit else b.Gather(x, np.arange(14) % 4, axis=1),
-        np.array([8, 12] if hit else [2, 6]),
+        x,
+        np.array([8 if hit else 41, 12]),
         mode="nearest",
         coordinate_transformation_mode="half_pixel",
     ),
