@@ -32,6 +32,8 @@ def flag(key: str) -> str:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Options:
+    """A record of some keywords."""
+
     @classmethod
     def names(cls) -> set[str]:
         return {item.name for item in dataclasses.fields(cls)}
@@ -55,6 +57,8 @@ class Options:
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ReadOptions(Options):
+    """Which part of which model is read."""
+
     source_format: str | None = None
     inputs: InputShapes | None = None
     """As on the command line, "x=1x96x96x3,mask", or as {"x": (1, 96, 96, 3), "mask": None}."""
@@ -68,6 +72,8 @@ class ReadOptions(Options):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class WriteOptions(Options):
+    """What is written. Most of these belong to one format."""
+
     target_format: str | None = None
     opset: int | None = None
     cpu: str | None = None
@@ -103,6 +109,8 @@ class FormatOptions(ReadOptions, WriteOptions, Mapping[str, Any]):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class DataOptions(Options):
+    """How samples are prepared, and where they are run."""
+
     mean: float | Sequence[float] | None = None
     """The model receives (x - mean) / std. One number, or one for each channel in the model's order."""
     std: float | Sequence[float] | None = None
@@ -120,6 +128,8 @@ class DataOptions(Options):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class QuantizeOptions(DataOptions):
+    """How the ranges and the weights of a scheme are chosen."""
+
     calibration: Data | None = None
     recipe: RecipeName | None = None
     """"best" by default. The others are plain choices of ranges, with weights rounded to the nearest."""

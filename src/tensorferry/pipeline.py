@@ -24,7 +24,6 @@ from tensorferry.options import (
     StrPath,
 )
 from tensorferry.quantization.boundary import set_io_type
-from tensorferry.quantization.schemes import Scheme, scheme_named
 from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.engine.rules import REGISTRY
 from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_batch_of_one
@@ -35,6 +34,7 @@ from tensorferry.summary import Conversion, Findings, ModelFile, size_on_disk
 
 if TYPE_CHECKING:
     from tensorferry.quantization.result import Quantized
+    from tensorferry.quantization.schemes import Scheme
 
 
 def convert(source: StrPath, destination: StrPath, **options: Unpack[ConvertKeywords]) -> Conversion:
@@ -131,6 +131,8 @@ def _quantize(graph: Graph, writer: Format, options: ConversionOptions) -> Quant
 
 
 def _scheme(name: str, graph: Graph, writer: Format, options: FormatOptions) -> Scheme:
+    from tensorferry.quantization.schemes import scheme_named
+
     target = writer.lowering_target(graph, options)
     scheme = (target and target.schemes.get(name)) or scheme_named(name)
     return scheme if options.io_type in (None, "float32") else dataclasses.replace(scheme, needs_integer_outputs=True)

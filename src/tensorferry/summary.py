@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorferry.ir import Graph, Value
 from tensorferry.ir.types import format_shape
@@ -70,8 +70,7 @@ class ModelFile:
         return f"{self.path} ({self.format}): {self.operators} operators, {format_bytes(self.bytes)}"
 
 
-@dataclass(frozen=True)
-class Findings:
+class Findings(NamedTuple):
     """What the quantizer, the writer and the target's runtime report."""
 
     quantization: QuantizationReport | None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import json
 import os
@@ -34,7 +35,7 @@ def supervise(work: Callable[[], int]) -> NoReturn:
         _pipe.append(writing)
         _end_with_parent()
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        sys.exit(work())
+        _exit_after(work)
     os.close(writing)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: _interrupt(child))
@@ -45,6 +46,22 @@ def supervise(work: Callable[[], int]) -> NoReturn:
         if kind == "scratch" and status < 0:
             shutil.rmtree(folder, ignore_errors=True)
     sys.exit(status if status >= 0 else _explain(signal.Signals(-status), dict(told).get("stage")))
+
+
+def _exit_after(work: Callable[[], int]) -> NoReturn:
+    """Exit handlers run, but the interpreter is not taken apart, which would add 2 % to a short job."""
+    status: int | None = None
+
+    @atexit.register  # As the first to be registered, it is the last to run.
+    def leave() -> None:
+        if status is not None:
+            with contextlib.suppress(OSError):
+                sys.stdout.flush()
+                sys.stderr.flush()
+                os._exit(status)
+
+    status = work()
+    sys.exit(status)
 
 
 def _end_with_parent() -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,8 +54,7 @@ class Verification:
         self.notes += filter(None, [verdict.note])
 
 
-@dataclass
-class File:
+class File(NamedTuple):
     form: Format
     path: Path
     graph: Graph
@@ -62,8 +62,7 @@ class File:
     files: Sequence[Path] = ()
 
 
-@dataclass
-class Checked:
+class Checked(NamedTuple):
     report: Verification
     samples: Sequence[Sample] = ()
     measured: Measurements | None = None

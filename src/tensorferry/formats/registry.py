@@ -13,17 +13,19 @@ from tensorferry.options import FormatOptions, WriteOptions, flag
 
 _BUILT_IN = (
     "tflite",
+    "onnx",
     "keras",
     "tfjs",
     "nnef",
     "ffmpeg",
     "mace",
     "tensorflow",
-    "onnx",
     "caffe",
     "c",
 )
-"""Packages whose `format.py` lists their formats in `FORMATS`. Those with a sure sign in their files come first."""
+"""Packages whose `format.py` lists their formats in `FORMATS`. Those with a sure sign in their files come first,
+which also spares them the decoding of text.
+"""
 
 
 @functools.cache

@@ -238,7 +238,7 @@ class Node:
     @property
     def inputs(self) -> list[Value]:
         """The inputs that are present. Use `argument` for one that may follow an omitted one."""
-        return [value for value in self.arguments if value is not None]
+        return list(filter(None, self.arguments))
 
     def argument(self, position: int) -> Value | None:
         return self.arguments[position] if position < len(self.arguments) else None

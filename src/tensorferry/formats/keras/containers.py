@@ -25,7 +25,7 @@ _VARIABLE = re.compile(r"(?!_?optimizer|_?metrics|_?compile)(.+/)?vars/\d+")
 
 def open_model(path: Path, weights: Path | None = None) -> SavedKeras:
     head = Probe(path).head
-    if is_json(head):
+    if not head.startswith((HDF5_SIGNATURE, ZIP_SIGNATURE)) and is_json(head):
         return _open_pair(path, weights or _weights_beside(path))
     if weights:
         raise UsageError("--weights goes with the file of model.to_json(), and this model has its own")

@@ -38,7 +38,10 @@ class Onnx(Format):
     def recognises(self, probe: Probe) -> bool:
         """A model starts with a small IR version, and goes on with its producer or its graph."""
         tags = [(field.number, field.kind) for field in wire.leading_fields(probe.head)[:2]]
-        return len(tags) == 2 and tags[0] == (1, wire.VARINT) and probe.head[1] < 64 and 2 <= tags[1][0] <= 8
+        if len(tags) != 2 or tags[0] != (1, wire.VARINT) or not 2 <= tags[1][0] <= 8:
+            return False
+        # A SavedModel starts alike, with its version 1.
+        return probe.head[1] < 64 and (probe.head[1] > 1 or probe.path.suffix == ".onnx")
 
     def parse(self, path: Path, options: FormatOptions) -> Source:
         from tensorferry.formats.onnx.reader import OnnxSource

@@ -4,29 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from tensorferry.formats.writing.table import Legality
 from tensorferry.ir import Graph
 from tensorferry.options import ImageLayout
-from tensorferry.quantization.schemes import Scheme
 from tensorferry.rewrite import Rule
 from tensorferry.rewrite.engine.driver import NodeTest
 from tensorferry.rewrite.lower.integers import align_operands
+
+if TYPE_CHECKING:
+    from tensorferry.quantization.schemes import Scheme
 
 Step = Callable[[Graph], object]
 """A pass, some rules through `applying`, or a function that only refuses a graph or adds a note."""
 
 
-@dataclass(frozen=True)
-class IntegerKernels:
+class IntegerKernels(NamedTuple):
+    """What a target can run on quantized tensors."""
+
     runs: NodeTest
     """Whether a node has a kernel for its mix of quantized and float tensors. If not, it runs in float."""
     steps: Sequence[Step] = (align_operands,)
     """What gives a legal graph the types and scales that those kernels take."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Target:
     """The steps run in the order of their fields."""
 

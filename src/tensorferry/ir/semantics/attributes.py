@@ -44,7 +44,7 @@ def normalize(op: str, arguments: Sequence[Value | None], given: Mapping[str, An
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, (list, tuple, range)):
         return tuple(map(_plain, value))
     return value.item() if isinstance(value, np.generic) else value
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Iterable, Sequence
 
 from tensorferry.errors import Declined, TensorferryError
@@ -107,16 +106,20 @@ class _Driver:
         return None if step.__name__ in self.journal.skip else step(b, node)
 
     def _try(self, rules: Iterable[Rule], node: Node) -> list[Node] | None:
+        b, start = Builder(node.name), Match({"root": node}, ())
         for item in rules:
-            b = Builder(node.name)
-            with contextlib.suppress(Declined):  # A pattern's conditions may decline too.
-                for match in item.pattern.matches(node.output, Match({"root": node}, ())):
+            try:
+                for match in item.pattern.matches(node.output, start):
                     if len(match.nodes) > 1 and not _may_fuse(match.nodes, item.shared):
                         continue
                     results = item.build(b, match)
                     if results is not None and self._commit(node, results, b, item.name):
                         return list(b.created)
-            discard(b.created)
+            except Declined:  # A pattern's conditions may decline too.
+                pass
+            if b.created:
+                discard(b.created)
+                b = Builder(node.name)
         return None
 
     def _commit(self, node: Node, results: Sequence[Value], b: Builder, name: str) -> bool:

@@ -43,6 +43,9 @@ class Pattern(ABC):
         """The operators that can be at the root."""
         return frozenset()
 
+    def inner_patterns(self) -> Sequence[Pattern]:
+        return ()
+
     def __or__(self, other: Pattern) -> Pattern:
         return _Either(self, other)
 
@@ -55,8 +58,10 @@ def close(a: float | None, b: float) -> bool:
     return a is not None and math.isclose(a, b, rel_tol=2e-5)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Either(Pattern):
+    """Matches what the first does, and then what the second does."""
+
     first: Pattern
     second: Pattern
 
@@ -68,6 +73,9 @@ class _Either(Pattern):
     def ops(self) -> frozenset[str]:
         return self.first.ops | self.second.ops
 
+    def inner_patterns(self) -> Sequence[Pattern]:
+        return self.first, self.second
+
 
 class _Absent(Pattern):
     def matches(self, value: Value | None, so_far: Match) -> Iterator[Match]:
@@ -75,8 +83,10 @@ class _Absent(Pattern):
             yield so_far
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class _Number(Pattern):
+    """Matches a constant of one element."""
+
     number: float
 
     def matches(self, value: Value | None, so_far: Match) -> Iterator[Match]:
@@ -84,7 +94,7 @@ class _Number(Pattern):
             yield so_far
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Variable(Pattern):
     """Captures a value by name."""
 
@@ -99,7 +109,7 @@ class Variable(Pattern):
             yield from so_far.bind(self.name, value)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class NodePattern(Pattern):
     """Matches the first result of a node."""
 
@@ -120,6 +130,9 @@ class NodePattern(Pattern):
     @property
     def ops(self) -> frozenset[str]:
         return self.operators
+
+    def inner_patterns(self) -> Sequence[Pattern]:
+        return self.arguments
 
     def matches(self, value: Value | None, so_far: Match) -> Iterator[Match]:
         node = value and value.producer
@@ -198,12 +211,14 @@ def optional(pattern: Pattern) -> Pattern:
     return pattern | _Absent()
 
 
-def _parts(pattern: Pattern) -> Iterator[Pattern]:
-    """The pattern, and all those inside it."""
-    yield pattern
-    if isinstance(pattern, _Either | NodePattern):
-        for part in (pattern.first, pattern.second) if isinstance(pattern, _Either) else pattern.arguments:
-            yield from _parts(part)
+def _parts(pattern: Pattern) -> list[Pattern]:
+    """The pattern, and all those inside it, each once."""
+    found, seen = [pattern], {pattern}
+    for part in found:
+        inner = [item for item in part.inner_patterns() if item not in seen]
+        seen.update(inner)
+        found += inner
+    return found
 
 
 def captured_names(pattern: Pattern) -> set[str]:

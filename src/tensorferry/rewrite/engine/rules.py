@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import difflib
 import importlib
-import pkgutil
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from types import ModuleType
@@ -21,8 +19,10 @@ _SHARED_PACKAGES = ("tensorferry.rewrite", "tensorferry.quantization")
 _FORMATS = "tensorferry.formats."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Rule:
+    """A pattern, and the function that builds what replaces its match."""
+
     pattern: Pattern
     function: Callable[..., Replacement]
     shared: bool
@@ -50,8 +50,10 @@ class Rule:
         return [result] if isinstance(result, Value) else result
 
 
-@dataclass
+@dataclass(eq=False)
 class Registry:
+    """The names of all rules and passes, and what plugins have added."""
+
     modules: dict[str, set[str]] = field(default_factory=dict)
     """The modules that define a rule or a pass of each name. These are the names that `--skip-rule` takes."""
     user_rules: list[Rule] = field(default_factory=list)
@@ -65,6 +67,8 @@ class Registry:
 
     def names_for(self, package: str) -> set[str]:
         """Those that all formats share, users' own, and those in one format's `package`, which must be loaded."""
+        import pkgutil
+
         for shared in _SHARED_PACKAGES:
             for module in pkgutil.walk_packages(importlib.import_module(shared).__path__, f"{shared}."):
                 importlib.import_module(module.name)
@@ -77,6 +81,8 @@ class Registry:
     def require_known(self, names: Collection[str], package: str) -> None:
         known = self.names_for(package) if names else set()
         for name in sorted(set(names) - known):
+            import difflib
+
             close = difflib.get_close_matches(name, sorted(known), 1)
             hint = f"did you mean {close[0]}?" if close else "-v lists those that fire"
             raise UsageError(f"there is no rule '{name}'", hint=hint)
