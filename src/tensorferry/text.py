@@ -6,13 +6,17 @@ import re
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
 """Given more to choose from, the library takes a short table of numbers in UTF-8 for an old code page."""
+_MOST_CHAOS = 2.0
+"""Model files are full of symbols, so only control characters may rule a reading out."""
 
 
 def decode(data: bytes | memoryview) -> str:
     """The text in a file's bytes, with lines that end in LF. It is empty for bytes that are no text."""
     import charset_normalizer
 
-    text = str(charset_normalizer.from_bytes(bytes(data), cp_isolation=_ENCODINGS).best() or "")
+    readings = charset_normalizer.from_bytes(bytes(data), cp_isolation=_ENCODINGS, threshold=_MOST_CHAOS)
+    # The library ranks by how much a reading looks like prose. Bytes that are valid UTF-8 are hardly ever so by chance.
+    text = str(min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=""))
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

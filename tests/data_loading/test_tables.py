@@ -69,6 +69,7 @@ def test_labels(table, opened):
     [
         (CLEAN + "1,,3\n", "line 3 .* has nothing in column 2"),
         ("1,n/a,3\n" + CLEAN, "line 1 .* has 'n/a'"),
+        (CLEAN + "#DIV/0!,2,3\n", "line 3 .* has '#DIV/0!'"),
         ("x,y,z\n" + CLEAN + "1,nan,3\n", "line 4 .* no finite number in column 'y'"),
         (CLEAN + "1,2\n", "line 3 .* has 2 cells"),
         ("1.234;2,5;3\n", "has both"),

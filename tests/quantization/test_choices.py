@@ -186,7 +186,7 @@ def _one(**fields):
     ("content", "message"),
     [
         (b"", "holds no encodings"),
-        (b"\x00\x93NUMPY", "holds no encodings"),
+        (b"\x00\x93NUMPY", "line 1"),
         (b"x@@0,1\ny@@2,1", "line 2"),
         (b"x@@0,nan", "line 1"),
         (b'{"version": "1.0.0", "activation', "cannot read"),

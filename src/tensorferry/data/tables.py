@@ -21,6 +21,8 @@ from tensorferry.errors import TensorferryError
 from tensorferry.ir.types import fixed_product
 
 SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
+_COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")
+"""A spreadsheet's error, such as #DIV/0!, is a cell."""
 _LINES_SNIFFED = 200
 _ROWS_AT_A_TIME = 256
 _MOST_COLUMNS_NAMED = 12
@@ -36,7 +38,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with reading(path):
         content = text.decode(path.read_bytes())
     for number, line in enumerate(re.finditer(r"^.*$", content, re.MULTILINE), 1):
-        if not line[0].lstrip().startswith(("#", "//")):
+        if not _COMMENT.match(line[0]):
             yield number, line[0].replace("\N{MINUS SIGN}", "-").rstrip("\x1a")
 
 

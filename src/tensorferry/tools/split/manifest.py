@@ -56,7 +56,7 @@ def wire(entry: Mapping[str, Any]) -> str:
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else first_line(error)
         raise InvalidModelError(f"cannot read the manifest {path}: {reason}", hint="split the model again") from None
 
