@@ -77,7 +77,7 @@ def print_profile(cpu, source):
     source.write_text(f"{head}uint32_t laps[{len(layers) + 1}], *lap = laps;\nvoid net_run({body}")
     (source.parent / "harness.h").write_text(
         '#include "net.h"\nextern uint32_t laps[];\n#define LAPS(arena) laps\n#define HARNESS_INIT net_init\n'
-        "#define HARNESS_RUN net_run\n#define HARNESS_ARENA_BYTES NET_ARENA_BYTES\n#define HARNESS_EACH_INPUT(X)\n"
+        "#define HARNESS_RUN net_run\n#define HARNESS_ARENA_SIZE NET_ARENA_BYTES\n#define HARNESS_EACH_INPUT(X)\n"
         f"#define HARNESS_EACH_OUTPUT(X) X(LAPS, {4 * len(layers) + 4})\n"
     )
     ticks = np.diff(np.frombuffer(processor.build(source, source.parent).run(1, b""), "<u4"))

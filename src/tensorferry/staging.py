@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import shutil
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -47,8 +46,9 @@ def staged(
     try:
         check_destination(destination, protected, is_replaceable)
         parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".tensorferry-", dir=parent))
-        supervision.tell("scratch", str(scratch))
+        scratch = parent / f".tensorferry-{os.urandom(8).hex()}"
+        supervision.tell("scratch", str(scratch))  # Before it exists, so that no signal can come between.
+        scratch.mkdir(0o700)
         (new := scratch / "new").mkdir()
         yield new / destination.name
         entries = sorted(new.iterdir())

@@ -43,7 +43,7 @@ def supervise(work: Callable[[], int]) -> NoReturn:
         told = [json.loads(line) for line in lines]
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     for kind, folder in told:
-        if kind == "scratch" and status < 0:
+        if kind == "scratch":
             shutil.rmtree(folder, ignore_errors=True)
     sys.exit(status if status >= 0 else _explain(signal.Signals(-status), dict(told).get("stage")))
 

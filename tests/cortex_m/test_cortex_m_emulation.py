@@ -20,7 +20,7 @@ HARNESS = """
 void start(void *), work(void *);
 #define HARNESS_INIT start
 #define HARNESS_RUN work
-#define HARNESS_ARENA_BYTES {arena}
+#define HARNESS_ARENA_SIZE {arena}
 #define HARNESS_EACH_INPUT(X)
 #define HARNESS_EACH_OUTPUT(X)
 """

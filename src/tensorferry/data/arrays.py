@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import tempfile
 import weakref
 import zipfile
@@ -116,17 +117,28 @@ class Spool:
     """A temporary file that takes what can be read only once, or only slowly. It goes when this object does."""
 
     def __init__(self) -> None:
-        self._file = tempfile.NamedTemporaryFile(prefix="tensorferry-", buffering=0)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
+        # It is read by name while it is open, which Windows forbids for a file that deletes itself.
+        descriptor, name = tempfile.mkstemp(prefix="tensorferry-")
+        self._path, self._file = Path(name), os.fdopen(descriptor, "wb")
+        weakref.finalize(self, _remove, self._file, self._path)
 
     def add(self, array: Array, onto: StoredArray | None = None) -> StoredArray:
         """`array`, stored; or `onto`, which must be the last that was added, with the rows of `array` appended."""
-        offset = self._file.tell()
         try:
-            array.tofile(self._file.file)
+            offset = self._file.tell()
+            self._file.write(array.tobytes())
+            self._file.flush()
         except OSError as error:
-            raise TensorferryError(f"cannot keep the samples in {self._file.name}: {first_line(error)}") from None
+            hint = "make room there, or name another folder in TMPDIR"
+            message = f"cannot keep the samples in {self._path.parent}: {error.strerror or first_line(error)}"
+            raise TensorferryError(message, hint=hint) from None
         if onto is None:
-            return StoredArray(Path(self._file.name), None, offset, array.shape, array.dtype)
+            return StoredArray(self._path, None, offset, array.shape, array.dtype)
         onto.shape = (onto.shape[0] + len(array), *onto.shape[1:])
         return onto
+
+
+def _remove(file: IO[bytes], path: Path) -> None:
+    with contextlib.suppress(OSError):  # Closing repeats a write that has failed.
+        file.close()
+    path.unlink(missing_ok=True)

@@ -5,19 +5,42 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import threading
 from collections.abc import Iterator
 
 _STDERR = 2
 
 
+class _Redirection:
+    """The descriptor belongs to the whole process, so the first thread to come hides it and the last restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._saved = threading.Lock(), 0, -1
+
+    def enter(self) -> None:
+        with self._lock:
+            if not self._users:
+                sys.stderr.flush()
+                self._saved = os.dup(_STDERR)
+                with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                    os.dup2(nowhere.fileno(), _STDERR)
+            self._users += 1
+
+    def leave(self) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                os.dup2(self._saved, _STDERR)
+                os.close(self._saved)
+
+
+_REDIRECTION = _Redirection()
+
+
 @contextlib.contextmanager
 def native_logs_hidden() -> Iterator[None]:
-    sys.stderr.flush()
-    saved, nowhere = os.dup(_STDERR), os.open(os.devnull, os.O_WRONLY)
+    _REDIRECTION.enter()
     try:
-        os.dup2(nowhere, _STDERR)
         yield
     finally:
-        os.dup2(saved, _STDERR)
-        os.close(saved)
-        os.close(nowhere)
+        _REDIRECTION.leave()

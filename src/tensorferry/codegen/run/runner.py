@@ -79,7 +79,7 @@ def _harness_header(prefix: str, graph: Graph) -> str:
     """The model under names that are the same for every model."""
     lines = [
         '#include "model.h"',
-        f"#define HARNESS_ARENA_BYTES {prefix.upper()}_ARENA_BYTES",
+        f"#define HARNESS_ARENA_SIZE {prefix.upper()}_ARENA_BYTES",
         f"#define HARNESS_INIT {prefix}_init",
         f"#define HARNESS_RUN {prefix}_run",
     ]

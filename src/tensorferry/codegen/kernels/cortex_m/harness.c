@@ -20,7 +20,7 @@ struct report {
 extern char code_start[], code_end[], constants_start[], constants_end[];
 extern uint32_t stack_bottom[], stack_top[];
 
-static uint32_t memory[FENCE_WORDS + (HARNESS_ARENA_BYTES + 3) / 4 + FENCE_WORDS] __attribute__((aligned(64)));
+static uint32_t memory[FENCE_WORDS + (HARNESS_ARENA_SIZE + 3) / 4 + FENCE_WORDS] __attribute__((aligned(64)));
 
 static uintptr_t ask_host(uintptr_t operation, const void *arguments) {
     register uintptr_t r0 __asm__("r0") = operation;
