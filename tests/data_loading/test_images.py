@@ -69,3 +69,12 @@ def test_refusals(tmp_path, loaded):
     (tmp_path / "b.jpg").write_text("<html>")
     with pytest.raises(TensorferryError, match=r"b\.jpg: it is no image"):
         loaded(tmp_path, IMAGE)
+
+
+@pytest.mark.parametrize("level", [np.float32(0.47), np.float32(3600), np.int32(-120)])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_tiff_of_measurements_keeps_its_numbers(tmp_path, loaded, level, channels):
+    Image.fromarray(np.full((8, 8), level)).save(tmp_path / "depth.tif")
+    np.testing.assert_allclose(
+        loaded(tmp_path / "depth.tif", (1, 6, 6, channels)), np.full((1, 6, 6, channels), level), 1e-6
+    )

@@ -71,6 +71,8 @@ def test_labels(table, opened):
         ("1,n/a,3\n" + CLEAN, "line 1 .* has 'n/a'"),
         (CLEAN + "#DIV/0!,2,3\n", "line 3 .* has '#DIV/0!'"),
         ("x,y,z\n" + CLEAN + "1,nan,3\n", "line 4 .* no finite number in column 'y'"),
+        ("a,b,c\n(1),2,3\n(4),5,6\n(7),8,9\n", r"line 2 .* has '\(1\)' in column 'a'"),
+        ("a,b,c\n1,2,3\nlow,5,6\nlow,8,9\n", "has '1' in column 'a'"),
         (CLEAN + "1,2\n", "line 3 .* has 2 cells"),
         ("1.234;2,5;3\n", "has both"),
         ("1,234\t2\t3\n", "may be decimal or group thousands"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from tensorferry.data.dataset import Batch, Part
 from tensorferry.data.slots import Slot
 from tensorferry.errors import TensorferryError, first_line
 from tensorferry.ir import Array
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 SUFFIXES = frozenset(".bmp .gif .jfif .jpeg .jpg .pbm .pgm .png .pnm .ppm .tif .tiff .webp".split())  # noqa: SIM905
 _DECODERS = ("BMP", "GIF", "JPEG", "PNG", "PPM", "TIFF", "WEBP")
@@ -56,12 +60,21 @@ class ImagePart(Part):
         try:
             with warnings.catch_warnings(action="ignore"), Image.open(path, formats=_DECODERS) as file:
                 image = ImageOps.exif_transpose(file)
+                if image.mode == "F" or (image.mode == "I" and file.format == "TIFF"):
+                    return self._measurements(image, path)
                 if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8, where they must be scaled.
                     image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
                 return np.asarray(resizing.apply(image.convert(self._mode)))
         except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
             reason = "it is no image" if isinstance(error, UnidentifiedImageError) else first_line(error)
             raise TensorferryError(f"cannot read {path}: {reason}", hint="remove or repair it") from None
+
+    def _measurements(self, image: Image, path: str) -> Array:
+        """Floats and wide integers, such as depths or temperatures, have no range to scale from."""
+        if self._mode == "RGBA":
+            raise TensorferryError(f"{path} has one channel of measurements, and {self._slot} takes four")
+        plane = np.asarray(self._slot.resizing.apply(image.convert("F")))
+        return plane if self._mode == "L" else np.stack([plane] * 3, -1)
 
     def name(self, index: int) -> str:
         return self._paths[index * self._batch]

@@ -28,6 +28,8 @@ _ROWS_AT_A_TIME = 256
 _MOST_COLUMNS_NAMED = 12
 _NUMBER = re.compile(r"[-+]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)", re.IGNORECASE)
 _GROUPED_OR_DECIMAL = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
+_DECORATED_NUMBER = re.compile(r"(?!\d+[./]\d+[./]\d+\b)[-+($€£¥ ]*\d[\d.,' \xa0]*[-%)$€£¥ ]*")
+"""Such as (3), 5% or 1 000, but no date."""
 _LABEL = re.compile(r"labels?|class|target", re.IGNORECASE)
 _BOOKKEEPING = re.compile(r"|#|id|index|unnamed: 0|t|date|(?:date ?)?time(?: ?stamp)?(?:[ _(\[].*)?", re.IGNORECASE)
 _SUMMARY = re.compile(r"(?:grand |sub)?totals?:?|sum|mean|average", re.IGNORECASE)
@@ -109,6 +111,15 @@ class Table:
                 )
             yield number, cells
 
+    def require_text(self, cell: str, line: int, place: int) -> None:
+        """A column of measurements must not be left out because most of them are spelled in an unusual way."""
+        if _NUMBER.fullmatch(cell) or _DECORATED_NUMBER.fullmatch(cell):
+            raise TensorferryError(
+                f"line {line} of {self.path} has '{cell}' in column {self.title(place)}, "
+                "which is otherwise no column of plain numbers",
+                hint="write every number as digits with a sign, or remove the column",
+            )
+
     def number(self, cell: str, line: int, place: int) -> float:
         if not _NUMBER.fullmatch(cell) or not math.isfinite(value := float(cell.replace(",", "."))):
             found = f"'{cell}', which is no finite number" if cell else "nothing"
@@ -139,6 +150,11 @@ def table_part(
     labelled = table.named(_LABEL)[:1]
     numeric = [place for place, is_number in enumerate(table.is_number) if is_number and place not in labelled]
     measured = [place for place in numeric if place not in table.named(_BOOKKEEPING)]
+    named = {*numeric, *labelled, *table.named(_BOOKKEEPING)}
+    if texts := [place for place in range(len(table.is_number)) if place not in named]:
+        for line, cells in itertools.islice(table.rows(), _LINES_SNIFFED):
+            for place in texts:
+                table.require_text(cells[place], line, place)
     chosen = next((places for places in (measured, numeric) if _steps(slot, len(places)) is not None), None)
     if not chosen:
         hint = "a row is one sample or one step of it; a header can mark a column as 'label' or 'time'"
