@@ -93,7 +93,15 @@ CASES = {
     "abs_as_max": unary("Abs"),
     "reciprocal_as_div": unary("Reciprocal"),
     "div_as_mul": [lambda b, x: b.Div(x, normal(7))],
-    "pow_as_mul": [lambda b, x: b.Pow(x, np.float32(3)), lambda b, x: b.Pow(x, np.arange(7))],
+    "power_of_a_constant_as_exp": [lambda b, x: b.Pow(np.float32([0.5, 2, 3, 10]).reshape(4, 1, 1), x)],
+    "pow_as_mul": [
+        lambda b, x: b.Pow(x, np.float32(3)),
+        lambda b, x: b.Pow(x, np.arange(7)),
+        lambda b, x: b.Pow(integers(b, x, "int64"), np.arange(7)),
+        lambda b, x: b.Pow(
+            integers(b, b.Mul(b.Sin(x), 0.79), "int64"), integers(b, b.Abs(b.Mul(b.Cos(x), 4)), "int64")
+        ),
+    ],
     "sign_as_comparisons": unary("Sign"),
     "ceil_as_floor": unary("Ceil"),
     "tan_as_ratio": bounded("Tan"),
@@ -238,7 +246,12 @@ CASES = {
     "mean_as_sum": [lambda b, x: b.ReduceMean(x, [1, 2])],
     "top_k_on_last_axis": [lambda b, x: b.add("TopK", [x, [2]], {"axis": 1}, 2)],
     "smallest_as_largest": [lambda b, x: b.add("TopK", [x, [2]], {"largest": 0}, 2)],
-    "cumulative_sum_as_product": [lambda b, x: b.CumSum(x, 1, exclusive=1, reverse=1)],
+    "cumulative_sum_as_product": [lambda b, x: b.CumSum(b.cast(integers(b, x), "float32"), 1, exclusive=1, reverse=1)],
+    "cumulative_sum_by_doubling": [
+        lambda b, x: b.CumSum(x, 1, exclusive=1, reverse=1),
+        lambda b, x: b.CumSum(x, -1),
+        lambda b, x: b.CumSum(integers(b, x), 2, exclusive=1),
+    ],
     "resize_without_axes": [resize([2, 1.5], axes=[3, 2])],
     "resize_with_channels_first": [resize([1, 2, 2, 1], mode="linear")],
     "nearest_as_gathers": [

@@ -11,8 +11,9 @@ import numpy as np
 from tensorferry.execute.integer import activations, fixed_point, lstm, parameters
 from tensorferry.execute.integer.activations import is_eight_bit
 from tensorferry.execute.integer.fixed_point import high_product, shift_rounding
-from tensorferry.execute.integer.parameters import RESIZE_BITS, SUM_HEADROOM, zero_point
+from tensorferry.execute.integer.parameters import SUM_HEADROOM, zero_point
 from tensorferry.ir import Array, Node, Value
+from tensorferry.ir.resampling.scaled import RESIZE_BITS
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import keeps_quantization, output_channel_axis
 
@@ -35,7 +36,8 @@ def _reals(node: Node) -> list[Value]:
 
 
 def _all_int8(node: Node, values: Sequence[Value] = ()) -> bool:
-    return all(is_eight_bit(value) and value.stored_dtype == "int8" for value in values or _reals(node))
+    values = values or _reals(node)
+    return bool(values) and all(is_eight_bit(value) and value.stored_dtype == "int8" for value in values)
 
 
 def _has_one_scale(node: Node) -> bool:

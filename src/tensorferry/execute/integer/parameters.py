@@ -8,13 +8,12 @@ import numpy as np
 
 from tensorferry.execute.integer.fixed_point import Multiplier, exp_of_negative, high_product, round_away
 from tensorferry.ir import Array, Node, Quantization, Value
-from tensorferry.ir.resampling.scaled import Interpolation, linear_cells
+from tensorferry.ir.resampling.scaled import RESIZE_BITS, Interpolation, linear_cells
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 
 SUM_HEADROOM = 20
 """The bits by which the operands of a sum are shifted up before they get one scale."""
-RESIZE_BITS = 10
 PROBABILITIES = Quantization(1 / 256, -128, np.int8)
 
 

@@ -45,7 +45,7 @@ class _Layer:
 def write_caffe(graph: Graph, text: Path, weights: Path) -> int:
     """Returns the number of layers. A layer has the name of its result, since OpenCV finds outputs by layer."""
     net = _Net(graph)
-    layers = net.layers
+    layers = _kept_apart(net.layers, net.namer, graph)
     _work_in_place(layers, {value.name for value in graph.outputs}, net.namer)
     fields = [layer.fields() for layer in layers]
     text.write_text(prototxt.render({"name": text.stem, "layer": tuple(fields)}), encoding="ascii", newline="\n")
@@ -96,6 +96,28 @@ class _Net:
                 self.layers.append(_Layer(value.name, caffe_layer("Split", []), [top], [value.name]))
         if unread := [value.name for value in parts if value not in self.needed]:
             self.layers.append(_Layer(self.namer(f"{name}/Silence"), caffe_layer("Silence", []), unread, []))
+
+
+def _kept_apart(layers: list[_Layer], namer: Namer, graph: Graph) -> list[_Layer]:
+    """With a Split, which only copies, between neighbours that OpenCV would fuse wrongly."""
+    producers = {top: layer for layer in layers for top in layer.tops}
+    images = {value.name for value in graph.values if value.rank == 4}
+    result = []
+    for layer in layers:
+        before = producers.get(layer.bottoms[0]) if len(layer.bottoms) == 1 else None
+        if before and _is_fused_wrongly(before.step, layer.step, layer.bottoms[0] in images):
+            name = namer(f"{layer.name}/Split")
+            result.append(_Layer(name, caffe_layer("Split", []), layer.bottoms, [name]))
+            layer.bottoms = [name]
+        result.append(layer)
+    return result
+
+
+def _is_fused_wrongly(first: Emit, second: Emit, is_image: bool) -> bool:
+    """OpenCV moves a scale and a shift inside the power before them, and finds channels only in images."""
+    if first.op == "Power" and first.attrs.get("power") not in (None, 1):
+        return second.op in ("BatchNorm", "Scale") or (second.op == "Power" and second.attrs.get("power") in (None, 1))
+    return first.op == "Eltwise" and second.op in ("BatchNorm", "PReLU") and not is_image
 
 
 def _work_in_place(layers: list[_Layer], outputs: set[str], namer: Namer) -> None:

@@ -21,6 +21,8 @@ from tensorferry.ir.types import Array
 _ROUNDING = {"asymmetric": "floor", "half_pixel": "round_prefer_ceil", "align_corners": "round_prefer_ceil"}
 
 
+RESIZE_BITS = 10
+"""Of fraction, in the weights of integer kernels."""
 _PROBE_SIZES = (2, 3, 7)
 _LONG_AXIS, _LARGEST_PROBED_FACTOR = 4096, 64
 """An open axis that grows by a whole factor is judged by a long one, whose cells begin with those of any shorter."""

@@ -87,8 +87,8 @@ def gelu_as_gate(b: Builder, root: Node, x: Value) -> Value:
 
 @rule(op.Softplus(var.x))
 def softplus_as_log(b: Builder, x: Value) -> Value:
-    """Softplus(x) -> Relu(x) + Log(1 + Exp(-|x|)), which cannot overflow"""
-    return b.Add(b.Relu(x), b.Log(b.Add(b.Exp(b.Neg(b.Abs(x))), 1)))
+    """Softplus(x) -> Relu(x) + Log1p(Exp(-|x|)), which neither overflows nor rounds its tail to 0"""
+    return b.Add(b.Relu(x), b.Log1p(b.Exp(b.Neg(b.Abs(x)))))
 
 
 @rule(op.Mish(var.x))

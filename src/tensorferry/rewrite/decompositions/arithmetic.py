@@ -47,17 +47,41 @@ def div_as_mul(b: Builder, x: Value, divisor: Value) -> Value | None:
 
 @rule(op.Pow(var.x, var.exponent))
 def pow_as_mul(b: Builder, x: Value, exponent: Value) -> Value | None:
-    """x ** 2 -> x * x; and an exponent of another type is cast"""
+    """x ** 2 -> x * x; a power of integers by repeated squaring; and an exponent of another type is cast"""
     if exponent.scalar in (2, 3, 4):
         return functools.reduce(b.Mul, [x] * int(exponent.scalar))
-    if x.dtype == exponent.dtype == "float32":
+    if x.dtype.kind != "f" and exponent.dtype.kind != "f":
+        return _integer_power(b, x, b.cast(exponent, x.dtype))
+    if x.dtype == exponent.dtype == "float32" or x.dtype == "float64":
         return None
-    power = b.Pow(b.cast(x, "float32"), b.cast(exponent, "float32"))
-    return (
-        b.cast(b.Round(power) if exponent.dtype.kind != "f" != x.dtype.kind else power, x.dtype)
-        if x.dtype != "float64"
-        else None
+    return b.cast(b.Pow(b.cast(x, "float32"), b.cast(exponent, "float32")), x.dtype)
+
+
+def _integer_power(b: Builder, x: Value, exponent: Value) -> Value:
+    """Exact wherever the result fits its type, which float32 is not beyond 2**24."""
+    rest, square, power = b.Abs(exponent), x, None
+    # Only 0, 1 and -1 have a larger power that fits, and for those the lowest bits decide.
+    bits = (8 * x.dtype.itemsize - 1).bit_length()
+    bits = min(int(rest.array.max(initial=1)).bit_length() or 1, bits) if rest.is_constant else bits
+    for bit in range(bits):
+        half = b.Div(rest, 2)
+        is_set = b.Min(rest, 1) if 0 < bit == bits - 1 else b.Sub(rest, b.Mul(half, 2))
+        factor = b.Add(b.Mul(b.Sub(square, 1), is_set), 1)
+        rest, square, power = half, b.Mul(square, square), b.Mul(power, factor) if power else factor
+    assert power is not None
+    if exponent.is_constant and exponent.array.min(initial=0) >= 0:
+        return power
+    # A negative power is a fraction, which is cut to 0, unless the base is 1 or -1.
+    return b.Where(b.And(b.Less(exponent, 0), b.Greater(b.Abs(x), 1)), 0, power)
+
+
+@rule(op.Pow(const.base, var.x))
+def power_of_a_constant_as_exp(b: Builder, base: Value, x: Value) -> Value | None:
+    """c ** x -> Exp(x * Log(c)), for c above 0"""
+    is_regular = (
+        base.dtype == x.dtype == "float32" and (np.isfinite(base.array) & (base.array > 0) & (base.array != 1)).all()
     )
+    return b.Exp(b.Mul(x, np.log(base.array))) if is_regular else None
 
 
 @rule(op.Sign(var.x))

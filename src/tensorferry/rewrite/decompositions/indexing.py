@@ -15,7 +15,7 @@ _MOST_COMPARISONS = 2**24
 
 
 def _from_the_front(b: Builder, indices: Value, sizes: Value | int | list[int]) -> Value:
-    return b.Mod(b.cast(indices, "int64"), sizes)
+    return b.Mod(b.cast(indices, "int64"), b.Max(sizes, 1))  # An empty tensor is no reason to divide by 0.
 
 
 @rule(op.Gather(var.x, const.indices))

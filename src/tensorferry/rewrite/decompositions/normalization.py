@@ -80,8 +80,11 @@ def l2_norm_on_last_axis(b: Builder, root: Node, x: Value) -> list[Value] | None
 def lp_norm_as_division(b: Builder, root: Node, x: Value) -> Value:
     """LpNormalization(x) -> x / length(x), with zeros for zeros"""
     axes = [root.attrs["axis"]]
-    length = b.ReduceSum(b.Abs(x), axes) if root.attrs["p"] == 1 else b.Sqrt(b.ReduceSum(b.Mul(x, x), axes))
-    return b.Div(x, b.Max(length, float(np.finfo(x.dtype).tiny)))
+    if root.attrs["p"] == 1:
+        return b.Div(x, b.Max(b.ReduceSum(b.Abs(x), axes), float(np.finfo(x.dtype).tiny)))
+    # No root of a sum of squares lies between 0 and this floor.
+    floor = float(np.finfo(x.dtype).smallest_subnormal) ** 0.5
+    return b.Div(x, b.Max(b.Sqrt(b.ReduceSum(b.Mul(x, x), axes)), floor))
 
 
 @rule(op["LRN", "LRN2D"](var.x))

@@ -6,6 +6,7 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 
+from tensorferry.errors import require
 from tensorferry.ir import Builder, Dim, Node, Shape, Value
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import BROADCASTING, REDUCTIONS, UNARY
@@ -43,6 +44,7 @@ def elementwise_on_fewer_axes(b: Builder, root: Node) -> list[Value] | None:
     shapes = [(1,) * (len(shape) - value.rank) + value.shape for value in data]
     runs = _runs(shape, [tuple(own[axis] == 1 for own in shapes) for axis in range(len(shape))])
     if len(runs) == len(shape):
+        require(root.output.is_static, "open sizes cannot be joined")
         data = [
             b.Expand(value, list(root.output.static_shape)) if value.elements > 1 and value.dims != shape else value
             for value in data

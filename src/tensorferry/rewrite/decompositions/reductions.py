@@ -86,9 +86,17 @@ def smallest_as_largest(b: Builder, root: Node, x: Value, k: Value) -> list[Valu
     return [b.Sub(mirror, values), indices]
 
 
-@rule(op.CumSum(var.x, const.which))
+_LARGEST_TRIANGLE = 1024
+
+
+def _is_finite(x: Value) -> bool:
+    cast = x.produced_by("Cast")
+    return bool(x.quant or (cast and cast.inputs[0].dtype.kind in "biu"))
+
+
+@rule(op.CumSum(var.x.where(_is_finite), const.which))
 def cumulative_sum_as_product(b: Builder, root: Node, x: Value, which: Value) -> Value | None:
-    """CumSum(x) -> x times a triangle of ones"""
+    """CumSum(x) -> x times a triangle of ones, whose zeros would turn an infinity into NaN"""
     axis = which.ints()[0] % x.rank
     if x.dtype.kind != "f" or x.size(axis) > _LARGEST_TRIANGLE:
         return None
@@ -98,4 +106,18 @@ def cumulative_sum_as_product(b: Builder, root: Node, x: Value, which: Value) ->
     return b.Squeeze(total, [0]) if x.rank == 1 else b.transpose(total, swap)
 
 
-_LARGEST_TRIANGLE = 1024
+@rule(op.CumSum(var.x, const.which))
+def cumulative_sum_by_doubling(b: Builder, root: Node, x: Value, which: Value) -> Value:
+    """CumSum(x) -> x plus itself shifted by 1, that plus itself shifted by 2, and so on"""
+    axis = which.ints()[0] % x.rank
+    count, is_reversed = x.size(axis), root.attrs["reverse"]
+
+    def shifted(y: Value, by: int) -> Value:
+        kept = b.slice(y, {axis: slice(by, count) if is_reversed else slice(0, count - by)})
+        zeros = (0, by) if is_reversed else (by, 0)
+        return b.pad(kept, [zeros if other == axis else (0, 0) for other in range(x.rank)])
+
+    total = shifted(x, 1) if root.attrs["exclusive"] and count else x
+    for level in range(max(count - 1, 0).bit_length()):
+        total = b.Add(total, shifted(total, 2**level))
+    return total

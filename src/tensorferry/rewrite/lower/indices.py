@@ -18,4 +18,6 @@ def wrap_indices(b: Builder, root: Node, x: Value, indices: Value) -> Value:
     """Gather(x, i) -> Gather(x, i mod size)"""
     first = root.attrs["axis" if root.op == "Gather" else "batch_dims"]
     indexed = first if root.op == "Gather" else list(range(first, first + indices.size(-1)))
-    return with_indices_from_start(b, root, b.Mod(indices, b.cast(b.Gather(b.Shape(x), indexed), indices.dtype)))
+    # An empty tensor is indexed by no indices, but runtimes refuse its size as a divisor all the same.
+    sizes = b.Max(b.cast(b.Gather(b.Shape(x), indexed), indices.dtype), 1)
+    return with_indices_from_start(b, root, b.Mod(indices, sizes))
