@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError
-from tensorferry.formats.keras.layers.table import FOLD_TIME, UNFOLD_TIME, Keras
+from tensorferry.formats.keras.layers.table import ENTER_MODEL, FOLD_TIME, UNFOLD_TIME, Keras
 from tensorferry.formats.keras.sharing import weights_by_layer
 from tensorferry.formats.keras.specs import Link, Spec, plain
 from tensorferry.formats.keras.weights import Weights
@@ -94,10 +94,18 @@ class FlatModel:
             self.layers.append(use.layer(self._keras.operator(spec), name, outputs))
 
     def _add_model(self, use: Use, model: Spec, name: str, outputs: list[str]) -> None:
-        wiring, given = self._wiring_of(model), leaves(use.args or use.kwargs.get("inputs"), Tensor)
+        wiring = self._wiring_of(model)
+        given = _in_order_of_inputs(
+            use.args[0] if len(use.args) == 1 else use.args or use.kwargs.get("inputs"), model, wiring
+        )
         if len(given) != len(wiring.inputs) or len(outputs) > len(wiring.outputs):
             raise InvalidModelError(f"the model '{name}' is called with the wrong number of inputs or outputs")
         names = {link: tensor.name for link, tensor in zip(wiring.inputs, given, strict=True)}
+        declared = {layer.name for layer in model.layers if layer.class_name == "InputLayer"}
+        for link in (link for link in wiring.inputs if link.layer in declared):
+            entered = self.namer(f"{name}/{link.layer}")
+            self.layers.append(Use([Tensor(names[link]), _input(model, link)]).layer(ENTER_MODEL, name, [entered]))
+            names[link] = entered
         for link, mask in zip(wiring.inputs, _listed(use.kwargs.get("mask")), strict=False):
             if mask:
                 masked = self.namer(f"{name}/{link.layer}")
@@ -124,6 +132,14 @@ class FlatModel:
         )
         for result, output in zip(results, outputs, strict=True):
             self.layers.append(Use([Tensor(result), sequences[0]]).layer(UNFOLD_TIME, name, [output]))
+
+
+def _in_order_of_inputs(given: Any, model: Spec, wiring: Wiring) -> list[Tensor]:
+    """A dictionary is matched to the keys of the model's own, or else to the names of its Input layers."""
+    own = model.config.get("input_layers")
+    keys = sorted(own) if isinstance(own, dict) and "class_name" not in own else [link.layer for link in wiring.inputs]
+    is_matched = isinstance(given, dict) and given.keys() >= set(keys)
+    return leaves([given[key] for key in keys] if is_matched else given, Tensor)
 
 
 def _listed(item: Any) -> list[Any]:

@@ -13,7 +13,15 @@ from tensorferry.formats.keras.layers.merging import MERGES
 from tensorferry.formats.keras.layers.preprocessing import present_steps
 from tensorferry.formats.keras.layers.recurrent import RECURRENT, results_before_states
 from tensorferry.formats.keras.layers.reshaping import fold_time, unfold_time
-from tensorferry.formats.keras.layers.table import BUILT_IN, EXPORT, FOLD_TIME, UNFOLD_TIME, Keras, is_operation
+from tensorferry.formats.keras.layers.table import (
+    BUILT_IN,
+    ENTER_MODEL,
+    EXPORT,
+    FOLD_TIME,
+    UNFOLD_TIME,
+    Keras,
+    is_operation,
+)
 from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.keras.wiring import leaves
 from tensorferry.formats.reading.operators import arithmetic, slicing
@@ -31,10 +39,13 @@ _WRAPPERS = ("QuantizeWrapper", "QuantizeWrapperV2", "QuantizeAnnotate", "PruneL
 _READING = (*RECURRENT, *_WRAPPERS, "GlobalAveragePooling1D", "Softmax")
 _PASSING = frozenset(
     """Activation ActivityRegularization AlphaDropout BatchNormalization Dense Dropout ELU GaussianDropout GaussianNoise
-    GroupNormalization Identity LayerNormalization LeakyReLU PReLU ReLU Softmax SpatialDropout1D SpatialDropout2D
+    GroupNormalization LayerNormalization LeakyReLU PReLU ReLU Softmax SpatialDropout1D SpatialDropout2D
     SpatialDropout3D SyncBatchNormalization ThresholdedReLU UnitNormalization""".split()  # noqa: SIM905
-).union(MERGES, _DOT_ATTENTION, _HEADED_ATTENTION, ("Concatenate", FOLD_TIME, UNFOLD_TIME))
-_PASSING_IN_3 = ("Normalization", "Rescaling")
+).union(MERGES, _DOT_ATTENTION, _HEADED_ATTENTION, ("Concatenate", ENTER_MODEL, FOLD_TIME, UNFOLD_TIME))
+_CASTS = ("ops.Cast", "ops.ConvertToTensor")
+"""To the same type they give the very tensor that they were given, with its mask."""
+_PASSING_IN_3 = ("Identity", "Normalization", "Rescaling", *_CASTS)
+_NEEDING_INPUTS = ("Embedding", "Masking", "Concatenate", UNFOLD_TIME, *_CASTS)
 
 
 def add_masks(model: FlatModel, keras: Keras) -> None:
@@ -58,7 +69,7 @@ def add_masks(model: FlatModel, keras: Keras) -> None:
 
     for layer, mask in masking.items():
         found = [layer.raw.kwargs["mask"]] if _is_given_mask(layer) else masks_for(layer)
-        needed = _tensors(layer.raw) if layer.op in ("Embedding", "Masking", "Concatenate", UNFOLD_TIME) else []
+        needed = _tensors(layer.raw) if layer.op in _NEEDING_INPUTS else []
         model.layers.append(Use([needed, found], {"of": layer}).layer(MASK, layer.name, [mask]))
     for layer in dict.fromkeys(reader for name in masks for reader in readers[name]):
         _hand_over(layer, masks_for(layer), keras)
@@ -115,7 +126,10 @@ def _masked_outputs(layer: Layer, keras: Keras) -> int:
         spec = layer.raw.spec
         inner = spec.inner("layer") if layer.op == "Bidirectional" else spec
         return results_before_states(spec) if inner.config.get("return_sequences") else 0
-    return int(layer.op in _PASSING or (keras.is_3 and layer.op in _PASSING_IN_3) or _is_foreign(layer))
+    if layer.op == "Identity" and layer.raw.spec is None:  # The boundary of a nested model.
+        return 1
+    op = layer.raw.spec.inner("layer").class_name if layer.op == "SpectralNormalization" and keras.is_3 else layer.op
+    return int(op in _PASSING or (keras.is_3 and op in _PASSING_IN_3) or _is_foreign(layer))
 
 
 def _is_foreign(layer: Layer) -> bool:
@@ -153,6 +167,9 @@ def mask_of(
     known = [b.cast(mask, "bool") for mask in masks if mask]
     if not known:
         return None
+    if layer.op in _CASTS:
+        wanted = layer.raw.kwargs.get("dtype") or layer.raw.spec.config.get("dtype")
+        return masks[0] if wanted in (None, inputs[0].dtype.name) else None
     if layer.op == FOLD_TIME:
         return fold_time(b, known[0]) if known[0].rank > 2 else None
     if layer.op == UNFOLD_TIME:

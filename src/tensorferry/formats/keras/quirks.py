@@ -9,6 +9,7 @@ class Quirk(enum.Enum):
     """Each is the first version that behaves so, and a description."""
 
     MERGES_KEEP_ANY_STEP = (3, 4), "a merged step counts if it does in any input, not only if it does in all"
+    RESIZING_KEEPS_INTEGERS = (3, 6), "resizing rounds an image of integers back to their type"
     ATTENTION_ERASES_MASKS = (3, 8), "MultiHeadAttention takes the masks off its inputs, for every later reader"
     MASKED_SOFTMAX_IS_ZERO = (3, 10), "a row that is all masked gives zeros, not equal shares"
     MASKED_ATTENTION_IS_ZERO = (3, 16), "the same in Attention and AdditiveAttention"

@@ -15,7 +15,7 @@ from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.keras.saved import SavedKeras
 from tensorferry.formats.keras.specs import Spec
 from tensorferry.formats.keras.state import add_state
-from tensorferry.formats.keras.weights import Stored, role_of
+from tensorferry.formats.keras.weights import Stored, forward_first, role_of
 from tensorferry.formats.keras.wiring import mapped
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value
@@ -50,7 +50,8 @@ class KerasSource(Source):
             return reads.translate(b, layer.op, args, {})
         if self.keras.is_3 and not self.keras.has(Quirk.SAVED_TRAINING_FLAG_HOLDS):
             kwargs.pop("training", None)
-        weights = [_constant(item, layer) for item in use.weights.stored]
+        stored = forward_first(use.weights.stored) if layer.op == "Bidirectional" else use.weights.stored
+        weights = [_constant(item, layer) for item in stored]
         return self.keras.call(b, use.spec, args, weights, **kwargs)
 
     @property

@@ -46,8 +46,7 @@ class Spec:
     @property
     def is_custom(self) -> bool:
         """Whether the file says that the class is not Keras's own. An .h5 file tells that only of registered ones."""
-        package = str(self.entry.get("module", "keras")).partition(".")[0]
-        return package not in _OWN_PACKAGES or ">" in self.entry["class_name"]
+        return not is_own_package(self.entry.get("module", "keras")) or ">" in self.entry["class_name"]
 
     @property
     def is_model(self) -> bool:
@@ -83,6 +82,10 @@ class Spec:
         for layer in self.layers if self.is_model else wrapped:
             yield layer.name
             yield from layer.inner_names()
+
+
+def is_own_package(module: object) -> bool:
+    return str(module).partition(".")[0] in _OWN_PACKAGES
 
 
 def plain(item: Any) -> Any:

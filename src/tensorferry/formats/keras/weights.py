@@ -39,6 +39,15 @@ def role_rank(path: str) -> int:
     return _ROLE_ORDER.index(role) if role in _ROLE_ORDER else len(_ROLE_ORDER)
 
 
+def forward_first(stored: Sequence[Stored]) -> list[Stored]:
+    """A Bidirectional's weights. An .h5 file lists a frozen direction last, whichever it is."""
+
+    def is_backward(item: Stored) -> bool:
+        return re.findall(r"(?:^|/)(forward|backward)_", item.path)[-1:] == ["backward"]
+
+    return sorted(stored, key=is_backward)
+
+
 class Weights:
     """The weights of a layer or a model, in the order in which .h5 files list them."""
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorferry.formats.keras.layers import functions
 from tensorferry.formats.keras.layers.functions import Activation
-from tensorferry.formats.keras.layers.table import Keras, reads, refuse_training
+from tensorferry.formats.keras.layers.table import ENTER_MODEL, Keras, as_float, reads, refuse_training
 from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.ir import Builder, Value
 
@@ -77,3 +77,14 @@ def identity(b: Builder, *inputs: Value) -> Sequence[Value]:
 def noise(b: Builder, x: Value, *, rate: float = 0.0, stddev: float = 0.0, training: bool = False) -> Value:
     refuse_training(training and (rate or stddev))
     return x
+
+
+@reads(ENTER_MODEL)
+def enter_model(b: Builder, x: Value, declared: Value) -> Value:
+    """Keras casts a tensor to the type of a nested model's Input, and adds or drops a last axis of 1."""
+    if x.dims is not None and declared.dims is not None:
+        if x.rank == declared.rank + 1 and x.shape[-1] == 1:
+            x = b.Squeeze(x, [-1])
+        elif x.rank == declared.rank - 1 and declared.shape[-1] == 1:
+            x = b.Unsqueeze(x, [-1])
+    return as_float(b, x) if declared.dtype.kind == "f" else b.cast(x, declared.dtype)

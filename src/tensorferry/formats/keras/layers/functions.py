@@ -144,3 +144,7 @@ def squareplus(builder: Builder, x: Value, *, b: float = 4.0) -> Value:
 def sparse_plus(b: Builder, x: Value) -> Value:
     half = b.Mul(b.Add(b.clamp(x, (-1, 1)), 1), 0.5)
     return b.Add(b.Mul(half, half), b.Relu(b.Sub(x, 1)))
+
+
+BUILT_IN_ACTIVATIONS = frozenset(functions.ops)
+"""A user's function may have one of these names too."""

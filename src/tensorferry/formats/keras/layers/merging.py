@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 
 from tensorferry.formats.keras.layers.normalization import unit_normalization
-from tensorferry.formats.keras.layers.table import each_axis, reads
+from tensorferry.formats.keras.layers.table import as_float, each_axis, reads
 from tensorferry.ir import Builder, Dim, Value
 from tensorferry.ir.types import fixed_product
 
@@ -42,7 +42,7 @@ def multiply(b: Builder, *inputs: Value, mask: Sequence[Value | None] = ()) -> V
 
 @reads("Average")
 def average(b: Builder, *inputs: Value) -> Value:
-    return b.Mul(_merge(b, "Add", inputs), 1 / len(inputs))
+    return b.Mul(as_float(b, _merge(b, "Add", inputs)), 1 / len(inputs))
 
 
 @reads("Concatenate")

@@ -79,7 +79,8 @@ def category_encoding(
     hot = as_float(b, b.Equal(b.Unsqueeze(b.cast(x, "int32"), [-1]), np.arange(num_tokens, dtype=np.int32)))
     if output_mode == "one_hot":
         return b.Squeeze(hot, [-2]) if x.rank > 1 and x.shape[-1] == 1 else hot
-    return b.add("ReduceSum" if output_mode == "count" else "ReduceMax", [hot, [-2]], {"keepdims": 0})[0]
+    tokens = [min(x.rank - 1, 1)]  # On more than two axes too, that is the one after the batch.
+    return b.add("ReduceSum" if output_mode == "count" else "ReduceMax", [hot, tokens], {"keepdims": 0})[0]
 
 
 @reads("Discretization", inert=["num_bins", "epsilon"])

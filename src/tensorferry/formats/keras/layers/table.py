@@ -18,9 +18,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, require
-from tensorferry.formats.keras.layers.functions import Activation, named_activation
+from tensorferry.formats.keras.layers.functions import BUILT_IN_ACTIVATIONS, Activation, named_activation
 from tensorferry.formats.keras.quirks import Quirk
-from tensorferry.formats.keras.specs import Spec, plain
+from tensorferry.formats.keras.specs import Spec, is_own_package, plain
 from tensorferry.formats.keras.weight_counts import weight_count
 from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Builder, Value
@@ -31,6 +31,8 @@ reads = ReaderTable(
 BUILT_IN: set[str] = set()
 """The entries that no plugin added."""
 
+ENTER_MODEL = "(input)"
+"""What a tensor goes through as it enters a nested model."""
 FOLD_TIME, UNFOLD_TIME = "TimeDistributed (in)", "TimeDistributed (out)"
 EXPORT = "export a SavedModel with model.export('folder') and convert that"
 WAYS_OUT = f"{EXPORT}; or register a translation in a plugin (see docs/formats/keras.md)"
@@ -79,7 +81,10 @@ class Keras:
             return named_activation(str(config or "linear"), self.is_3)
         match config["class_name"]:
             case "function":
-                return named_activation(str(config["config"]), self.is_3)
+                activation = named_activation(str(config["config"]), self.is_3)
+                if self.is_3 and activation.name in BUILT_IN_ACTIVATIONS and not is_own_package(config.get("module")):
+                    return Activation(f"Custom>{config['config']}")
+                return activation
             case "QuantizeAwareActivation":
                 return self._activation(config["config"]["activation"])
             case "NoOpActivation":
