@@ -48,9 +48,14 @@ def _quantization_of(node: Node) -> Quantization | None:
     )
 
 
+def _is_idle_cast(node: Node) -> bool:
+    """PyTorch puts one after each QuantizeLinear."""
+    return node.op == "Cast" and node.inputs[0].dtype == node.output.dtype
+
+
 def _carries_integers(node: Node) -> bool:
     is_clamp = node.op == "Clip" and clamp_bounds(node) is not None
-    return node.op == "Concat" or is_clamp or (keeps_quantization(node) and node.op != "Pad")
+    return node.op == "Concat" or is_clamp or _is_idle_cast(node) or (keeps_quantization(node) and node.op != "Pad")
 
 
 class IntegerViews:
@@ -72,6 +77,8 @@ class IntegerViews:
         node = x.producer
         if x.is_constant:
             return Value.constant(x.stored.astype(quant.dtype, copy=False), x.name, quant=quant)
+        if node and _is_idle_cast(node):
+            return self._view(b, node.inputs[0], quant)
         if node and node.op == "QuantizeLinear" and _quantization_of(node) == quant:
             return b.requantize(node.inputs[0], quant)
         if node and quant.axis is None and _carries_integers(node) and len(node.outputs) == 1:

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from tensorferry.errors import Declined, require
+from tensorferry.errors import Declined, InvalidModelError, require
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.dims import open_dim
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.onnx import protos
+from tensorferry.ir.onnx.choices import unknown_choice
 from tensorferry.ir.semantics.inference import infer
 from tensorferry.ir.semantics.registry import OPERATORS, defaults_of, schema_defaults
 from tensorferry.ir.types import OPSET, DType
@@ -38,12 +39,17 @@ def add_standard(
     theirs, ours = protos.schema_of(op, opset), protos.schema_of(op)
     if theirs is None or theirs.deprecated:
         raise Declined(f"ONNX has no such operator at opset {opset}")
+    unknown = unknown_choice(op, attrs)
+    if unknown and theirs.since_version <= OPSET:
+        raise InvalidModelError(unknown)
     if op in OPERATORS and (op != "Attention" or _is_plain_attention(inputs, attrs, outputs)):
         return b.add(op, inputs, attrs, outputs)
     defaults = schema_defaults(op, opset)
     changed = {name: value for name, value in attrs.items() if name not in defaults or value != defaults[name]}
     is_later = theirs.since_version > OPSET
-    if ours and (not is_later or (changed.keys() <= ours.attributes.keys() and allows_types(ours, inputs))):
+    if ours and (
+        not is_later or (not unknown and changed.keys() <= ours.attributes.keys() and allows_types(ours, inputs))
+    ):
         return b.add(
             op,
             inputs,
@@ -87,7 +93,11 @@ def allows_types(schema: onnx.defs.OpSchema, inputs: Sequence[Value | None], out
 
 @functools.cache
 def _allowed_types(op: str, opset: int, side: str) -> list[set[str]]:
-    return [set(formal.types) for formal in getattr(protos.schema_of(op, opset), side)]
+    """By way of the constraints, since a parameter's own `types` cannot be read in onnx 1.20."""
+    schema = protos.schema_of(op, opset)
+    assert schema is not None
+    allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
+    return [set(allowed.get(formal.type_str, [formal.type_str])) for formal in getattr(schema, side)]
 
 
 @functools.cache
