@@ -56,6 +56,7 @@ class SaveKeywords(WriteKeywords, QuantizeKeywords, total=False):
     io_type: str
     skip_rules: Collection[str]
     verify: bool
+    check_data: Data
 
 
 class ConvertKeywords(ReadKeywords, SaveKeywords, total=False):

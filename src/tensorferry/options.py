@@ -154,15 +154,21 @@ class ConversionOptions:
     quantization: QuantizeOptions = field(default_factory=QuantizeOptions)
     skip_rules: Collection[str] = ()
     verify: bool = True
+    check_data: Data | None = None
+    """The user's own inputs for the check. They are prepared like those for calibration."""
 
     @classmethod
     def parse(cls, keywords: Mapping[str, Any]) -> ConversionOptions:
         keywords = {"quantize": "int8", **keywords} if "encodings" in keywords else keywords
-        if not keywords.get("quantize") and (stray := sorted(keywords.keys() & QuantizeOptions.names())):
+        quantizing = QuantizeOptions.names() - (DataOptions.names() if "check_data" in keywords else set())
+        if "check_data" in keywords and not keywords.get("verify", True):
+            raise UsageError("--check-data is for the check, which --no-verify skips")
+        if not keywords.get("quantize") and (stray := sorted(keywords.keys() & quantizing)):
             raise UsageError(f"{flag(stray[0])} needs --quantize")
         return cls(
             formats=FormatOptions.among(keywords),
             quantization=QuantizeOptions.among(keywords),
             skip_rules=keywords.get("skip_rules", ()),
             verify=keywords.get("verify", True),
+            check_data=keywords.get("check_data"),
         )

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Unpack
 
 from tensorferry import supervision
 from tensorferry.check.blame import Leg
+from tensorferry.check.inputs import GivenInputs, calibration_inputs, users_inputs
+from tensorferry.check.sides import from_source
 from tensorferry.check.verification import Checked, File, Verification, verify
 from tensorferry.formats.base import Format
 from tensorferry.formats.lowering import lower_for
@@ -76,10 +78,11 @@ def _convert_graph(
     _require_known_rules(options.skip_rules, as_read, writer, options.formats)
     simplifying = functools.partial(_simplify, options=options.formats)
     lowering = functools.partial(_lower, writer=writer, options=options.formats)
+    given = None if options.check_data is None else users_inputs(options.check_data, as_read, options.quantization)
     with journal(options.skip_rules) as log:
         simplified = simplifying(as_read.copy())
         # What quantizing loses is no fault, so the check has one leg before it and one after.
-        if quantized := _quantize(simplified, writer, options):
+        if quantized := _quantize(simplified, writer, options, given):
             reference = quantized.graph.with_origins()
             legs = [
                 Leg("simplifying", as_read, simplified, [simplifying]),
@@ -93,8 +96,10 @@ def _convert_graph(
             check = Checked(Verification("skipped"))
             if options.verify:
                 supervision.tell("stage", "verify")
-                samples = quantized.samples if quantized else ()
-                check = verify(source, legs, File(writer, path, final), options.formats, samples)
+                given = given or calibration_inputs(simplified, quantized.samples if quantized else ())
+                check = verify(source, legs, File(writer, path, final), options.formats, given)
+            if quantized:
+                quantized.save_side_files(options.quantization)
     operators = len(final.nodes) if written.operators is None else written.operators
     findings = Findings(quantized.report if quantized else None, written, check.measured)
     target = ModelFile(str(destination), writer.name, operators, size)
@@ -114,7 +119,7 @@ def _simplify(graph: Graph, options: FormatOptions) -> Graph:
     return graph
 
 
-def _quantize(graph: Graph, writer: Format, options: ConversionOptions) -> Quantized | None:
+def _quantize(graph: Graph, writer: Format, options: ConversionOptions, given: GivenInputs | None) -> Quantized | None:
     """Every deliberate change of the model's numbers: what the user asked for, and what the target forces."""
     name = options.formats.quantize
     if not name and type(writer).adapt is Format.adapt:
@@ -127,7 +132,14 @@ def _quantize(graph: Graph, writer: Format, options: ConversionOptions) -> Quant
         if name
         else Quantized(graph.copy())
     )
-    return result if writer.adapt(result.graph, options.formats) or name else None
+    if not writer.adapt(result.graph, options.formats):
+        return result if name else None
+    if not result.report:  # Or its loss is measured already.
+        from tensorferry.quantization.forced import loss_note
+
+        samples = [list(map(from_source, graph.inputs, sample)) for sample in given.samples] if given else []
+        result.graph.notes.append(loss_note(writer.title, graph, result.graph, samples))
+    return result
 
 
 def _scheme(name: str, graph: Graph, writer: Format, options: FormatOptions) -> Scheme:

@@ -12,9 +12,11 @@ from tensorferry.check.sides import Trace, from_source
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Builder, Graph, Node, Value
+from tensorferry.ir.resampling.scaled import RESIZE_BITS, linear_cells
 from tensorferry.ir.semantics.arguments import is_hybrid, keeps_quantization, output_channel_axis
 from tensorferry.ir.semantics.families import RECURRENT, WEIGHTED
 from tensorferry.ir.types import format_shape
+from tensorferry.ir.walks import source_of
 
 _FLOAT_LAYER = 5e-4
 """Errors here are relative to the largest number of a tensor."""
@@ -24,6 +26,11 @@ _SIXTEEN_BIT_LAYER = 4e-3
 _ROUNDED_WITHIN = 5e-2
 """For a layer that rounds to integers in places that cannot be seen."""
 _NEGLIGIBLE, _SMALLEST_SIZE = 1e-6, 1e-3
+_LARGEST = np.finfo(np.float32).max
+_LAYER_SPREAD = 1000
+_ROUNDING_OF_LARGEST, _MOST_ROUNDING_OF_LARGEST = 1e-5, 1e-3
+"""Sums that cancel leave this share of a layer's largest number in its small ones, up to this amount."""
+_NUDGE, _NUDGES, _ERROR_PER_NUDGE = 2**-20, 3, 16
 _SHARE_THAT_MAY_JUMP = 2e-3
 _SHARE_THAT_MAY_SATURATE = 5e-2
 """The integer LSTMs of LiteRT and TFLite Micro saturate their gates at different points."""
@@ -38,12 +45,28 @@ def largest(array: Array) -> float:
     return float(magnitudes[np.isfinite(magnitudes)].max(initial=0))
 
 
+def element_sizes(array: Array, spread: float) -> Array:
+    """What each element's error is measured against: its own magnitude, or that of the bulk of the tensor if larger.
+
+    The bulk reaches to `spread` times the lower quartile, so it leaves out a mask of -1e9, or boxes beside scores.
+    """
+    magnitudes = np.nan_to_num(np.abs(array.astype(np.float64)), posinf=0)
+    ordinary = magnitudes[magnitudes > 0]
+    if not ordinary.size:
+        return magnitudes
+    quartile = np.partition(ordinary, ordinary.size // 4)[ordinary.size // 4]
+    return np.asarray(np.maximum(magnitudes, ordinary[ordinary <= spread * quartile].max()))
+
+
 def differences(expected: Array, got: Array) -> Array:
     """Where the reference itself is not a number, nothing can be expected."""
     if expected.dtype.kind in "OSU":
         return np.where(expected.astype(str) == got.astype(str), 0, np.inf)
     with np.errstate(all="ignore"):
         gap = np.abs(expected.astype(np.float64) - got.astype(np.float64))
+        if expected.dtype == got.dtype == np.float32 and not np.isfinite(gap).all():
+            # LiteRT clamps a result to the finite numbers, so a mask of minus infinity becomes the lowest of them.
+            gap = np.where(np.clip(expected, -_LARGEST, _LARGEST) == np.clip(got, -_LARGEST, _LARGEST), 0, gap)
         return np.where(
             np.isnan(expected.astype(np.float64)) | (expected == got), 0, np.nan_to_num(gap, nan=np.inf, posinf=np.inf)
         )
@@ -109,16 +132,71 @@ def check_layers(
                     _describe(value), f"its shape is {format_shape(array.shape)}, not {format_shape(value.dims)}"
                 )
                 return result
-        computed = executor.evaluate([*map(from_source, reference.inputs, sample), *observed])
+        feed = [*map(from_source, reference.inputs, sample), *observed]
+        computed, sensitivities = executor.evaluate(feed), None
         if gains:
             half_steps = [largest(x) / 254 for x in computed[len(seen) :]]
             slack = {node: half_step * gains[node] for node, half_step in zip(gains, half_steps, strict=True)}
             allowances = _allowances(reference, set(seen), slack)
-        for value, expected, got in zip(seen, computed[: len(seen)], observed, strict=True):
-            if reason := _judge(value, expected, got, allowances[value], tolerance, result):
+        for place, (value, expected, got) in enumerate(zip(seen, computed[: len(seen)], observed, strict=True)):
+            reason = _judge(value, expected, got, allowances[value], tolerance, result)
+            is_plain_float = value.dtype == "float32" and allowances[value] == _Allowance(relative=_FLOAT_LAYER)
+            if (
+                not reason
+                and is_plain_float
+                and not reference.state
+                and _small_errors(value, expected, got, tolerance, 0)
+            ):
+                sensitivities = sensitivities or _sensitivities(executor, feed, computed)
+                reason = _small_errors(value, expected, got, tolerance, _ERROR_PER_NUDGE * sensitivities[place])
+            if reason:
                 result.mismatch = Mismatch(_describe(value), reason)
                 return result
     return result
+
+
+def _small_errors(value: Value, expected: Array, got: Array, tolerance: float, slack: Array | float) -> str | None:
+    """What is wrong among the small numbers of a layer, which the bound for the whole of it would let pass."""
+    gaps, size = differences(expected, got), largest(expected)
+    floor = min(_ROUNDING_OF_LARGEST * size, _MOST_ROUNDING_OF_LARGEST) + tolerance * size
+    floor += _NEGLIGIBLE * (_shrinking(value) if size < _SMALLEST_SIZE else 1)
+    if gaps.max(initial=0) <= floor:
+        return None
+    is_beyond = gaps > _FLOAT_LAYER * element_sizes(expected, _LAYER_SPREAD) + floor + slack
+    if not is_beyond.any():
+        return None
+    worst = np.where(is_beyond, gaps, 0).argmax()
+    example = f"{got.flat[worst]:.6g} for {expected.flat[worst]:.6g}"
+    return f"{np.count_nonzero(is_beyond)} of its {gaps.size} numbers differ, such as {example}"
+
+
+def _shrinking(value: Value) -> float:
+    """A function such as Sigmoid errs by a fixed amount, of which small constant factors after it leave this share."""
+    node = source_of(value).producer
+    if node and node.op == "Mul" and (factors := [x.array for x in node.inputs if x.is_constant]):
+        return min(largest(factors[0]), 1)
+    if node and node.op in WEIGHTED and all(x.is_constant for x in node.inputs[1:]):
+        return min(_gain(node), 1)
+    return 1
+
+
+def _sensitivities(executor: FloatExecutor, feed: Sequence[Array], computed: Sequence[Array]) -> list[Array | float]:
+    """How far each number of each layer moves when the last bits of its inputs change."""
+    random = np.random.default_rng(0)
+    moved: list[Array | float] = [0.0] * len(computed)
+    for _ in range(_NUDGES):
+        nudged = [
+            np.asarray(x * random.uniform(1 - _NUDGE, 1 + _NUDGE, x.shape), x.dtype) if _is_float_array(x) else x
+            for x in feed
+        ]
+        for place, (before, after) in enumerate(zip(computed, executor.evaluate(nudged), strict=True)):
+            change = differences(before, after) if before.shape == after.shape else np.inf
+            moved[place] = np.maximum(moved[place], change)
+    return moved
+
+
+def _is_float_array(x: object) -> bool:
+    return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
 
 def _fits(value: Value, array: Array) -> bool:
@@ -170,8 +248,25 @@ def _allowances(graph: Graph, seen: Collection[Value], slack: Mapping[Node, floa
         for value in node.outputs:
             step = float(value.quant.scale.max()) if value.quant else 0.0
             is_rounded_again = not is_exact or value.quant != node.inputs[0].quant
-            found[value] = _Allowance(rounding + step * is_rounded_again + slack.get(node, 0), relative, outliers)
+            own = step * (is_rounded_again + _steps_of_drift(node)) if step else 0
+            found[value] = _Allowance(rounding + own + slack.get(node, 0), relative, outliers)
     return found
+
+
+def _steps_of_drift(node: Node) -> float:
+    """TFLite's integer kernel for linear resizing places its samples with ten bits, and so up to this far off."""
+    x, y = node.inputs[0] if node.inputs else node.output, node.output
+    if (
+        node.op not in ("Resize", "Resize2D")
+        or node.attrs["mode"] != "linear"
+        or not (y.quant and x.is_static and y.is_static)
+    ):
+        return 0
+    transformation, cells = node.attrs["coordinate_transformation_mode"].removeprefix("pytorch_"), 0.0
+    for old, new in zip(x.static_shape, y.static_shape, strict=True):
+        exact, coarse = linear_cells(transformation, old, new), linear_cells(transformation, old, new, RESIZE_BITS)
+        cells += np.abs(exact.first + exact.weight - coarse.first - coarse.weight / 2**RESIZE_BITS).max(initial=0)
+    return float(cells * np.ptp(y.quant.limits))
 
 
 def _own_outliers(node: Node, has_hidden_inputs: bool) -> float:

@@ -7,7 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorferry.check.layers import LayerCheck, Mismatch, check_layers, largest, relative_error
+from tensorferry.check.layers import (
+    LayerCheck,
+    Mismatch,
+    check_layers,
+    differences,
+    element_sizes,
+    largest,
+    relative_error,
+)
 from tensorferry.check.sides import Side
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
@@ -24,6 +32,7 @@ CLOSE_ENOUGH = 2e-3
 INTEGER_DRIFT = 0.3
 """The same for right integer kernels, which differ by up to 72 of 255 steps at the output of a small CNN."""
 _BIT_FOR_BIT, _NUDGE = 1e-6, 2**-22
+_OUTPUT_SPREAD = 30
 _SMALLEST_PROBABILITY = 1e-30
 
 
@@ -35,17 +44,31 @@ class Verdict:
     layers: int | None = None
     steps: int | None = None
     note: str | None = None
+    is_blind: bool = False
+    """Whether an output never had a number to compare."""
 
 
 def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
-    wanted, found, graph = expected.outputs(samples), got.outputs(samples), expected.graph
+    wanted = expected.outputs(samples)
+    verdict = _judge(expected, got, samples, wanted)
+    verdict.is_blind = any(all(map(_is_all_nan, column)) for column in zip(*wanted, strict=True))
+    return verdict
+
+
+def _is_all_nan(array: Array) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype.kind == "f" and bool(array.size and np.isnan(array).all())
+
+
+def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs) -> Verdict:
+    found, graph = got.outputs(samples), expected.graph
     error, worst = max((relative_error(a, z), name) for name, a, z in _pairs(graph, wanted, found))
     # A target without dynamic quantization computes those layers in float.
     is_integer = (
         rounds(graph) or rounds(got.graph) or _quantizes_dynamically(graph) != _quantizes_dynamically(got.graph)
     )
     note = "the outputs were the same for different inputs" if graph.inputs and _is_constant(wanted) else None
-    if error <= _CLOSE and not (is_integer or note or _is_saturated(graph, wanted)):
+    is_close = error <= _CLOSE and _are_close_in_every_element(graph, wanted, found)
+    if is_close and not (is_integer or note or _is_saturated(graph, wanted)):
         return Verdict(error=error)
     if not error and (layers := _equal_layers(expected, got, samples)):
         return Verdict(method="layer by layer", layers=layers, steps=0 if is_integer else None, note=note)
@@ -56,7 +79,7 @@ def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
         Mismatch(f"the output '{worst}'", f"it is off by {error:.3g} of its largest number") if is_far else None
     )
     try:
-        verdict, is_conclusive = _by_layers(expected, got, samples, found, checks_source=error > _CLOSE)
+        verdict, is_conclusive = _by_layers(expected, got, samples, found, checks_source=not is_close)
     except ExecutionError:
         return Verdict(at_outputs, error=error, note=note)
     if at_outputs and not (verdict.mismatch or is_conclusive or is_integer or graph.state):
@@ -165,6 +188,17 @@ def _pairs(graph: Graph, expected: Outputs, got: Outputs) -> Iterator[tuple[str,
             if has_logits:
                 first, second = (np.log(np.maximum(p, _SMALLEST_PROBABILITY)) - 1 for p in (wanted, found))
                 yield value.label, first, second
+
+
+def _are_close_in_every_element(graph: Graph, expected: Outputs, got: Outputs) -> bool:
+    """Large numbers must not excuse the small ones beside them. A softmax is held by its logarithms instead."""
+    pairs = [
+        (wanted[place], found[place])
+        for place, value in enumerate(graph.outputs)
+        if value.container is None and value.dtype.kind == "f" and not value.produced_by("Softmax")
+        for wanted, found in zip(expected, got, strict=True)
+    ]
+    return all(not a.size or (differences(a, z) <= _CLOSE * element_sizes(a, _OUTPUT_SPREAD)).all() for a, z in pairs)
 
 
 def _have_one_shape(expected: Outputs, got: Outputs) -> bool:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorferry.check.blame import Leg, differs, first_wrong_rewrite
+from tensorferry.check.inputs import GivenInputs
 from tensorferry.check.layers import Mismatch
 from tensorferry.check.outputs import Verdict, errors_beyond_rounding, judge
 from tensorferry.check.sides import Side, from_source, to_source
@@ -69,11 +70,11 @@ class Checked(NamedTuple):
 
 
 def verify(
-    source: File | None, legs: Sequence[Leg], target: File, options: FormatOptions, given: Sequence[Sample] = ()
+    source: File | None, legs: Sequence[Leg], target: File, options: FormatOptions, given: GivenInputs
 ) -> Checked:
     """Raises `VerificationError`. There are two `legs` if quantizing lies between them."""
-    report = Verification(inputs="calibration samples" if given else "random inputs")
-    reference, samples = _reference(source, legs[0].before, options, given, report)
+    report = Verification(inputs=given.title)
+    reference, samples = _reference(source, legs[0].before, options, given.samples, report)
     written, deployments = _written(
         target, options, report, must_load=bool(reference) or not source or source.form is not target.form
     )
@@ -103,6 +104,8 @@ def verify(
             )
         if verdict.mismatch:
             raise _failure(verdict.mismatch, leg, expected, samples, source, target)
+        if verdict.is_blind:
+            return _unchecked(*report.notes, "an output of the source is NaN throughout, on every input that was tried")
         report.record(verdict)
     for deployment in deployments:
         _check_deployment(deployment, written, samples, report)
@@ -158,10 +161,14 @@ def _reference(
             )
             _require_asked_runtime(source, options, reason)
             report.notes.append(f"the {source.form.title} reader went unchecked: {reason}")
+    simulated = None
     try:
-        side = Side.simulated(graph)
-        return side, usable_samples(side, graph, given)
+        simulated = Side.simulated(graph)
+        return simulated, usable_samples(simulated, graph, given)
     except Exception as error:
+        if simulated and given:
+            message = f"the source does not run on the {report.inputs}: {first_line(error)}"
+            raise VerificationError(message, hint="--no-verify skips the check") from error
         report.notes.append(f"the source could not be run: {first_line(error)}")
         return None, []
 

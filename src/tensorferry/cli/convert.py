@@ -37,6 +37,7 @@ from tensorferry.options import ImageLayout, IoType
 @click.option(
     "--verify/--no-verify", default=True, help="Run the result and compare it with the source. On by default."
 )
+@click.option("--check-data", type=flags.PATH, metavar="DATA", help="Check on these inputs, not on random ones.")
 @data_flags.runtime
 @report_flag
 @click.option("-v", "--verbose", is_flag=True, help="List the rules and passes that fired.")

@@ -40,6 +40,8 @@ class Graph:
         """What a format keeps for a round trip, under the format's name."""
         self.notes: list[str] = []
         """What the user should be told about how the model was changed."""
+        self.absorbed: dict[str, str] = {}
+        """For a layer that was fused away, the layer whose nodes took its work over."""
         for entry in self.state:
             entry.updated = _as_output(entry.updated)
         self.set_outputs(outputs)
@@ -150,8 +152,15 @@ class Graph:
                 taken.add(value.origin.name)
         return twin
 
+    def heir_of(self, layer: str) -> str:
+        """The name of the nodes that now do a layer's work."""
+        seen = {layer}
+        while (heir := self.absorbed.get(layer, layer)) not in seen:
+            seen.add(layer := heir)
+        return layer
+
     def take_settings(self, other: Graph) -> None:
-        self.half_weights = other.half_weights
+        self.half_weights, self.absorbed = other.half_weights, dict(other.absorbed)
         self.opsets, self.metadata, self.notes = (copy.copy(other.opsets), copy.copy(other.metadata), list(other.notes))
 
     def __repr__(self) -> str:

@@ -70,4 +70,6 @@ def quantize(graph: Graph, scheme: str = "int8", **options: Unpack[QuantizeKeywo
     parsed = QuantizeOptions.among(accept(options, QuantizeKeywords))
     simplified = graph.with_origins()
     simplify(simplified)
-    return Simulation(quantize_graph(simplified, scheme_named(scheme), parsed))
+    result = quantize_graph(simplified, scheme_named(scheme), parsed)
+    result.save_side_files(parsed)
+    return Simulation(result)

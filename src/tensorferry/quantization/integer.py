@@ -31,7 +31,7 @@ class IntegerQuantizer:
     def __init__(self, graph: Graph, scheme: Scheme, options: QuantizeOptions) -> None:
         self._options = options
         self._recurrent = {node.name for node in graph.nodes if node.op in RECURRENT or node.op.endswith("LSTM")}
-        kept = nodes_named(graph.nodes, options.keep_float)
+        kept = nodes_named(graph, options.keep_float)
         self._placement = placement = Placement(prepare(graph, scheme, {node.name for node in kept}), scheme, {})
         self._encodings = encodings.read_encodings(Path(options.encodings)) if options.encodings else {}
         self._overrides(options.ranges or {})  # Wrong names are told before the long work.
@@ -53,7 +53,7 @@ class IntegerQuantizer:
         if self._encodings:
             overrides.adopt(self._encodings)
         overrides.set_ranges(ranges)
-        overrides.keep_float(nodes_named(self._placement.graph.nodes, self._options.keep_float))
+        overrides.keep_float(nodes_named(self._placement.graph, self._options.keep_float))
         return overrides
 
     def quantize(self, ranges: Mapping[str, Range]) -> Quantized:

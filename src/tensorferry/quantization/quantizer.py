@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 
 from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.ir import Graph
@@ -35,10 +34,7 @@ def quantize_graph(graph: Graph, scheme: Scheme, options: QuantizeOptions) -> Qu
         from tensorferry.quantization.fixed_point.quantizer import quantize_fixed_point
 
         return quantize_fixed_point(graph, scheme, options)
-    result = IntegerQuantizer(graph, scheme, options).quantize(options.ranges or {})
-    if options.save_encodings and result.save_encodings:
-        result.save_encodings(Path(options.save_encodings))
-    return result
+    return IntegerQuantizer(graph, scheme, options).quantize(options.ranges or {})
 
 
 def _check_options(scheme: Scheme, options: QuantizeOptions) -> None:
@@ -63,11 +59,13 @@ def _already_quantized(graph: Graph, scheme: Scheme) -> Quantized:
     layers = [node for node in graph.nodes if node.op in WEIGHTED]
     kinds = {(q.dtype.name, q.bits) if q else None for n in layers for q in (n.inputs[0].quant, n.inputs[1].quant)}
     wanted = {(grid.dtype, grid.bits) for grid in (scheme.activations, scheme.weights) if grid}
-    if not scheme.activations or scheme.activations.is_per_channel or (kinds and kinds != wanted):
+    is_adopted = scheme.takes_other_bytes and all(kind and kind[1] == 8 for kind in kinds)
+    if not scheme.activations or scheme.activations.is_per_channel or (kinds and kinds != wanted and not is_adopted):
         hint = "leave out --quantize to keep its scales, or start from the float model"
         raise UnsupportedError(f"the model is quantized already, and not as {scheme.name}", hint=hint)
     result = Quantized(graph.copy(), layers=layers_of(graph))
-    result.graph.notes.append(f"the model is {scheme.name} already, so it keeps its scales and nothing was calibrated")
+    kind = scheme.name if kinds <= wanted else "quantized"
+    result.graph.notes.append(f"the model is {kind} already, so it keeps its scales and nothing was calibrated")
     return result
 
 
@@ -75,7 +73,7 @@ def _round_weights(source: Graph, scheme: Scheme, options: QuantizeOptions) -> Q
     reference = with_float_weights(source)
     assign_names(reference)
     graph = reference.copy()
-    kept = set(nodes_named(graph.nodes, options.keep_float))
+    kept = set(nodes_named(graph, options.keep_float))
     changes = (
         weights_only.to_integers(graph, scheme.weights, kept) if scheme.weights else weights_only.to_halves(graph, kept)
     )

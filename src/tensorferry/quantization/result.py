@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Graph, Node, Quantization
+from tensorferry.options import QuantizeOptions
 from tensorferry.quantization.calibrate.calibration import Calibration
 from tensorferry.quantization.fit.loss import Loss
 from tensorferry.quantization.plan.overrides import some
@@ -78,6 +79,11 @@ class Quantized:
     with_ranges: Callable[[Mapping[str, Range]], Quantized] | None = None
     save_encodings: Callable[[Path], None] | None = None
 
+    def save_side_files(self, options: QuantizeOptions) -> None:
+        """For when all else has succeeded."""
+        if options.save_encodings and self.save_encodings:
+            self.save_encodings(Path(options.save_encodings))
+
     def record(self, report: QuantizationReport, calibration: Calibration, advice: str) -> None:
         """`advice` is what may help if the loss is large, beside better samples."""
         self.report = dataclasses.replace(
@@ -112,4 +118,8 @@ def layers_of(graph: Graph, recurrent: Collection[str] = ()) -> dict[str, Layer]
                 roles.setdefault("recurrent weight" if is_later else role, value.quant)
         is_fused = after and after.op in ("Clip", "Relu") and not node.output.quant
         found[name] = Layer(after.output.quant if after and is_fused else node.output.quant, roles)
+    for name in graph.absorbed:
+        heir = found.get(graph.heir_of(name))
+        if heir and not (name in found and found[name].parameters):
+            found[name] = heir
     return found

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import re
 
 import numpy as np
@@ -10,7 +12,7 @@ from tensorferry.errors import UsageError
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.naming import Namer
 from tensorferry.rewrite.engine.journal import journal
-from tensorferry.rewrite.engine.patterns import Pattern, Variable, op, var, weight
+from tensorferry.rewrite.engine.patterns import NodePattern, Pattern, Variable, op, var, weight
 from tensorferry.rewrite.engine.rules import REGISTRY
 from tensorferry.rewrite.simplify import simplify
 
@@ -22,6 +24,14 @@ def pattern_of(example: Graph) -> Pattern:
     graph = example.copy()
     with journal(skip=[item.name for item in REGISTRY.user_rules]):
         simplify(graph)
+    pattern = _spelled_out(graph)
+    with contextlib.suppress(UsageError):  # Simplifying may have removed what a pattern cannot hold.
+        if isinstance(pattern, NodePattern):
+            return dataclasses.replace(pattern, as_read=_spelled_out(example))
+    return pattern
+
+
+def _spelled_out(graph: Graph) -> Pattern:
     namer = Namer(lambda name: re.sub(r"\W|^(?=\d)|^$", "_", name))
     patterns: dict[Value, Pattern] = {value: getattr(var, namer(value.name)) for value in graph.inputs}
     for node in graph.nodes:

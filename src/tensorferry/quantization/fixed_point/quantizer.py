@@ -20,7 +20,7 @@ from tensorferry.quantization.schemes import Scheme
 
 def quantize_fixed_point(source: Graph, scheme: Scheme, options: QuantizeOptions) -> Quantized:
     graph = prepare(source, scheme)
-    layers = fuse(graph, {node.name for node in nodes_named(graph.nodes, options.keep_float)})
+    layers = fuse(graph, {node.name for node in nodes_named(graph, options.keep_float)})
     results = [measured(layers, value) for value in layers]
     inputs = [value for layer in layers.values() for value in layer.inputs if value not in layers]
     calibration = calibrate(graph, options, {v: 1 if v.rank > 2 else None for v in (*inputs, *results)}, results)

@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Mapping
 import numpy as np
 
 from tensorferry.errors import UsageError
-from tensorferry.ir import Node, Quantization, Value
+from tensorferry.ir import Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import output_channel_axis
-from tensorferry.ir.semantics.families import WEIGHTED
+from tensorferry.ir.semantics.families import MOVEMENT, WEIGHTED
 from tensorferry.quantization.encodings import Encoding
 from tensorferry.quantization.fit.assembly import Assembly
 from tensorferry.quantization.fit.weights import filters
@@ -33,12 +33,16 @@ def _unknown(name: str, known: Iterable[str]) -> UsageError:
     return UsageError(f"the model has no layer or tensor '{name}' once it is simplified", hint=hint)
 
 
-def nodes_named(nodes: Iterable[Node], patterns: Collection[str]) -> list[Node]:
-    """By the name of their layer or of their result."""
+def nodes_named(graph: Graph, patterns: Collection[str]) -> list[Node]:
+    """By the name of their layer or of their result, or of a layer that they have absorbed."""
     by_name: dict[str, list[Node]] = {}
-    for node in nodes:
+    for node in graph.nodes:
         for name in (node.name, node.output.label.removesuffix(":0")):
             by_name.setdefault(name, []).append(node)
+    for name in graph.absorbed:
+        heirs = by_name.get(graph.heir_of(name))
+        if heirs and all(node.op in MOVEMENT for node in by_name.get(name, ())):
+            by_name[name] = heirs
     found = []
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         exact = pattern.removesuffix(":0")

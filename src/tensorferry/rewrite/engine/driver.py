@@ -9,6 +9,7 @@ from tensorferry.ir import Builder, Graph, Node, Value, limits
 from tensorferry.ir.graph import discard
 from tensorferry.ir.replay import replay
 from tensorferry.ir.semantics.arguments import keeps_quantization
+from tensorferry.ir.semantics.families import MOVEMENT
 from tensorferry.ir.types import compatible
 from tensorferry.rewrite.engine.journal import current_journal
 from tensorferry.rewrite.engine.patterns import ANY, Match, require_known_operators
@@ -151,9 +152,24 @@ class _Driver:
                 known = zip(old.dims, old.dims if new.dims is None else new.dims, strict=True)
                 new.dims = tuple(mine if isinstance(mine, int) else theirs for theirs, mine in known)
             self.graph.replace(old, new)
+        before = [value.producer for value in node.inputs if value.producer]
         discard([node, *b.created])
+        self._record_absorbed(node, before, pairs[0][1].producer if pairs else None)
         self.journal.record(self.graph, name, node.name)
         return True
+
+    def _record_absorbed(self, root: Node, before: list[Node], heir: Node | None) -> None:
+        """Of the root and the nodes `before` it that went with it. Moving data is not a layer's work."""
+        if heir is None or (root.op in MOVEMENT and heir.op in MOVEMENT):
+            return
+        gone = [root]
+        for node in before:
+            if not node.is_live and node not in gone:
+                gone.append(node)
+                before += [value.producer for value in node.inputs if value.producer]
+        for node in gone:
+            if node.name and node.name != heir.name and node.op not in MOVEMENT:
+                self.graph.absorbed[node.name] = heir.name
 
 
 @REGISTRY.add

@@ -46,6 +46,10 @@ class Pattern(ABC):
     def inner_patterns(self) -> Sequence[Pattern]:
         return ()
 
+    def for_any_graph(self) -> Pattern:
+        """Rules see a simplified graph, but `find` may be given one as it was read."""
+        return self
+
     def __or__(self, other: Pattern) -> Pattern:
         return _Either(self, other)
 
@@ -119,6 +123,11 @@ class NodePattern(Pattern):
     attrs: Mapping[str, Any] = field(default_factory=dict)
     name: str | None = None
     conditions: tuple[Callable[[Node], object], ...] = ()
+    as_read: Pattern | None = None
+    """Of a pattern that is made from an example: the same before simplifying."""
+
+    def for_any_graph(self) -> Pattern:
+        return self | self.as_read if self.as_read and not self.conditions else self
 
     def named(self, name: str) -> NodePattern:
         """Capture the node."""
@@ -240,6 +249,7 @@ def require_known_operators(pattern: Pattern, owner: str) -> None:
 def find(graph: Graph, pattern: Pattern) -> list[dict[str, Any]]:
     """What a pattern captures wherever it matches, in execution order. The matched node itself is `root`."""
     require_known_operators(pattern, "the pattern")
+    pattern = pattern.for_any_graph()
     first = (next(pattern.matches(node.output, Match({"root": node}, ())), None) for node in graph.nodes)
     return [match.captures for match in first if match]
 

@@ -182,6 +182,9 @@ def _readable(path: Path, form: Format, source: Source, graph: Graph, options: F
         [listing.describe(value.name, value) for value in values]
         for values in (graph.inputs, graph.outputs, [entry.value for entry in graph.state])
     )
+    if any(not layer.inputs and not known.keys() >= set(layer.outputs) for layer in layers):
+        # Where constants are operators, reading has folded them into others, which are not the file's.
+        known |= {name: value for name, value in survey(source, options)[0].items() if value.is_constant}
     operators = listing.list_layers(source, layers, known, sized.nodes)
     found = {"inputs": inputs, "outputs": outputs, "state": state, "operators": operators}
     result = _described(path, form, source, costs.parameters(graph.nodes), **found, notes=list(graph.notes))

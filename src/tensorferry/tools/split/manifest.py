@@ -140,7 +140,11 @@ class Chain(Runtime):
     def _open(self, folder: Path, entry: Mapping[str, Any]) -> Model:
         form = all_formats()[entry["format"]]
         if form.can_read:
-            model = open_file(file_inside(folder, entry["file"]), FormatOptions(source_format=form.name))
+            # A format without a list of outputs would leave out one that is read inside the part too.
+            outputs = None if form.keeps_order else [each["name"] for each in entry["outputs"]]
+            model = open_file(
+                file_inside(folder, entry["file"]), FormatOptions(source_format=form.name, outputs=outputs)
+            )
         else:
             # Code that comes with a model is never run: it is written again, from the model that it was written from.
             path = Path(tempfile.mkdtemp(dir=self._scratch.name), Path(entry["file"]).name)

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, Unpack, cast
 
 from tensorferry import pipeline, supervision
+from tensorferry.check.inputs import GivenInputs
 from tensorferry.check.layers import check_layers, relative_error
 from tensorferry.check.outputs import CLOSE_ENOUGH, INTEGER_DRIFT, rounds
-from tensorferry.check.sides import Side
+from tensorferry.check.sides import Side, Trace, from_source
 from tensorferry.check.verification import Verification, usable_samples
 from tensorferry.errors import TensorferryError, UsageError, VerificationError, first_line
-from tensorferry.execute.floating import ExecutionError
+from tensorferry.execute.floating import ExecutionError, FloatExecutor
 from tensorferry.formats.base import Format
 from tensorferry.formats.reading.selection import chosen_outputs
 from tensorferry.formats.reading.source import Source
@@ -104,10 +105,10 @@ def split(
         notes.append(f"{local.title} takes the whole model" if target else "the model is in one part: nothing was cut")
     with staged(destination, whole.files, _is_earlier_result) as staging:
         staging.mkdir()
-        parts = []
+        parts, traces = [], _traces_of_sizes(graph, pieces) if verify else []
         for number, piece in enumerate(pieces, 1):
             form = _elsewhere(piece, reader) if target and piece.is_elsewhere else local
-            parts.append(_write_part(piece, form, staging / f"part_{number}", chosen, verify, notes))
+            parts.append(_write_part(piece, form, staging / f"part_{number}", chosen, verify, traces, notes))
         inputs, outputs = ([describe_tensor(value) for value in side] for side in (graph.inputs, graph.outputs))
         manifest.write(staging / manifest.NAME, inputs, outputs, parts)
         check = _check(whole, graph, staging / manifest.NAME) if verify else Verification("skipped")
@@ -175,14 +176,38 @@ def _layers_named(source: Source, graph: Graph, names: Collection[str]) -> list[
     return found
 
 
+def _traces_of_sizes(graph: Graph, pieces: Sequence[Piece]) -> list[Trace]:
+    """What the parts are fed as the whole runs, if integers cross a cut: random sizes would not fit their tensors."""
+    fed = {value.name: value.dtype for piece in pieces for value in piece.graph.inputs}
+    given = {value.name for value in graph.inputs}
+    if graph.state or not any(dtype.kind in "iu" for name, dtype in fed.items() if name not in given):
+        return []
+    crossing = [value for value in graph.values if value.name in fed]
+    try:
+        executor, samples = FloatExecutor(graph, crossing), usable_samples(Side.simulated(graph), graph, ())
+        results = [executor.evaluate(list(map(from_source, graph.inputs, sample))) for sample in samples]
+    except ExecutionError:
+        return []
+    return [{value.name: array for value, array in zip(crossing, arrays, strict=True)} for arrays in results]
+
+
 def _write_part(
-    piece: Piece, form: Format, stem: Path, options: FormatOptions, verify: bool, notes: list[str]
+    piece: Piece,
+    form: Format,
+    stem: Path,
+    options: FormatOptions,
+    verify: bool,
+    traces: Sequence[Trace],
+    notes: list[str],
 ) -> dict[str, Any]:
     """The part's entry in the manifest."""
     graph, path, before = piece.graph, stem.with_suffix(form.suffixes[0]), set(stem.parent.rglob("*"))
     given: dict[str, Any] = {
         key: item for key, item in WriteOptions.among(options).given().items() if key in form.options
     }
+    if traces:
+        samples = [[trace[value.name] for value in graph.inputs] for trace in traces]
+        given["check_data"] = GivenInputs(samples, "results of the parts before it")
     graph.notes, extra = [], {}
     for value in (*graph.inputs, *graph.outputs):
         value.origin = Origin(value.name)
