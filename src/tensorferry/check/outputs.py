@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -46,11 +46,14 @@ class Verdict:
     note: str | None = None
     is_blind: bool = False
     """Whether an output never had a number to compare."""
+    outputs: Outputs = field(default_factory=list)
+    """Of the side that was judged."""
 
 
 def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
-    wanted = expected.outputs(samples)
-    verdict = _judge(expected, got, samples, wanted)
+    wanted, found = expected.outputs(samples), got.outputs(samples)
+    verdict = _judge(expected, got, samples, wanted, found)
+    verdict.outputs = found
     verdict.is_blind = any(all(map(_is_all_nan, column)) for column in zip(*wanted, strict=True))
     return verdict
 
@@ -59,8 +62,8 @@ def _is_all_nan(array: Array) -> bool:
     return isinstance(array, np.ndarray) and array.dtype.kind == "f" and bool(array.size and np.isnan(array).all())
 
 
-def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs) -> Verdict:
-    found, graph = got.outputs(samples), expected.graph
+def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs, found: Outputs) -> Verdict:
+    graph = expected.graph
     error, worst = max((relative_error(a, z), name) for name, a, z in _pairs(graph, wanted, found))
     # A target without dynamic quantization computes those layers in float.
     is_integer = (
@@ -96,11 +99,10 @@ def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs
     return verdict
 
 
-def errors_beyond_rounding(expected: Side, got: Side, samples: Sequence[Sample]) -> list[float]:
+def errors_beyond_rounding(expected: Side, wanted: Outputs, got: Side, samples: Sequence[Sample]) -> list[float]:
     """For one graph in two runtimes: the error of each sample whose outputs differ by more than rounding explains."""
     graph, errors = expected.graph, []
     is_coarse = graph.is_quantized or any(map(_has_few_bits, graph.values))
-    wanted = expected.outputs(samples)
     # One sample's outputs may all be near zero.
     sizes = [
         max(largest(y) if isinstance(y, np.ndarray) else 0 for y in column) for column in zip(*wanted, strict=True)

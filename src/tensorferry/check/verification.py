@@ -12,7 +12,7 @@ import numpy as np
 from tensorferry.check.blame import Leg, differs, first_wrong_rewrite
 from tensorferry.check.inputs import GivenInputs
 from tensorferry.check.layers import Mismatch
-from tensorferry.check.outputs import Verdict, errors_beyond_rounding, judge
+from tensorferry.check.outputs import Outputs, Verdict, errors_beyond_rounding, judge
 from tensorferry.check.sides import Side, from_source, to_source
 from tensorferry.errors import TensorferryError, VerificationError, first_line
 from tensorferry.execute.floating import ExecutionError
@@ -108,15 +108,17 @@ def verify(
             return _unchecked(*report.notes, "an output of the source is NaN throughout, on every input that was tried")
         report.record(verdict)
     for deployment in deployments:
-        _check_deployment(deployment, written, samples, report)
+        _check_deployment(deployment, written, verdict.outputs, samples, report)
     return Checked(report, samples, written.runtime.measured)
 
 
-def _check_deployment(deployment: Deployment, written: Side, samples: Sequence[Sample], report: Verification) -> None:
+def _check_deployment(
+    deployment: Deployment, written: Side, outputs: Outputs, samples: Sequence[Sample], report: Verification
+) -> None:
     """The file is right as it is written. A runtime's default settings may still make something else of it."""
     name = deployment.runtime.name
     try:
-        errors = errors_beyond_rounding(written, Side(written.graph, deployment.runtime), samples)
+        errors = errors_beyond_rounding(written, outputs, Side(written.graph, deployment.runtime), samples)
     except Exception as error:
         message = f"the written file does not run in {name}: {first_line(error)}"
         raise VerificationError(message, hint=_OUR_FAULT) from error
