@@ -186,7 +186,7 @@ def _sensitivities(executor: FloatExecutor, feed: Sequence[Array], computed: Seq
     moved: list[Array | float] = [0.0] * len(computed)
     for _ in range(_NUDGES):
         nudged = [
-            np.asarray(x * random.uniform(1 - _NUDGE, 1 + _NUDGE, x.shape), x.dtype) if _is_float_array(x) else x
+            np.asarray(x * random.uniform(1 - _NUDGE, 1 + _NUDGE, x.shape), x.dtype) if is_float_array(x) else x
             for x in feed
         ]
         for place, (before, after) in enumerate(zip(computed, executor.evaluate(nudged), strict=True)):
@@ -195,7 +195,7 @@ def _sensitivities(executor: FloatExecutor, feed: Sequence[Array], computed: Seq
     return moved
 
 
-def _is_float_array(x: object) -> bool:
+def is_float_array(x: object) -> bool:
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
 
@@ -255,12 +255,10 @@ def _allowances(graph: Graph, seen: Collection[Value], slack: Mapping[Node, floa
 
 def _steps_of_drift(node: Node) -> float:
     """TFLite's integer kernel for linear resizing places its samples with ten bits, and so up to this far off."""
-    x, y = node.inputs[0] if node.inputs else node.output, node.output
-    if (
-        node.op not in ("Resize", "Resize2D")
-        or node.attrs["mode"] != "linear"
-        or not (y.quant and x.is_static and y.is_static)
-    ):
+    if node.op not in ("Resize", "Resize2D") or node.attrs["mode"] != "linear":
+        return 0
+    x, y = node.inputs[0], node.output
+    if not (y.quant and x.is_static and y.is_static):
         return 0
     transformation, cells = node.attrs["coordinate_transformation_mode"].removeprefix("pytorch_"), 0.0
     for old, new in zip(x.static_shape, y.static_shape, strict=True):

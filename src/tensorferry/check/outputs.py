@@ -13,6 +13,7 @@ from tensorferry.check.layers import (
     check_layers,
     differences,
     element_sizes,
+    is_float_array,
     largest,
     relative_error,
 )
@@ -59,7 +60,7 @@ def judge(expected: Side, got: Side, samples: Sequence[Sample]) -> Verdict:
 
 
 def _is_all_nan(array: Array) -> bool:
-    return isinstance(array, np.ndarray) and array.dtype.kind == "f" and bool(array.size and np.isnan(array).all())
+    return is_float_array(array) and bool(array.size and np.isnan(array).all())
 
 
 def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs, found: Outputs) -> Verdict:

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorferry.check.blame import Leg, differs, first_wrong_rewrite
 from tensorferry.check.inputs import GivenInputs
-from tensorferry.check.layers import Mismatch
+from tensorferry.check.layers import Mismatch, is_float_array
 from tensorferry.check.outputs import Outputs, Verdict, errors_beyond_rounding, judge
 from tensorferry.check.sides import Side, from_source, to_source
 from tensorferry.errors import TensorferryError, VerificationError, first_line
@@ -194,7 +194,7 @@ def usable_samples(side: Side, graph: Graph, given: Sequence[Sample]) -> list[Sa
                 continue
             running.append(sample)
             is_empty &= any(isinstance(y, np.ndarray) and not y.size for y in outputs)
-            if all(np.isfinite(y).all() for y in outputs if isinstance(y, np.ndarray) and y.dtype.kind == "f"):
+            if all(np.isfinite(y).all() for y in outputs if is_float_array(y)):
                 finite.append(sample)
         if not is_empty:
             return finite or running

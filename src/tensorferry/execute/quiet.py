@@ -7,6 +7,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
+from pathlib import Path
 
 _STDERR = 2
 
@@ -17,30 +18,23 @@ class _Redirection:
     def __init__(self) -> None:
         self._lock, self._users, self._saved = threading.Lock(), 0, -1
 
-    def enter(self) -> None:
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
         with self._lock:
             if not self._users:
                 sys.stderr.flush()
                 self._saved = os.dup(_STDERR)
-                with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+                with Path(os.devnull).open("wb") as nowhere:
                     os.dup2(nowhere.fileno(), _STDERR)
             self._users += 1
-
-    def leave(self) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                os.dup2(self._saved, _STDERR)
-                os.close(self._saved)
-
-
-_REDIRECTION = _Redirection()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    os.dup2(self._saved, _STDERR)
+                    os.close(self._saved)
 
 
-@contextlib.contextmanager
-def native_logs_hidden() -> Iterator[None]:
-    _REDIRECTION.enter()
-    try:
-        yield
-    finally:
-        _REDIRECTION.leave()
+native_logs_hidden = _Redirection().held

@@ -6,7 +6,7 @@ Its products of uint8 by uint8 are exact.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -41,17 +41,9 @@ _ZERO_POINT_OF_INPUT = 2
 """In the operators whose input's type ONNX may not infer, because it comes from ONNX Runtime's own domain."""
 
 
-def nested_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    """The nodes of a graph and of all its subgraphs."""
-    for node in graph.node:
-        yield node
-        for body in protos.bodies(node):
-            yield from nested_nodes(body)
-
-
 def with_exact_products(model: onnx.ModelProto) -> onnx.ModelProto:
     """The same computation, in which no unsigned input meets signed weights."""
-    if not any(node.op_type in INTEGER_PRODUCTS for node in nested_nodes(model.graph)):
+    if not any(node.op_type in INTEGER_PRODUCTS for node in protos.all_nodes(model.graph.node)):
         return model
     typed = onnx.shape_inference.infer_shapes(model)
     _make_weights_unsigned(typed.graph, {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import onnx
 from onnx import helper, inliner, version_converter
@@ -30,13 +30,6 @@ def opset_of(model: onnx.ModelProto) -> int:
     return int(max(versions, default=OPSET))
 
 
-def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
-    for node in nodes:
-        yield node
-        for body in protos.bodies(node):
-            yield from all_nodes(body.node)
-
-
 def lift(stored: StoredModel) -> onnx.ModelProto:
     model, opset = stored.model, opset_of(stored.model)
     if opset < OLDEST_OPSET:
@@ -44,7 +37,7 @@ def lift(stored: StoredModel) -> onnx.ModelProto:
             f"its opset {opset} is older than {OLDEST_OPSET}", hint="export it again with a later one"
         )
     imported = {"", protos.STANDARD_DOMAIN, *(entry.domain for entry in model.opset_import)}
-    for domain in sorted({node.domain for node in all_nodes(model.graph.node)} - imported):
+    for domain in sorted({node.domain for node in protos.all_nodes(model.graph.node)} - imported):
         model.opset_import.append(helper.make_opsetid(domain, 1))  # As ONNX Runtime takes it.
     listed = {info.name for info in model.graph.input}
     for name, array in stored.arrays.items():
@@ -71,7 +64,7 @@ def _check_expansion(model: onnx.ModelProto) -> None:
         return total(functions[key].node, depth + 1) if key in functions else 1
 
     def total(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
-        return sum(size((node.domain, node.op_type, node.overload), depth) for node in all_nodes(nodes))
+        return sum(size((node.domain, node.op_type, node.overload), depth) for node in protos.all_nodes(nodes))
 
     if total(model.graph.node, 0) > limits.MOST_NODES:
         raise InvalidModelError(f"its functions expand to more than {limits.MOST_NODES:,} operators")
@@ -93,7 +86,7 @@ def _convert(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
             info.type.tensor_type.ClearField("shape")
     lifted = version_converter.convert_version(plain, OPSET)
     if opset < 11:
-        for node in all_nodes(lifted.graph.node):
+        for node in protos.all_nodes(lifted.graph.node):
             _restore_old_resize(node)
     return lifted
 

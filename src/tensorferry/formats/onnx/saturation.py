@@ -7,8 +7,9 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 
-from tensorferry.execute.saturation import INTEGER_PRODUCTS, LARGEST_SAFE_WEIGHT, PRECISE_OPTION, Factor, nested_nodes
+from tensorferry.execute.saturation import INTEGER_PRODUCTS, LARGEST_SAFE_WEIGHT, PRECISE_OPTION, Factor
 from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir.onnx import protos
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.walks import source_of
 from tensorferry.rewrite import apply_rules, op, rule, var
@@ -35,7 +36,7 @@ def _can_saturate(node: Node) -> bool:
     if factors := INTEGER_PRODUCTS.get(node.op.rpartition("::")[2]):
         return any(map(_is_large_and_signed, filter(None, (node.argument(factor.integers) for factor in factors))))
     subgraphs = [item.g for item in node.attrs.values() if isinstance(item, onnx.AttributeProto)]
-    inner = {inner.op_type for subgraph in subgraphs for inner in nested_nodes(subgraph)}
+    inner = {inner.op_type for subgraph in subgraphs for inner in protos.all_nodes(subgraph.node)}
     return not inner.isdisjoint({*INTEGER_PRODUCTS, "DequantizeLinear"})
 
 

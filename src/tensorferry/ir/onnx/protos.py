@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -181,3 +181,11 @@ def model_proto(
 def _is_spare(node: Node, position: int) -> bool:
     value = node.outputs[position]
     return node.op in ("LayerNormalization", "MaxPool", "LSTM", "GRU", "RNN") and not (value.uses or value.is_output)
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """These nodes, and those of all their subgraphs."""
+    for node in nodes:
+        yield node
+        for body in bodies(node):
+            yield from all_nodes(body.node)

@@ -62,7 +62,7 @@ def _integer_power(b: Builder, x: Value, exponent: Value) -> Value:
     rest, square, power = b.Abs(exponent), x, None
     # Only 0, 1 and -1 have a larger power that fits, and for those the lowest bits decide.
     bits = (8 * x.dtype.itemsize - 1).bit_length()
-    bits = min(int(rest.array.max(initial=1)).bit_length() or 1, bits) if rest.is_constant else bits
+    bits = min(int(rest.array.max(initial=1)).bit_length(), bits) if rest.is_constant else bits
     for bit in range(bits):
         half = b.Div(rest, 2)
         is_set = b.Min(rest, 1) if 0 < bit == bits - 1 else b.Sub(rest, b.Mul(half, 2))

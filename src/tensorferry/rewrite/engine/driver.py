@@ -162,10 +162,10 @@ class _Driver:
         """Of the root and the nodes `before` it that went with it. Moving data is not a layer's work."""
         if heir is None or (root.op in MOVEMENT and heir.op in MOVEMENT):
             return
-        gone = [root]
+        gone = {root: None}
         for node in before:
             if not node.is_live and node not in gone:
-                gone.append(node)
+                gone[node] = None
                 before += [value.producer for value in node.inputs if value.producer]
         for node in gone:
             if node.name and node.name != heir.name and node.op not in MOVEMENT:

@@ -21,14 +21,11 @@ from tensorferry.formats.keras.layers.table import (
 )
 from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.reading.operators import resizing
-from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.resampling.filters import area_weights, cubic_weights, filter_weights
 from tensorferry.ir.semantics.windows import auto_pad
 
 _MODES = {"nearest": "nearest", "bilinear": "linear"}
-_resizing = ReaderTable()
-"""A table of one entry, which refuses a setting that it does not know."""
 
 
 def resize(b: Builder, x: Value, size: Value, method: str, antialias: bool = False) -> Value:
@@ -60,11 +57,12 @@ def _centre(b: Builder, x: Value, height: int, width: int) -> Value:
     return b.slice(x, {x.rank - 3: slice(top, top + height), x.rank - 2: slice(left, left + width)})
 
 
-@_resizing("resize")
+@reads("ops.Resize")
 def resize_to(
     b: Builder,
     x: Value,
     *,
+    keras: Keras | None = None,
     size: Sequence[int],
     interpolation: str = "bilinear",
     antialias: bool = False,
@@ -88,22 +86,17 @@ def resize_to(
                 x = b.pad(x, [*[(0, 0)] * (x.rank - 3), *margins, (0, 0)], fill_value)
         return resize(b, x, b.sizes((height, width)), interpolation, antialias)
 
-    return _in_channels_last(b, x, data_format, change)
-
-
-@reads("ops.Resize")
-def resize_function(b: Builder, x: Value, *, keras: Keras, **settings: object) -> Value:
-    y: Value = _resizing.translate(b, "resize", [x], settings)[0]
-    if x.dtype.kind not in "iu" or y.dtype == x.dtype or not keras.has(Quirk.RESIZING_KEEPS_INTEGERS):
+    y = _in_channels_last(b, x, data_format, change)
+    if x.dtype.kind not in "iu" or y.dtype == x.dtype or not (keras and keras.has(Quirk.RESIZING_KEEPS_INTEGERS)):
         return y
     bounds = np.iinfo(x.dtype)
     return b.cast(b.Clip(b.Round(y), bounds.min, bounds.max), x.dtype)
 
 
 @reads("Resizing", inert=["bounding_box_format"])
-def resizing_layer(b: Builder, x: Value, *, keras: Keras, height: int, width: int, **settings: object) -> Value:
+def resizing_layer(b: Builder, x: Value, *, keras: Keras, height: int, width: int, **settings: object) -> list[Value]:
     x = x if keras.has(Quirk.RESIZING_KEEPS_INTEGERS) else as_float(b, x)
-    return resize_function(b, x, keras=keras, size=(height, width), **settings)
+    return reads.translate(b, "ops.Resize", [x], {"size": (height, width), **settings}, keras=keras)
 
 
 @reads("CenterCrop", inert=["bounding_box_format"])
