@@ -28,6 +28,7 @@ def pytest_make_collect_report():
 
 
 def _no_skips_in_ci(report):
-    if report.skipped and os.environ.get("TENSORFERRY_NO_SKIPS"):
+    """Only instructions that the machine lacks are a reason there, since they cannot be installed."""
+    if report.skipped and os.environ.get("TENSORFERRY_NO_SKIPS") and "this processor" not in str(report.longrepr):
         report.outcome, report.longrepr = "failed", f"skipped, which CI does not allow: {report.longrepr}"
     return report

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,7 @@ from tensorferry import supervision
 from tensorferry.errors import TensorferryError
 
 FolderTest = Callable[[Path], bool]
+_LOCKS_MAPPED_FILES = os.name == "nt"
 
 
 def check_destination(
@@ -51,6 +53,7 @@ def staged(
         scratch.mkdir(0o700)
         (new := scratch / "new").mkdir()
         yield new / destination.name
+        _unmap_files()
         entries = sorted(new.iterdir())
         for entry in entries:
             check_destination(parent / entry.name, protected, is_replaceable)
@@ -59,7 +62,14 @@ def staged(
         raise TensorferryError(f"cannot write {destination}: {error.strerror or error}") from None
     finally:
         if scratch:
+            _unmap_files()
             shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _unmap_files() -> None:
+    """The check maps what it reads back, and a graph is freed only with its cycles."""
+    if _LOCKS_MAPPED_FILES:
+        gc.collect()
 
 
 def _move_in(entries: list[Path], parent: Path, scratch: Path) -> None:

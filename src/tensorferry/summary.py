@@ -163,7 +163,8 @@ class Conversion:
         )
         errors += [f"{check.error:.1e} of the largest number"] if check.error or not errors else []
         method = f"{check.method} ({check.layers} layers)" if check.layers else check.method
+        edges = f" and {check.edge_samples} extreme one{'s' * (check.edge_samples > 1)}" if check.edge_samples else ""
         return [
             ("checked", f"{target} against {source}"),
-            ("error", f"{', '.join(errors)}; {method} on {check.samples} {check.inputs}"),
+            ("error", f"{', '.join(errors)}; {method} on {check.samples} {check.inputs}{edges}"),
         ]

@@ -3,7 +3,8 @@
 import pytest
 
 import tensorferry
-from tensorferry.codegen.run.toolchain import output_of
+from tensorferry.codegen.run.runner import harness_header
+from tensorferry.codegen.run.toolchain import HostExecutable, output_of
 from tensorferry.codegen.select.processors import processor_named
 
 from support import graph_of, need_program, normal
@@ -26,6 +27,11 @@ def compile_only(graph, folder, cpu, compiler):
     )
 
 
+def compile_and_skip(graph, folder, cpu):
+    compile_only(graph, folder, cpu, [need_program("gcc"), "-O2"])
+    pytest.skip(f"it compiles, but this processor cannot run {cpu}")
+
+
 @kinds
 @pytest.mark.parametrize("cpu", CPUS)
 def test_random_layers(cpu, quantized, tmp_path, monkeypatch):
@@ -34,7 +40,7 @@ def test_random_layers(cpu, quantized, tmp_path, monkeypatch):
     if runs_here(cpu):
         assert not assert_matches_executor(graph, tmp_path, cpu).notes
     else:
-        compile_only(graph, tmp_path, cpu, ["gcc", "-O1"])
+        compile_and_skip(graph, tmp_path, cpu)
 
 
 @kinds
@@ -58,7 +64,7 @@ def test_every_portable_kernel_under_the_sanitizers(quantized, tmp_path, monkeyp
 
 @pytest.mark.parametrize("cpu", CPUS)
 @pytest.mark.parametrize("language", ["-xc -std=c99", "-xc++ -std=c++11"])
-def test_clang_has_no_complaint(cpu, language, tmp_path):
+def test_it_compiles_in_clang_without_a_warning(cpu, language, tmp_path):
     target = ["--target=aarch64-linux-gnu"] if cpu.startswith("neon") else []
     compiler = [need_program("clang-19"), *target, *language.split(), "-pedantic", "-fsyntax-only"]
     # The cross compiler's package has no C++ library, which <math.h> then needs.
@@ -77,7 +83,7 @@ def test_winograd_on_even_and_ragged_images(cpu, tmp_path):
     if runs_here(cpu):
         assert_matches_executor(graph, tmp_path, cpu, calls=1)
     else:
-        compile_only(graph, tmp_path, cpu, [need_program("gcc"), "-O1"])
+        compile_and_skip(graph, tmp_path, cpu)
     assert "winograd" in (tmp_path / "net.c").read_text()
 
 
@@ -87,3 +93,14 @@ def test_code_for_a_feature_that_the_compiler_lacks_stops_at_once(tmp_path):
         output_of([need_program("gcc"), "-fsyntax-only", tmp_path / "net.c"])
     errors = [line for line in caught.value.problems if "error:" in line]
     assert len(errors) == 1 and "-mavx512vnni" in errors[0]
+
+
+@pytest.mark.parametrize("cpu", ["portable", "avx2"])
+def test_the_harness_compiles_and_links_for_windows(cpu, tmp_path):
+    conversion = tensorferry.save(
+        RandomLayers(5, False).each(conv=1, softmax=1), tmp_path / "net.c", cpu=cpu, verify=False
+    )
+    (tmp_path / "model.h").write_bytes((tmp_path / "net.h").read_bytes())
+    (tmp_path / "harness.h").write_text(harness_header("net", conversion.graph))
+    HostExecutable(tmp_path / "net.c", tmp_path, processor_named(cpu).flags, [need_program("x86_64-w64-mingw32-gcc")])
+    assert (tmp_path / "net.exe").read_bytes().startswith(b"MZ")

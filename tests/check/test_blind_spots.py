@@ -110,3 +110,70 @@ def test_a_value_that_an_attribute_cannot_have_is_an_error(tmp_path):
         y = ScatterElements <reduction = "median"> (x, at, new) }"""
     with pytest.raises(tensorferry.TensorferryError, match="median"):
         tensorferry.convert(onnx_model(tmp_path / "m.onnx", text), tmp_path / "net.tflite", verify=False)
+
+
+def wrong_only(where):
+    """A rule that leaves Sigmoid right except on some inputs."""
+
+    @rule(op.Sigmoid(var.x))
+    def wrong_at_an_edge(b, x):
+        return b.Add(b.Add(b.Mul(b.Tanh(b.Mul(x, 0.5)), 0.5), 0.5), b.cast(where(b, x), "float32"))
+
+    return wrong_at_an_edge
+
+
+EDGES = {
+    "zeros": ("float32", lambda b, x: b.Equal(b.ReduceMax(b.Abs(x)), 0)),
+    "large": ("float32", lambda b, x: b.Greater(x, 40)),
+    "all negative": ("float32", lambda b, x: b.Less(b.ReduceMax(x), 0)),
+    "integers beyond 1": ("int32", lambda b, x: b.Greater(x, 3)),
+    "negative integers": ("int64", lambda b, x: b.Less(x, 0)),
+}
+
+
+@pytest.mark.parametrize("edge", EDGES)
+def test_a_fault_at_an_edge_is_found(tmp_path, monkeypatch, edge):
+    dtype, where = EDGES[edge]
+    monkeypatch.setattr(REGISTRY, "user_rules", [wrong_only(where)])
+    graph = graph_of(lambda b, x: b.Sigmoid(b.cast(x, "float32")), Value("", dtype, (1, 64)))
+    with pytest.raises(VerificationError, match=r"(?s)wrong_at_an_edge.*zeros, or of large or negative"):
+        tensorferry.save(graph, tmp_path / "net.tflite")
+    own = (np.arange(128).reshape(2, 64) % 2).astype(dtype)
+    assert tensorferry.save(graph, tmp_path / "net.tflite", check_data=own).verification.edge_samples == 0
+
+
+def test_ties_on_a_frame_of_zeros_are_no_fault(tmp_path):
+    def best(b, x):
+        return b.add("TopK", [b.Dense(x, normal(40, 8)), [5]], {"largest": 0}, 2)
+
+    assert tensorferry.save(graph_of(best, (1, 8)), tmp_path / "net.tflite").verification.edge_samples == 3
+
+
+def test_a_large_model_is_checked_on_short_inputs(tmp_path):
+    def wide(b, x):
+        return b.ReduceMean(b.Tanh(b.Mul(b.Unsqueeze(x, [2]), normal(2**20))), [2], keepdims=0)
+
+    assert tensorferry.save(graph_of(wide, (1, "tokens")), tmp_path / "net.onnx").samples[0][0].shape == (1, 4)
+
+
+@pytest.mark.parametrize("is_assumed", [True, False])
+def test_sizes_that_only_share_a_name(tmp_path, is_assumed):
+    body = "size = Shape(b) y = Expand(a, size)" if is_assumed else "y = Concat <axis = 0> (a, b)"
+    text = f'<ir_version: 9, opset_import: ["": 18]> g (float[n] a, float[n] b) => (float[m] y) {{ {body} }}'
+    notes = tensorferry.convert(onnx_model(tmp_path / "m.onnx", text), tmp_path / "net.tflite").notes
+    assert any("the sizes called 'n' in a, b" in note for note in notes) == is_assumed
+
+
+def test_a_graph_that_we_made_invalid_is_an_error(tmp_path):
+    graph = graph_of(lambda b, x: b.Relu(x), (1, 8))
+    graph.nodes[0].attrs["unheard_of"] = 1
+    with pytest.raises(VerificationError, match="the check cannot run"):
+        tensorferry.save(graph, tmp_path / "net.tflite")
+
+
+def test_an_unknown_operator_does_not_condemn_those_after_it(tmp_path):
+    text = """<ir_version: 9, opset_import: ["": 18, "mine": 1]> g (float[4] x) => (float[4] y) {
+        a = mine.First(x)  b = Relu(a)  c = mine.Second(b)  y = Softmax(c) }"""
+    with pytest.raises(tensorferry.UnsupportedError) as caught:
+        tensorferry.convert(onnx_model(tmp_path / "m.onnx", text), tmp_path / "net.tflite")
+    assert [problem.split()[0] for problem in caught.value.problems] == ["First", "Second"]

@@ -1,3 +1,8 @@
+"""Written files are only read back, by the reader that `test_reading.py` holds to the engine's recorded outputs.
+
+The engine runs them too if `mace_run` is on PATH; no registry offers it.
+"""
+
 import numpy as np
 import pytest
 

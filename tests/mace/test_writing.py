@@ -1,3 +1,8 @@
+"""Written files are only read back, by the reader that `test_reading.py` holds to the engine's recorded outputs.
+
+The engine runs them too if `mace_run` is on PATH; no registry offers it.
+"""
+
 import numpy as np
 import pytest
 
@@ -68,7 +73,7 @@ ON_IMAGES = {
 
 
 @pytest.mark.parametrize("name", ON_IMAGES)
-def test_operators_on_images(tmp_path, name):
+def test_operators_on_images_read_back(tmp_path, name):
     check(tmp_path, lambda b, x: ON_IMAGES[name](b, conv(b, x)), IMAGE)
 
 
@@ -90,12 +95,12 @@ OTHERS = {
 
 
 @pytest.mark.parametrize("name", OTHERS)
-def test_operators_on_other_tensors(tmp_path, name):
+def test_operators_on_other_tensors_read_back(tmp_path, name):
     check(tmp_path, *OTHERS[name])
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_any_window(tmp_path, seed):
+def test_any_window_reads_back(tmp_path, seed):
     rng = np.random.default_rng(seed)
     kernel, strides, groups = rng.integers(1, 5, 2), rng.integers(1, 4, 2), int(rng.choice([1, 2, 4]))
     attrs = {"strides": strides.tolist(), "pads": rng.integers(0, np.tile(kernel, 2)).tolist()}
@@ -151,3 +156,10 @@ def test_an_engine_that_retries_for_ever_is_stopped(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(tensorferry.VerificationError, match="errcode: 3"):
         tensorferry.save(graph_of(conv, IMAGE), tmp_path / "net.pb", target_format="mace")
+
+
+def test_only_the_peak_is_taken_from_the_kernel_for_log_softmax(tmp_path):
+    """The engine's kernel takes the logarithm of a softmax, which is 0 for a logit 104 below the largest."""
+    operators = net_of(check(tmp_path, lambda b, x: b.LogSoftmax(b.Mul(x, 100)), (2, 8))).op
+    (result,) = (op.output[0] for op in operators if op.type == "Softmax")
+    assert [op.type for op in operators if result in op.input] == ["Reduce"]

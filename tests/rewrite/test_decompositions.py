@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 from tensorferry.execute.samples import random_samples
 from tensorferry.rewrite import apply_rules
@@ -9,6 +10,7 @@ from tensorferry.rewrite.decompositions import decompositions
 from tensorferry.rewrite.engine.journal import journal
 
 from support import assert_close, evaluate, graph_of, normal
+from support.edges import misses_at_edges, seeds
 
 RULES = {item.name: item for item in decompositions()}
 IMAGE, OPEN = (2, 4, 6, 7), ("batch", 4, "height", "width")
@@ -194,7 +196,6 @@ CASES = {
     "layer_norm_as_moments": [
         lambda b, x: b.add("LayerNormalization", [x, normal(6, 7), normal(6, 7)], {"axis": 2}, 3)
     ],
-    "l2_norm_on_last_axis": unary("LpNormalization", axis=1),
     "lp_norm_as_division": unary("LpNormalization", axis=1, p=1) + unary("LpNormalization"),
     "lrn_as_sums": unary("LRN", size=3, alpha=0.5),
     "max_pool_with_indices": [
@@ -283,6 +284,17 @@ WITH_OPEN_SIZES = {
     "shape_as_slice",
     "size_as_product",
 }
+# Edges outside of the operator's own domain.
+OUTSIDE = {
+    # A weight of zero times infinity; and a window that is all masked has no index.
+    **dict.fromkeys(
+        ("dilation_into_kernel", "grid_sample_as_gathers", "resize_as_gathers", "unroll_recurrent"), ("masked",)
+    ),
+    **dict.fromkeys(("dynamic_quantize_as_arithmetic", "max_pool_with_indices"), ("masked",)),
+    # The cases' own casts and powers overflow.
+    **dict.fromkeys(("compute_in_float32", "integer_matmul_as_sum"), ("huge", "masked")),
+    "pow_as_mul": ("far from zero", "huge", "large", "masked"),
+}
 
 
 def test_only_sizes_are_narrowed_to_int32():
@@ -294,8 +306,12 @@ def test_only_sizes_are_narrowed_to_int32():
     assert sorted(node.output.dtype.name for node in graph.nodes if node.op == "Div") == ["int32", "int64"]
 
 
-@pytest.mark.parametrize("name", sorted(RULES.keys() - {"unroll_control_flow"}))  # See test_control_flow.py.
-def test_decomposition_keeps_the_result(name):
+each_decomposition = pytest.mark.parametrize(
+    "name", sorted(RULES.keys() - {"unroll_control_flow"})
+)  # See test_control_flow.py.
+
+
+def decomposed(name):
     for function in CASES[name]:
         before = graph_of(function, OPEN if name in WITH_OPEN_SIZES else IMAGE)
         after = before.copy()
@@ -303,5 +319,22 @@ def test_decomposition_keeps_the_result(name):
         with journal() as log:
             apply_rules(after, (), repairs=[RULES[name]], is_legal=lambda node, original=original: node not in original)
         assert log.fired[name]
+        yield before, after
+
+
+@each_decomposition
+@settings(max_examples=3)
+@given(seeds)
+def test_decomposition_holds_at_the_edges(name, seed):
+    for before, after in decomposed(name):
+        assert (
+            misses_at_edges(before, after, IMAGE, seed, 1e-3 if "float32" in name else 1e-4, OUTSIDE.get(name, ()))
+            == {}
+        )
+
+
+@each_decomposition
+def test_decomposition_keeps_the_result(name):
+    for before, after in decomposed(name):
         for sample in random_samples(before, open_size=9):
             assert_close(evaluate(after, sample), evaluate(before, sample), 1e-3 if "float32" in name else 1e-4)

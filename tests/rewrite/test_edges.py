@@ -6,7 +6,7 @@ import pytest
 import tensorferry
 from tensorferry import Value
 
-from support import graph_of, normal, run_tflite
+from support import graph_of, normal, run_onnx, run_tflite
 from support.c_code import load_compiled
 
 INF = np.inf
@@ -20,6 +20,9 @@ CASES = {
     "Pow by itself": (lambda b, x: b.Pow(b.Sub(x, 1), x), np.int32([0, 1, 2, 9]), lambda x: (x - 1) ** x),
     "Pow of -1": (lambda b, x: b.Pow(np.int32(-1), x), np.int32([-3, 64, 33, 0]), lambda x: 1 - 2 * (x % 2)),
     "CumSum beside infinity": (lambda b, x: b.CumSum(x, 0), np.float32([1, 2, -INF, 3, 4]), np.cumsum),
+    "Asinh near zero": (lambda b, x: b.Asinh(x), np.float32([-1e-9, 1e-5, 3, 1e9]), np.arcsinh),
+    "Atanh near zero": (lambda b, x: b.Atanh(x), np.float32([-1e-9, 1e-5, 0.9, 0]), np.arctanh),
+    "Cosh near its end": (lambda b, x: b.Cosh(x), np.float32([-89, 0, 1, 89]), np.cosh),
     "a mean of integers": (lambda b, x: b.ReduceMean(x), np.int64([1, 2, 6]), lambda x: [3]),
 }
 
@@ -59,3 +62,22 @@ def test_open_sizes_on_five_axes(tmp_path):
     tensorferry.save(graph, tmp_path / "net.tflite", verify=False)
     x = normal(1, 2, 3, 4, 5)
     np.testing.assert_allclose(run_tflite(tmp_path / "net.tflite", [x])[0], x**2)
+
+
+@pytest.mark.parametrize("name", ["net.tflite", "net.onnx", "net.c"])
+@pytest.mark.parametrize("floor", [1e-12, 1e-6, 0.5])
+def test_l2_normalization_keeps_its_floor(tmp_path, name, floor):
+    x = normal(6, 8) * np.float32([0, 1e-14, 1e-9, 1e-3, 1, 1e6]).reshape(-1, 1)
+    graph = graph_of(lambda b, x: b.Div(x, b.Clip(b.ReduceL2(x, [1]), floor)), x.shape)
+    conversion = tensorferry.save(graph, tmp_path / name)
+    run = {"net.tflite": run_tflite, "net.onnx": run_onnx}.get(name)
+    (got,) = run(tmp_path / name, [x]) if run else load_compiled(conversion).run([x])
+    np.testing.assert_allclose(got, x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), floor), rtol=1e-5)
+
+
+def test_group_normalization_far_from_zero(tmp_path):
+    ones, x = np.ones(4, np.float32), normal(1, 4, 5, 5) + 2000
+    tensorferry.save(
+        graph_of(lambda b, x: b.GroupNormalization(x, ones, 0 * ones, num_groups=1), x.shape), tmp_path / "net.onnx"
+    )
+    np.testing.assert_allclose(run_onnx(tmp_path / "net.onnx", [x])[0], (x - x.mean()) / x.std(), atol=2e-3)

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 from tensorferry.execute.samples import random_samples
 from tensorferry.ir import Quantization, Value
@@ -24,6 +25,7 @@ from tensorferry.rewrite.rules import (
 from tensorferry.rewrite.simplify import simplify
 
 from support import assert_close, evaluate, graph_of, normal, ops
+from support.edges import misses_at_edges, seeds
 
 RULES = {
     item.name: item
@@ -159,7 +161,7 @@ CASES = {
     "fuse_layer_norm": lambda b, x, hit: layer_norm(b, x, [2, 3], [2, 3] if hit else [3]),
     "fuse_layer_norm_from_moments": lambda b, x, hit: moments(b, x, hit),
     "fuse_rms_norm": lambda b, x, hit: b.Div(x, deviation(b, x, [3 if hit else 2])),
-    "fuse_l2_norm": lambda b, x, hit: b.Div(x, b.Clip(b.ReduceL2(x, [1]), 1e-12 if hit else 1.5)),
+    "fuse_l2_norm": lambda b, x, hit: b.Div(x, b.Clip(b.ReduceL2(x, [1] if hit else [1, 2]), 1.5)),
     "fold_pad_into_conv": lambda b, x, hit: b.Conv(b.pad(x, BORDER, 0 if hit else 1), W, pads=(1, 0, 0, 0)),
     "fold_pad_into_average_pool": lambda b, x, hit: b.AveragePool(
         b.pad(x, BORDER), pads=(0, int(not hit), 0, 0), **POOL
@@ -237,6 +239,13 @@ def test_rule_keeps_the_result(name):
     before, after, count = rewritten(name, hit=True)
     assert count
     assert_same(before, after)
+
+
+@pytest.mark.parametrize("name", RULES)
+@settings(max_examples=3)
+@given(seeds)
+def test_rule_holds_at_the_edges(name, seed):
+    assert misses_at_edges(*rewritten(name, hit=True)[:2], IMAGE, seed) == {}
 
 
 @pytest.mark.parametrize("name", RULES)

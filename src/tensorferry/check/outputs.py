@@ -17,9 +17,10 @@ from tensorferry.check.layers import (
     largest,
     relative_error,
 )
-from tensorferry.check.sides import Side
+from tensorferry.check.sides import Side, from_source
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
+from tensorferry.execute.sizes import bytes_of_results, sizes_in
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.walks import source_of
 
@@ -34,6 +35,7 @@ INTEGER_DRIFT = 0.3
 """The same for right integer kernels, which differ by up to 72 of 255 steps at the output of a small CNN."""
 _BIT_FOR_BIT, _NUDGE = 1e-6, 2**-22
 _OUTPUT_SPREAD = 30
+_MOST_TRACED_BYTES = 2**28
 _SMALLEST_PROBABILITY = 1e-30
 
 
@@ -83,7 +85,10 @@ def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs
         Mismatch(f"the output '{worst}'", f"it is off by {error:.3g} of its largest number") if is_far else None
     )
     try:
-        verdict, is_conclusive = _by_layers(expected, got, samples, found, checks_source=not is_close)
+        traced = _worst_that_fit(graph, samples, wanted, found)
+        verdict, is_conclusive = _by_layers(
+            expected, got, [samples[i] for i in traced], [found[i] for i in traced], checks_source=not is_close
+        )
     except ExecutionError:
         return Verdict(at_outputs, error=error, note=note)
     if at_outputs and not (verdict.mismatch or is_conclusive or is_integer or graph.state):
@@ -100,10 +105,21 @@ def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs
     return verdict
 
 
+def _worst_that_fit(graph: Graph, samples: Sequence[Sample], wanted: Outputs, found: Outputs) -> list[int]:
+    """The places of the samples whose layers are compared. All their tensors are held in memory at once."""
+    each = max(
+        bytes_of_results(graph, sizes_in(graph, map(np.shape, map(from_source, graph.inputs, x)))) for x in samples
+    )
+    count, places = max(_MOST_TRACED_BYTES // max(each, 1), 1), list(range(len(samples)))
+    if count < len(samples) and not graph.state:
+        places.sort(key=lambda place: -max(map(relative_error, wanted[place], found[place])))
+    return places[:count]
+
+
 def errors_beyond_rounding(expected: Side, wanted: Outputs, got: Side, samples: Sequence[Sample]) -> list[float]:
     """For one graph in two runtimes: the error of each sample whose outputs differ by more than rounding explains."""
     graph, errors = expected.graph, []
-    is_coarse = graph.is_quantized or any(map(_has_few_bits, graph.values))
+    is_coarse = is_rounded_coarsely(graph)
     # One sample's outputs may all be near zero.
     sizes = [
         max(largest(y) if isinstance(y, np.ndarray) else 0 for y in column) for column in zip(*wanted, strict=True)
@@ -119,6 +135,10 @@ def errors_beyond_rounding(expected: Side, wanted: Outputs, got: Side, samples: 
         ):
             errors.append(error)
     return errors
+
+
+def is_rounded_coarsely(graph: Graph) -> bool:
+    return graph.is_quantized or any(map(_has_few_bits, graph.values))
 
 
 def _has_few_bits(value: Value) -> bool:

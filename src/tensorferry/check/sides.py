@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,6 +33,8 @@ def from_source(value: Value, real: Array) -> Array:
 class Side:
     graph: Graph
     runtime: Runtime
+    _known: dict[int, tuple[Sample, list[Array]]] = field(default_factory=dict, init=False, repr=False)
+    """The outputs for each sample that was run, by its identity."""
 
     @classmethod
     def simulated(cls, graph: Graph) -> Side:
@@ -50,8 +52,18 @@ class Side:
     def outputs(self, samples: Sequence[Sample]) -> list[list[Array]]:
         """The outputs of consecutive calls."""
         self.runtime.reset()
-        results = (self.runtime.run(self.stored(sample)) for sample in samples)
-        return [[to_source(*pair) for pair in zip(self.graph.outputs, arrays, strict=True)] for arrays in results]
+        return [self._call(sample) for sample in samples]
+
+    def remember(self, sample: Sample, outputs: list[Array]) -> None:
+        """Spare later calls with this very sample."""
+        if not self.graph.state:
+            self._known[id(sample)] = sample, outputs
+
+    def _call(self, sample: Sample) -> list[Array]:
+        if id(sample) in self._known:
+            return self._known[id(sample)][1]
+        arrays = self.runtime.run(self.stored(sample))
+        return [to_source(*pair) for pair in zip(self.graph.outputs, arrays, strict=True)]
 
     def traces(self, samples: Sequence[Sample]) -> list[Trace] | None:
         """Every tensor that has a name of the source's, for consecutive calls; None if the runtime hides them."""

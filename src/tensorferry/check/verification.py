@@ -10,25 +10,26 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorferry.check.blame import Leg, differs, first_wrong_rewrite
-from tensorferry.check.inputs import GivenInputs
-from tensorferry.check.layers import Mismatch, is_float_array
+from tensorferry.check.edges import is_valid, mismatch_at_edge, notes_on_shared_sizes
+from tensorferry.check.inputs import GivenInputs, usable_samples
+from tensorferry.check.layers import Mismatch
 from tensorferry.check.outputs import Outputs, Verdict, errors_beyond_rounding, judge
-from tensorferry.check.sides import Side, from_source, to_source
+from tensorferry.check.sides import Side, from_source
 from tensorferry.errors import TensorferryError, VerificationError, first_line
-from tensorferry.execute.floating import ExecutionError
+from tensorferry.execute.floating import ExecutionError, InvalidGraphError
 from tensorferry.execute.runtime import Deployment, Measurements, MissingRuntimeError
-from tensorferry.execute.samples import Sample, sample_rounds
+from tensorferry.execute.samples import Sample, edge_samples
 from tensorferry.formats.base import Format
 from tensorferry.formats.reading.constants import source_runtime
 from tensorferry.formats.reading.translation import read_graph
 from tensorferry.ir import Graph
 from tensorferry.ir.naming import assign_names
-from tensorferry.ir.semantics.families import POOLS, RANDOM
+from tensorferry.ir.semantics.families import RANDOM
 from tensorferry.ir.types import compatible
 from tensorferry.options import FormatOptions
-from tensorferry.rewrite.input_shapes import with_input_shapes
 
 _OUR_FAULT = "this is a fault in tensorferry or in a plugin; --no-verify writes the file anyway"
+_OTHER_INPUTS = "--check-data gives the check your own inputs, and --no-verify skips it"
 
 
 @dataclass
@@ -48,6 +49,8 @@ class Verification:
     steps: int | None = None
     """The largest difference in a quantized layer."""
     notes: list[str] = field(default_factory=list)
+    edge_samples: int = 0
+    """How many more inputs were tried, of zeros and of large and negative numbers."""
 
     def record(self, verdict: Verdict) -> None:
         self.method, self.layers, self.steps = verdict.method, verdict.layers, verdict.steps
@@ -73,7 +76,7 @@ def verify(
     source: File | None, legs: Sequence[Leg], target: File, options: FormatOptions, given: GivenInputs
 ) -> Checked:
     """Raises `VerificationError`. There are two `legs` if quantizing lies between them."""
-    report = Verification(inputs=given.title)
+    report = Verification(inputs=given.title, notes=list(given.notes))
     reference, samples = _reference(source, legs[0].before, options, given.samples, report)
     written, deployments = _written(
         target, options, report, must_load=bool(reference) or not source or source.form is not target.form
@@ -84,32 +87,55 @@ def verify(
         return _unchecked(*report.notes, "the result loads, but it draws random numbers, so two runs cannot agree")
     samples = [sample for sample in samples if _takes(target.graph, sample)]
     if not samples:
-        return _unchecked(*report.notes, "the source runs on no input of the shapes that the result has")
-    report.samples = len(samples)
+        raise VerificationError("the result takes none of the inputs that the source runs on", hint=_OTHER_INPUTS)
+    report.samples, measured = len(samples), None
+    edges = [] if given.is_complete else edge_samples(legs[0].before, samples[0])
     for leg in legs:
         if leg is not legs[-1]:
             assign_names(leg.after)
         try:
-            expected = reference if leg is legs[0] else Side.simulated(leg.before)
-            got = written if leg is legs[-1] else Side.simulated(leg.after)
+            expected = reference if leg is legs[0] else _simulated(leg.before)
+            got = written if leg is legs[-1] else _simulated(leg.after)
         except ExecutionError as error:
             return _unchecked(*report.notes, error.message)
         try:
-            verdict = judge(expected, got, samples)
+            verdict = _judged(expected, got, samples)
         except MissingRuntimeError as error:
             return _unchecked(*report.notes, error.message)
-        except Exception as error:
-            verdict = Verdict(
-                Mismatch("the start", f"the model does not run in {got.runtime.name}: {first_line(error)}")
-            )
         if verdict.mismatch:
             raise _failure(verdict.mismatch, leg, expected, samples, source, target)
         if verdict.is_blind:
-            return _unchecked(*report.notes, "an output of the source is NaN throughout, on every input that was tried")
+            reason = "an output of the source is NaN throughout, on every input that was tried; give --check-data"
+            return _unchecked(*report.notes, reason)
         report.record(verdict)
+        measured, edges = written.runtime.measured, [edge for edge in edges if is_valid(expected, edge)]
+        for edge in edges:
+            if mismatch := _judged(expected, got, [edge], is_edge=True).mismatch:
+                raise _failure(mismatch, leg, expected, [edge], source, target, is_edge=True)
+    report.edge_samples = len(edges)
+    if reference.is_independent or not source:
+        report.notes += notes_on_shared_sizes(reference, legs[0].after, samples[0])
     for deployment in deployments:
         _check_deployment(deployment, written, verdict.outputs, samples, report)
-    return Checked(report, samples, written.runtime.measured)
+    return Checked(report, samples, measured)
+
+
+def _simulated(graph: Graph) -> Side:
+    """For a graph that we made of one that runs."""
+    try:
+        return Side.simulated(graph)
+    except InvalidGraphError as error:
+        raise VerificationError(f"the check cannot run: {error.message}", hint=_OUR_FAULT) from error
+
+
+def _judged(expected: Side, got: Side, samples: Sequence[Sample], *, is_edge: bool = False) -> Verdict:
+    """A result that fails to run is a mismatch too."""
+    try:
+        return Verdict(mismatch_at_edge(expected, got, *samples)) if is_edge else judge(expected, got, samples)
+    except MissingRuntimeError:
+        raise
+    except Exception as error:
+        return Verdict(Mismatch("the start", f"the model does not run in {got.runtime.name}: {first_line(error)}"))
 
 
 def _check_deployment(
@@ -151,6 +177,7 @@ def _reference(
     source: File | None, graph: Graph, options: FormatOptions, given: Sequence[Sample], report: Verification
 ) -> tuple[Side | None, list[Sample]]:
     """The best judge that runs, and the samples that it runs on."""
+    is_faulty_file = False
     if source:
         try:
             side = Side(source.graph, source_runtime(source.form, source.path, source.graph, options))
@@ -163,59 +190,18 @@ def _reference(
             )
             _require_asked_runtime(source, options, reason)
             report.notes.append(f"the {source.form.title} reader went unchecked: {reason}")
+            is_faulty_file = not isinstance(error, MissingRuntimeError)
     simulated = None
     try:
-        simulated = Side.simulated(graph)
+        simulated = Side.simulated(graph) if is_faulty_file else _simulated(graph)
         return simulated, usable_samples(simulated, graph, given)
-    except Exception as error:
+    except ExecutionError as error:
         if simulated and given:
             message = f"the source does not run on the {report.inputs}: {first_line(error)}"
             raise VerificationError(message, hint="--no-verify skips the check") from error
-        report.notes.append(f"the source could not be run: {first_line(error)}")
+        advice = "; --check-data gives inputs that it takes" if simulated else ""
+        report.notes.append(f"the source could not be run: {first_line(error)}{advice}")
         return None, []
-
-
-def usable_samples(side: Side, graph: Graph, given: Sequence[Sample]) -> list[Sample]:
-    """Those on which the model runs, and among them those with finite outputs, if there are any."""
-    failures: list[Exception] = []
-    giving_nothing: list[Sample] = []
-    for drawn in [given] if given else sample_rounds(graph):
-        if not given and _is_too_small(graph, drawn[0]):
-            continue
-        running, finite, is_empty = [], [], True
-        for arrays in drawn:
-            sample = list(arrays) if given else list(map(to_source, graph.inputs, arrays))
-            try:
-                (outputs,) = side.outputs([sample])
-            except MissingRuntimeError:
-                raise
-            except Exception as error:
-                failures.append(error)
-                continue
-            running.append(sample)
-            is_empty &= any(isinstance(y, np.ndarray) and not y.size for y in outputs)
-            if all(np.isfinite(y).all() for y in outputs if is_float_array(y)):
-                finite.append(sample)
-        if not is_empty:
-            return finite or running
-        giving_nothing = giving_nothing or finite or running
-    if not giving_nothing:
-        raise next(iter(failures), ExecutionError("no input was found that it takes"))
-    return giving_nothing
-
-
-def _is_too_small(graph: Graph, sample: Sample) -> bool:
-    """Runtimes disagree on a pooling window that is larger than its input."""
-    if not any(node.op in POOLS and not node.output.is_static for node in graph.nodes):
-        return False
-    shapes = {value: array.shape for value, array in zip(graph.inputs, sample, strict=True)}
-    if all(value.dims and value.dims[1:] == shape[1:] for value, shape in shapes.items()):
-        return False
-    try:
-        with_input_shapes(graph, shapes)
-    except TensorferryError:
-        return True
-    return False
 
 
 def _written(
@@ -244,7 +230,7 @@ def _stand_in(target: File, reason: str, report: Verification) -> Side | None:
     what = "file was only read back, not run in its own runtime" if graph else "writer went unchecked"
     report.notes.append(f"the {target.form.title} {what}: {reason}")
     try:
-        return Side.simulated(graph or target.graph)
+        return _simulated(graph or target.graph)
     except ExecutionError as error:
         report.notes.append(f"the result could not be run: {' '.join([error.message, *error.problems[:3]])}")
         return None
@@ -276,7 +262,14 @@ def _read_back(target: File) -> Graph | None:
 
 
 def _failure(
-    mismatch: Mismatch, leg: Leg, expected: Side, samples: list[Sample], source: File | None, target: File
+    mismatch: Mismatch,
+    leg: Leg,
+    expected: Side,
+    samples: list[Sample],
+    source: File | None,
+    target: File,
+    *,
+    is_edge: bool = False,
 ) -> VerificationError:
     culprit, hint = f"the {target.form.title} writer", _OUR_FAULT
     if source and expected.is_independent and differs(expected, leg.before, samples):
@@ -285,4 +278,7 @@ def _failure(
         culprit = f"the rule {stop.rule} at '{stop.layer}', while {leg.stage}"
         hint = f"--skip-rule {stop.rule} turns it off; {_OUR_FAULT}"
     problems = [f"first at {mismatch.layer}: {mismatch.reason}", f"caused by {culprit}"]
+    if is_edge:
+        problems.append("only on inputs of zeros, or of large or negative numbers")
+        hint = f"if your inputs are never like that, give some with --check-data; {hint}"
     return VerificationError("the converted model does not compute what its source does", problems=problems, hint=hint)

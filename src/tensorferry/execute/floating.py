@@ -24,6 +24,10 @@ class ExecutionError(UnsupportedError):
     """The graph cannot be run, or not on these inputs."""
 
 
+class InvalidGraphError(ExecutionError):
+    """The graph breaks ONNX's rules, as opposed to needing a kernel that ONNX Runtime lacks."""
+
+
 class FloatExecutor(Runtime):
     """Computes `fetch`, by default the outputs. `optimize` trades a slower start and exact operators for speed."""
 
@@ -44,7 +48,8 @@ class FloatExecutor(Runtime):
         try:
             self._session = open_session(model, optimize=optimize)
         except Exception as error:
-            raise ExecutionError(f"ONNX Runtime cannot load the graph: {first_line(error)}") from None
+            kind = InvalidGraphError if type(error).__name__ == "InvalidGraph" else ExecutionError
+            raise kind(f"ONNX Runtime cannot load the graph: {first_line(error)}") from None
         self.reset()
 
     def reset(self) -> None:

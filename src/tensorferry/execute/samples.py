@@ -2,80 +2,52 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterator
 
 import numpy as np
 
+from tensorferry.execute.sizes import OpenSizes, batch_sizes, choices_of_sizes, input_dims
 from tensorferry.ir import Array, Graph, Node, Value
-from tensorferry.ir.semantics.families import MOVEMENT
+from tensorferry.ir.dims import evaluate
+from tensorferry.ir.semantics.families import BROADCASTING, MOVEMENT, REDUCTIONS, UNARY
+from tensorferry.ir.walks import moves, readers_of
 
 Sample = list[Array]
 """One array of real numbers for each input."""
 
-_OPEN_SIZES = (32, 64, 224, 256, 512, 3, 1)
-"""What to try for open dimensions other than the batch, until the model takes one."""
-_STEP = 32
-"""Between the sizes of different open dimensions. The strides of most networks divide it."""
-_MOST_SUMMED = 4
-_SECOND_OF_SOUND, _MOST_OPEN_CELLS = 16000, 2**18
+_USUAL_SIZE = 32
+_LARGE, _LARGEST_INTEGER = 100, 9
+_LONGEST_SETTING = 8
+_NARROW_INTEGERS = ("int8", "uint8", "int16", "uint16", "uint32", "uint64")
+_ON_NUMBERS = UNARY | BROADCASTING | {"Concat"}
 
 
 def sample_rounds(graph: Graph, seed: int = 0) -> Iterator[list[Sample]]:
     """Sets of samples to try in turn, because a model does not say which sizes and integers it accepts."""
     has_integers = any(value.dtype.kind in "iu" for value in graph.inputs)
     for integer in (None, 1, 0) if has_integers else (None,):
-        for sizes in _choices_of_sizes(graph):
+        for sizes in choices_of_sizes(graph):
             yield random_samples(graph, seed, sizes, integer)
 
 
-def _choices_of_sizes(graph: Graph) -> Iterator[int | dict[str, int]]:
-    """Different sizes come before equal ones, which would hide a swap of height and width."""
-    batches = {value.dims[0] for value in graph.inputs if value.dims}
-    dims = (dim for value in graph.inputs for dim in value.dims or ())
-    names = list(dict.fromkeys(dim for dim in dims if isinstance(dim, str) and dim not in batches))
-    most_open = max(map(_open_axes, graph.inputs), default=0)
-    for size in _OPEN_SIZES if most_open else _OPEN_SIZES[:1]:
-        if size > _OPEN_SIZES[0] and size**most_open > _MOST_OPEN_CELLS:
-            continue
-        if len(names) > 1 and size >= _STEP:
-            different = {name: size + _STEP * (place % 3) for place, name in enumerate(names)}
-            yield different
-            if size == _OPEN_SIZES[0]:
-                # Such as a mask that is as long as a cache and the new tokens together.
-                for total in reversed(names[:_MOST_SUMMED]):
-                    for first, second in itertools.combinations([n for n in names[:_MOST_SUMMED] if n != total], 2):
-                        yield {**different, total: different[first] + different[second]}
-        yield size
-    if (
-        most_open == 1
-        and len(names) == 1
-        and all(value.dtype.kind == "f" for value in graph.inputs if names[0] in (value.dims or ()))
-    ):
-        yield _SECOND_OF_SOUND
-
-
-def _open_axes(value: Value) -> int:
-    return 2 if value.dims is None else sum(isinstance(dim, str) for dim in value.dims[1:])
-
-
 def random_samples(
-    graph: Graph, seed: int = 0, open_size: int | Mapping[str, int] = 32, integer: int | None = None
+    graph: Graph, seed: int = 0, open_size: int | OpenSizes = _USUAL_SIZE, integer: int | None = None
 ) -> list[Sample]:
     """Three samples: standard normal, in [0, 1), and wide enough to reach the bounds of clipped activations."""
     rng = np.random.default_rng(seed)
-    divides = any(node.op in ("Div", "Mod") and node.output.dtype.kind in "iu" for node in graph.nodes)
-    batches = {value.dims[0] for value in graph.inputs if value.dims}
+    divides, batches = _divides_integers(graph), batch_sizes(graph)
 
-    def size_of(name: str) -> int:
-        return open_size if isinstance(open_size, int) else open_size.get(name, _OPEN_SIZES[0])
+    def size_of(name: str, batch: int) -> int:
+        if isinstance(open_size, int):
+            return batch if name in batches else open_size
+        return open_size.get(name, batch if name in batches else _USUAL_SIZE)
 
     samples = []
     for kind, batch in enumerate((1, 1 if graph.state else 2, 1)):
         sample = []
         for value in graph.inputs:
-            dims = (1, "", "", 3) if value.dims is None else value.dims
-            shape = [dim if isinstance(dim, int) else batch if dim in batches else size_of(dim) for dim in dims]
+            shape = [evaluate(dim, functools.partial(size_of, batch=batch)) for dim in input_dims(value)]
             if value.dtype.kind in "iu":
                 low = int(divides)
                 drawn = rng.integers(low, max(_integer_bound(value), low + 1), shape)
@@ -88,6 +60,61 @@ def random_samples(
                 sample.append(_random_array(rng, value, shape, kind))
         samples.append(sample)
     return samples
+
+
+def edge_samples(graph: Graph, like: Sample, seed: int = 0) -> list[Sample]:
+    """Zeros, large numbers and negative ones, in the shapes of a sample that the model takes."""
+    rng = np.random.default_rng(seed)
+    # What a float becomes in an integer that cannot hold it is not defined.
+    overflows = any(
+        node.op == "Cast" and node.inputs[0].dtype.kind == "f" and node.output.dtype.name in _NARROW_INTEGERS
+        for node in graph.nodes
+    )
+    divides, samples = _divides_integers(graph), []
+    for sign in (0,) if overflows else (0, 1, -1):
+        sample = []
+        for value, usual in zip(graph.inputs, like, strict=True):
+            if value.container is not None or value.dtype.kind not in "iuf" or _is_setting(value):
+                sample.append(usual)
+            elif value.dtype.kind == "f" and not _tables_looked_up(value):
+                drawn = rng.standard_normal(usual.shape)
+                sample.append(np.asarray(drawn * _LARGE if sign > 0 else 3 * sign * np.abs(drawn), usual.dtype))
+            elif divides and not sign:
+                sample.append(usual)
+            else:
+                whole = rng.integers(1, _LARGEST_INTEGER + 1, usual.shape) * sign
+                if value.dtype.kind != "i" or not _is_only_a_number(value):
+                    whole = np.minimum(np.abs(whole), min(_tables_looked_up(value), default=_LARGEST_INTEGER + 1) - 1)
+                sample.append(np.asarray(whole, usual.dtype))
+        samples.append(sample)
+    return samples
+
+
+def _divides_integers(graph: Graph) -> bool:
+    return any(
+        node.op in ("Div", "Mod") and node.output.dtype.kind in "iu" and not node.inputs[1].is_constant
+        for node in graph.nodes
+    )
+
+
+def _is_setting(value: Value) -> bool:
+    """A few numbers on which the size of a result may depend, such as the scales of a Resize."""
+    readers = [node for node in readers_of(value, lambda node: node.op in _ON_NUMBERS or moves(node)) if node]
+    is_short = value.is_static and value.elements <= _LONGEST_SETTING
+    return is_short and any(node.is_opaque or not node.output.is_static for node in (*value.uses, *readers))
+
+
+def _is_only_a_number(value: Value) -> bool:
+    """Whether integers are computed with, and never serve as indices or sizes."""
+    pending, seen = [value], {value}
+    for current in pending:
+        for node in current.uses:
+            is_data = node.op in MOVEMENT | REDUCTIONS | {"CumSum"} and current not in node.inputs[1:]
+            if not (is_data or node.op in _ON_NUMBERS or node.op == "MatMul"):
+                return False
+            pending += [y for y in node.outputs if y.dtype.kind in "iu" and y not in seen]
+            seen.update(node.outputs)
+    return True
 
 
 def _random_array(rng: np.random.Generator, value: Value, shape: list[int], kind: int) -> Array:

@@ -7,8 +7,9 @@ A plain string is a name that a file or a user gave. Arithmetic gives None where
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 Dim: TypeAlias = int | str
@@ -41,6 +42,11 @@ class _Derived(str):
 
 class _Sum(_Derived):
     terms: _Terms
+
+
+class _Quotient(_Derived):
+    dividend: str
+    divisor: int
 
 
 def open_dim(label: str = "") -> str:
@@ -89,7 +95,8 @@ def quotient(dim: Dim, divisor: int) -> Dim | None:
     if rest is None:
         return None
     if isinstance(rest, str):
-        rounded = _Derived(f"({_text(rest)} // {divisor})")
+        rounded = _Quotient(f"({_text(rest)} // {divisor})")
+        rounded.dividend, rounded.divisor = rest, divisor
         rounded.is_never_negative = is_never_negative(rest)
         whole[rounded,] = whole.get((rounded,), 0) + 1
     return _dim(whole)
@@ -100,6 +107,24 @@ def remainder(dim: Dim, divisor: int) -> Dim | None:
     times = quotient(dim, divisor)
     taken = None if times is None else product((times, divisor))
     return None if taken is None else total([dim], less=[taken])
+
+
+def free_sizes(dim: Dim) -> list[str]:
+    """The open sizes that `dim` is computed from, or itself."""
+    if isinstance(dim, _Sum):
+        return [size for term in dim.terms for factor in term for size in free_sizes(factor)]
+    if isinstance(dim, _Quotient):
+        return free_sizes(dim.dividend)
+    return [dim] if isinstance(dim, str) else []
+
+
+def evaluate(dim: Dim, size_of: Callable[[str], int]) -> int:
+    """`dim` as a number, given one for each of its free sizes."""
+    if isinstance(dim, _Sum):
+        return sum(times * math.prod(evaluate(x, size_of) for x in term) for term, times in dim.terms.items())
+    if isinstance(dim, _Quotient):
+        return evaluate(dim.dividend, size_of) // dim.divisor
+    return size_of(dim) if isinstance(dim, str) else dim
 
 
 def _terms(dim: Dim) -> _Terms:

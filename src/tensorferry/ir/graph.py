@@ -42,6 +42,8 @@ class Graph:
         """What the user should be told about how the model was changed."""
         self.absorbed: dict[str, str] = {}
         """For a layer that was fused away, the layer whose nodes took its work over."""
+        self.example_sizes: dict[str, int] = {}
+        """Numbers for the open sizes of the inputs that are known to fit together."""
         for entry in self.state:
             entry.updated = _as_output(entry.updated)
         self.set_outputs(outputs)
@@ -161,6 +163,7 @@ class Graph:
 
     def take_settings(self, other: Graph) -> None:
         self.half_weights, self.absorbed = other.half_weights, dict(other.absorbed)
+        self.example_sizes = other.example_sizes
         self.opsets, self.metadata, self.notes = (copy.copy(other.opsets), copy.copy(other.metadata), list(other.notes))
 
     def __repr__(self) -> str:

@@ -64,8 +64,8 @@ def _already_quantized(graph: Graph, scheme: Scheme) -> Quantized:
         hint = "leave out --quantize to keep its scales, or start from the float model"
         raise UnsupportedError(f"the model is quantized already, and not as {scheme.name}", hint=hint)
     result = Quantized(graph.copy(), layers=layers_of(graph))
-    kind = scheme.name if kinds <= wanted else "quantized"
-    result.graph.notes.append(f"the model is {kind} already, so it keeps its scales and nothing was calibrated")
+    kind, kept = (scheme.name, "scales") if kinds <= wanted else ("quantized", "ranges")
+    result.graph.notes.append(f"the model is {kind} already, so it keeps its {kept} and nothing was calibrated")
     return result
 
 

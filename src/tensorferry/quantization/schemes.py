@@ -101,7 +101,7 @@ class Scheme:
     """The operators whose result is not rounded before one of `clamps`."""
     clamps: tuple[Range, ...] = ((0, np.inf), (0, 6), _UNIT)
     takes_other_bytes: bool = False
-    """Whether a model that has another 8-bit scheme already may keep its ranges. The target then changes the rest."""
+    """Whether a model that has an 8-bit scheme already may keep its ranges. The target then changes the rest."""
     keeping_scale: frozenset[str] = op_names("AveragePool Resize")
     """The operators that compute, and yet must give their result the scale of their input."""
     joining: frozenset[str] = op_names("Concat Max Min Pad Where")

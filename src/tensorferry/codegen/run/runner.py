@@ -28,7 +28,7 @@ class CompiledRuntime(Runtime):
         folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
-        (folder / "harness.h").write_text(_harness_header(prefix_of(path), graph))
+        (folder / "harness.h").write_text(harness_header(prefix_of(path), graph))
         self._executable = processor.build(path, folder)
         self.name = f"C built by {self._executable.name}"
         self.reset()
@@ -75,7 +75,7 @@ def _read(stream: io.BytesIO, value: Value) -> Array:
     return np.frombuffer(data, value.stored_dtype).reshape(value.static_shape)
 
 
-def _harness_header(prefix: str, graph: Graph) -> str:
+def harness_header(prefix: str, graph: Graph) -> str:
     """The model under names that are the same for every model."""
     lines = [
         '#include "model.h"',

@@ -48,7 +48,7 @@ class HostExecutable(Executable):
         self.name = compiler_version(compiler) + (f" and {emulator[0]}" if emulator else "")
         self._command = [*emulator, str(folder / "net")]
         sources = [source.absolute(), KERNELS / "harness.c"]
-        options = ["-std=c99", "-O1", "-DTF_OBSERVER=observe", *flags, "-I", str(folder)]
+        options = ["-std=c99", "-O2", "-DTF_OBSERVER=observe", *flags, "-I", str(folder)]
         output_of([*compiler, *options, *sources, "-o", folder / "net", "-lm"])
 
     def run(self, calls: int, inputs: bytes) -> bytes:

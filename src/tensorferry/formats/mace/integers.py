@@ -11,6 +11,7 @@ from tensorferry.formats.mace.writes import writes
 from tensorferry.formats.mace.writes.table import kernel_type
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization
+from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.lower.integers import bias_quantization
 
@@ -49,9 +50,11 @@ def conform(graph: Graph, scheme: str | None) -> bool:
     results = [value.quant for value in graph.values if value.quant and not value.is_constant]
     if not results:
         return False
+    is_wide = scheme == "int16" or all(quant.bits == 16 for quant in results)
     # Of the 8-bit types, only uint8 runs on the CPU.
-    dtype = "int16" if all(quant.bits == 16 for quant in results) else "int8" if scheme == "int8" else "uint8"
+    dtype = "int16" if is_wide else "int8" if scheme == "int8" else "uint8"
     _give_float_ends(graph)
+    has_widened = is_wide and _widen(graph)
     for value in graph.values if dtype != "int16" else ():
         _change_sign(value, dtype)
     weights, others = 0, False
@@ -69,13 +72,38 @@ def conform(graph: Graph, scheme: str | None) -> bool:
         graph.notes.append(f"the weights of {weights} layers were requantized as MACE needs them, with one scale each")
     if others:
         graph.notes.append("biases, averages or probabilities were rounded again, to the scales of MACE's kernels")
-    return bool(weights) or others
+    return bool(weights) or others or has_widened
 
 
 def _give_float_ends(graph: Graph) -> None:
     for value in [value for value in (*graph.inputs, *graph.outputs) if value.quant]:
         graph.notes.append(f"MACE's callers exchange floats, so '{value.label}' is float32, not {value.stored_dtype}")
         store_as(graph, value, None)
+
+
+def _widen(graph: Graph) -> bool:
+    """Give 8-bit results and operands 16 bits over the same ranges. Says whether there were any."""
+    narrow = {
+        value: value.quant
+        for value in graph.values
+        if value.quant
+        and value.quant.bits == 8
+        and not any(value in node.weights.values() for node in value.uses if node.op in WEIGHTED)
+    }
+    for value, quant in narrow.items():
+        real = (
+            value.array
+            if value.is_constant
+            else quant.dequantize(np.array(quant.limits).reshape(2, *[1] * (value.rank - 1)))
+        )
+        value.quant = weight_quantization(real, "int16")
+        if value.is_constant:
+            value.data = value.quant.quantize(real)
+        elif real.min() == 0 and (node := value.produced_by(*WEIGHTED, "Add", "Mul", "Sub")):
+            # A range that begins at 0 stood for a ReLU, which a symmetric one cannot.
+            b = Builder(node.name)
+            graph.replace(value, b.stored_as(b.Relu(b.rebuild(node)[0]), value.quant))
+    return bool(narrow)
 
 
 def _change_sign(value: Value, dtype: str) -> None:

@@ -19,7 +19,7 @@ def _adapted(scheme: Scheme) -> Scheme:
         weights=dataclasses.replace(scheme.weights, is_per_channel=False, extra_steps=extra_steps),
         activations=dataclasses.replace(scheme.activations, extra_steps=extra_steps, truncates_zero_point=is_int8),
         has_groups=False,
-        takes_other_bytes=scheme.activations.bits == 8,
+        takes_other_bytes=True,
         kernels=_KERNELS,
         spelled=op_names("AveragePool Conv Gemm GlobalAveragePool Sum"),
         keeping_scale=frozenset({"AveragePool", "ReduceMean"}),

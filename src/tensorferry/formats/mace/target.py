@@ -121,7 +121,17 @@ def threshold_as_sign(b: Builder, root: Node, x: Value) -> Value:
     return b.Mul(x, b.Relu(b.Sign(b.Sub(x, root.attrs["alpha"]))))
 
 
+@rule(op.LogSoftmax(var.x))
+def log_softmax_from_its_peak(b: Builder, root: Node, x: Value) -> Value | None:
+    """LogSoftmax(x) -> x - ReduceMax(x) + ReduceMax(LogSoftmax(x)), since the kernel is right only for large shares"""
+    axes = [root.attrs["axis"]]
+    if axes != [x.rank - 1] or x.rank < 2:
+        return None
+    return b.Add(b.Sub(x, b.ReduceMax(x, axes)), b.ReduceMax(b.rebuild(root)[0], axes))
+
+
 _OWN = [
+    log_softmax_from_its_peak,
     output_padding_as_rows,
     separate_clamp,
     separate_bias,

@@ -15,7 +15,7 @@ from tensorferry.ir.onnx.functions import allows_types
 from tensorferry.ir.semantics.families import POOLS, REDUCTIONS
 from tensorferry.ir.semantics.registry import OPERATORS, defaults_of, schema_defaults
 
-_MEANS_THE_SAME_FROM = {"DFT": 20, "GroupNormalization": 21, "RoiAlign": 16}
+_MEANS_THE_SAME_FROM = {"DFT": 20, "RoiAlign": 16}
 _CHOICES_FROM = {
     ("Pad", "mode", "wrap"): 19,
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,

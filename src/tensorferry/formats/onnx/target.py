@@ -36,6 +36,12 @@ def move_before_dequantizing(b: Builder, root: Node, x: Value) -> list[Value] | 
     return [b.requantize(y, None) for y in b.rebuild(root, [x, *root.arguments[1:]])]
 
 
+@rule(op.GroupNormalization(...))
+def group_norm_as_instance_norm(b: Builder, root: Node) -> list[Value]:
+    """GroupNormalization(x) -> Reshape(InstanceNormalization(Reshape(x))), which ONNX Runtime computes accurately"""
+    return b.expand(root)
+
+
 def _note_risks(graph: Graph) -> None:
     if saturation.can_saturate(graph):
         graph.notes.append(saturation.NOTE)
@@ -50,7 +56,7 @@ def _note_risks(graph: Graph) -> None:
 def target_for(graph: Graph, opset: int | None) -> Target:
     return Target(
         OpsetTable(graph, highest_opset(graph, opset)),
-        rules=[quantized_dense_as_gemm],
+        rules=[quantized_dense_as_gemm, group_norm_as_instance_norm],
         holds="blocks",
         refine=[
             applying(reduction_as_global_pool, move_before_dequantizing, absorb_requantize),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -54,6 +55,8 @@ class Extras:
     """The node's name, without the calls that lead to it."""
     guards: int = 0
     """How many of its last inputs only tell whether its branch is taken."""
+    stored: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The attributes as the file has them."""
 
 
 class Function(NamedTuple):
@@ -115,7 +118,8 @@ def _layer(node: Any, name: str, tensor: Callable[[str], str], bound: Mapping[st
         del inputs[3:]  # The moving averages do not reach the result.
     if "frame_name" in attrs:
         attrs["frame_name"] = name.removesuffix(node.name) + attrs["frame_name"]
-    return Layer(node.op, name, inputs, [name], attrs, Extras(offered, controls, node.name))
+    stored = {key: bound.get(value.placeholder, value) for key, value in node.attr.items()} if bound else node.attr
+    return Layer(node.op, name, inputs, [name], attrs, Extras(offered, controls, node.name, stored=stored))
 
 
 class Library:

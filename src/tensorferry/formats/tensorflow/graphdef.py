@@ -10,15 +10,18 @@ from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.tensorflow import boundary
 from tensorferry.formats.tensorflow.evaluation import Evaluator, Stored
 from tensorferry.formats.tensorflow.frames import origin_of, producers_of, structured
-from tensorferry.formats.tensorflow.functions import Library, is_assignment
+from tensorferry.formats.tensorflow.functions import FunctionName, Library, is_assignment
 from tensorferry.formats.tensorflow.io.tensors import input_shape, is_blank
+from tensorferry.formats.tensorflow.operators import DOMAIN, STORED
 from tensorferry.formats.tensorflow.reads import reads
 from tensorferry.formats.tensorflow.reads.control import DEAD, VARIABLES
 from tensorferry.ir import Array, Builder, Graph, Value
+from tensorferry.ir.nodes import REFUSAL
 from tensorferry.options import FormatOptions
 from tensorferry.rewrite.boundary import return_floats
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
+_FEEDING = ("Decode", "Iterator", "Parse", "QueueDequeue")
 _FIRST_WITH_SCALAR_PLACEHOLDERS = 22
 """Graphs of earlier versions state an unknown shape as that of a scalar."""
 
@@ -50,9 +53,20 @@ class GraphSource(Source):
         self._is_live: dict[Layer, bool] = {}
 
     def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Any]:
-        results = self._evaluator.translate(b, layer, inputs)
+        results = self._passed_on(b, layer, inputs) or self._evaluator.translate(b, layer, inputs)
         self._is_live[layer] = any(result is not DEAD for result in results)
         return results
+
+    def _passed_on(self, b: Builder, layer: Layer, inputs: list[Any]) -> list[Any]:
+        """An unknown operator as an opaque node, if it is a plain function of tensors and its results are stated."""
+        stated = [self.tensors.get(name) for name in layer.outputs]
+        outputs = [value.detached() for value in stated if value and value.dims is not None]
+        calls = any(isinstance(item, FunctionName) for item in layer.attrs.values())
+        is_plain = inputs and all(isinstance(x, Value) for x in inputs) and not (calls or layer.raw.controls)
+        if self.knows(layer) or layer.op.startswith(_FEEDING) or not is_plain or len(outputs) < len(stated):
+            return []
+        attrs = {STORED: dict(layer.raw.stored), REFUSAL: "this operator is not supported"}
+        return b.opaque(DOMAIN + layer.op, inputs, attrs, outputs)
 
     def knows(self, layer: Layer) -> bool:
         return layer.op in reads
@@ -68,7 +82,7 @@ class GraphSource(Source):
         return self.outputs or boundary.find_outputs(self.layers, self.inputs, inputs)
 
     def explain(self, failed: Sequence[Layer]) -> str | None:
-        feeders = [layer for layer in failed if layer.op.startswith(("Decode", "Iterator", "Parse", "QueueDequeue"))]
+        feeders = [layer for layer in failed if layer.op.startswith(_FEEDING)]
         return f"to leave out the loading of data, start at it: --inputs {feeders[-1].outputs[0]}" if feeders else None
 
     def finish(self, graph: Graph) -> None:

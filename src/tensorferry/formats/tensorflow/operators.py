@@ -23,3 +23,8 @@ PLAIN = {
 }
 
 REDUCERS = {f"Reduce{name}": name for name in ("Max", "Mean", "Min", "Prod", "Sum")}
+
+
+DOMAIN = "tensorflow::"
+"""Of an opaque node, which goes back to TensorFlow with the messages in its attribute `STORED`."""
+STORED = "stored attributes"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from google.protobuf import text_format
+from google.protobuf.message import Message
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.tensorflow import PRODUCER, legal_node_name
@@ -82,7 +83,9 @@ class _GraphWriter:
     def _add(self, op: str, name: str, inputs: list[str], attrs: Mapping[str, Any]) -> Any:
         node = self._graph_def.node.add(name=name, op=op, input=inputs)
         for key, value in attrs.items():
-            if isinstance(value, list | tuple):
+            if isinstance(value, Message):
+                node.attr[key].CopyFrom(value)
+            elif isinstance(value, list | tuple):
                 node.attr[key].list.SetInParent()
                 for field, item in map(_attribute, value):
                     getattr(node.attr[key].list, field).append(item)

@@ -168,3 +168,7 @@ def _spelled(kind: str) -> str:
 
 def kind_of(value: Value) -> str:
     return f"q{value.quant.dtype.name}" if value.quant else value.dtype.name
+
+
+L2_FLOOR = 1e-6
+"""The least length that L2_NORMALIZATION divides by."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 
+from tensorferry.formats.tflite.builtins import L2_FLOOR
 from tensorferry.formats.tflite.integers import runs_quantized
 from tensorferry.formats.tflite.suppression import suppress_each_class
 from tensorferry.formats.tflite.writes import writes
@@ -14,7 +16,8 @@ from tensorferry.ir.ops.composites import UPSAMPLING
 from tensorferry.ir.semantics.arguments import is_hybrid
 from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.quantization.schemes import SCHEMES
-from tensorferry.rewrite import op, rule
+from tensorferry.rewrite import op, rule, var
+from tensorferry.rewrite.decompositions.axes import along_last_axis
 from tensorferry.rewrite.lower.indices import wrap_indices
 from tensorferry.rewrite.lower.integers import align_operands, rescale_pools, to_signed
 from tensorferry.rewrite.lower.legalize import decompose
@@ -31,6 +34,23 @@ def concat_in_batches(b: Builder, root: Node) -> Value | None:
         b.stored_as(b.Concat(*batch, axis=axis), root.output.quant) if len(batch) > 1 else batch[0] for batch in batches
     ]
     return b.Concat(*joined, axis=axis)
+
+
+_LEAST_FLOOR = 1e-12
+
+
+@rule(op["L2Normalization", "LpNormalization"](var.x))
+def l2_norm_on_last_axis(b: Builder, root: Node, x: Value) -> list[Value] | Value | None:
+    """L2Normalization(x, floor) -> the same on the last axis, of x scaled so that the floor is TFLite's"""
+    floor = root.attrs.get("floor", _LEAST_FLOOR)
+    if root.attrs.get("p", 2) != 2 or not _LEAST_FLOOR * 0.99 <= floor <= 1 or x.dtype != "float32":
+        return None
+    if moved := along_last_axis(b, root, x):
+        return moved
+    # A quantized vector is either zero or at least one step long.
+    is_above_both = x.quant and x.quant.scale.min() >= max(floor, L2_FLOOR)
+    is_same = is_above_both or math.isclose(floor, L2_FLOOR, rel_tol=1e-6)
+    return b.L2Normalization(x if is_same else b.Mul(x, L2_FLOOR / floor), floor=L2_FLOOR)
 
 
 def _keep_halves(graph: Graph) -> None:
@@ -58,7 +78,7 @@ def _needs_signed_kernel(node: Node) -> bool:
 
 TARGET = Target(
     writes,
-    rules=[concat_in_batches, suppress_each_class],
+    rules=[concat_in_batches, l2_norm_on_last_axis, suppress_each_class],
     is_channels_last=True,
     wrap_indices=wrap_indices,
     schemes={"uint8": dataclasses.replace(SCHEMES["uint8"], has_groups=False)},

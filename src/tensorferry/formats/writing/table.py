@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tensorferry.errors import Declined, UnknownOperatorError, UnsupportedError
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.nodes import REFUSAL
-from tensorferry.ir.onnx.protos import IF
+from tensorferry.ir.onnx.protos import IF, STANDARD_DOMAIN
 
 Entry = Callable[[Node], Emit]
 
@@ -42,7 +42,7 @@ class Legality(ABC):
     def require_legal(self, graph: Graph) -> None:
         """Refuse the graph, with every node that is in the way, unless all of them are legal."""
         nodes = graph.nodes
-        if errors := {node: error for node in nodes if (error := self.problem(node))}:
+        if errors := _first_causes({node: error for node in nodes if (error := self.problem(node))}, nodes):
             count = f"{len(errors)} of {len(nodes)} operators {'has' if len(errors) == 1 else 'have'}"
             problems = dict.fromkeys(f"{node}: {error.message}" for node, error in errors.items())
             hint = next((error.hint for error in errors.values() if error.hint), None) or _hint(graph, errors)
@@ -83,6 +83,23 @@ class WriterTable(Legality):
                 found[node] = self.translate(node)
                 needed.update(found[node].values_read())
         return dict(reversed(found.items()))
+
+
+def _first_causes(errors: Mapping[Node, UnsupportedError], nodes: Sequence[Node]) -> dict[Node, UnsupportedError]:
+    """Nothing can be said of a known operator that reads what an unknown one gives, if its type is not stated."""
+    untold: set[Value] = set()
+    causes = {}
+    for node in nodes:
+        is_hidden = not untold.isdisjoint(node.inputs)
+        if is_hidden or (node.is_opaque and node in errors):
+            untold.update(value for value in node.outputs if value.dims is None)
+        if node in errors and not (is_hidden and _is_known(node)):
+            causes[node] = errors[node]
+    return causes
+
+
+def _is_known(node: Node) -> bool:
+    return not node.is_opaque or node.op.startswith(f"{STANDARD_DOMAIN}::")
 
 
 def _hint(graph: Graph, illegal: Collection[Node]) -> str | None:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
+import numpy as np
+
+from tensorferry.errors import InvalidModelError
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.ops.elementwise import same_shape
@@ -23,7 +27,26 @@ def rms_normalization(
     return b.Mul(b.cast(b.Div(wide, b.Sqrt(b.Add(mean_square, epsilon))), scale.dtype), scale)
 
 
-SHAPES.of("GroupNormalization", "MeanVarianceNormalization")(same_shape)
+@operator("L2Normalization")
+def l2_normalization(b: Builder, x: Value, *, axis: int = -1, floor: float) -> Value:
+    """`x` over its length, or over `floor` if that is more."""
+    return b.Div(x, b.clamp(b.ReduceL2(x, [axis]), (floor, math.inf)))
+
+
+@operator("GroupNormalization")
+def group_normalization(
+    b: Builder, x: Value, gain: Value, offset: Value, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    """As in ONNX. Its own definition there takes the variance as E[x*x] - E[x]**2, which cancels far from zero."""
+    if num_groups < 1 or (isinstance(x.shape[1], int) and x.shape[1] % num_groups):
+        raise InvalidModelError(f"its channels do not divide into {num_groups} groups")
+    ones = np.ones(num_groups, x.dtype)
+    y = b.InstanceNormalization(b.Reshape(x, [0, num_groups, -1]), ones, 0 * ones, epsilon=epsilon)
+    gain, offset = (b.reshape(vector, (-1, *[1] * (x.rank - 2))) for vector in (gain, offset))
+    return b.Add(b.Mul(b.reshape(y, x.shape, x), gain), offset)
+
+
+SHAPES.of("MeanVarianceNormalization")(same_shape)
 
 
 @AXES.of(*REDUCTIONS, "ArgMax", "ArgMin")
@@ -41,7 +64,7 @@ def _mixing(node: Node, position: int, along: Iterable[int]) -> list[Axis] | Non
     return None if position else kept_except(node.output.rank, {axis: mixed(axis) for axis in along})
 
 
-@AXES.of("Hardmax", "LogSoftmax", "LpNormalization", "Softmax", "TopK")
+@AXES.of("Hardmax", "L2Normalization", "LogSoftmax", "LpNormalization", "Softmax", "TopK")
 def _along_one_axis(node: Node, position: int) -> list[Axis] | None:
     return _mixing(node, position, [node.attrs["axis"]])
 

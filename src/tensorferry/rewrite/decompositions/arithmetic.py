@@ -111,8 +111,8 @@ def arcsine_as_atan(b: Builder, root: Node, x: Value) -> Value:
 
 @rule(op["Cosh", "Sinh"](var.x))
 def hyperbolic_as_exp(b: Builder, root: Node, x: Value) -> Value:
-    """Cosh(x) -> (Exp(x) + Exp(-x)) / 2;  Sinh(x) -> Tanh(x) * Cosh(x), which is accurate near 0"""
-    cosh = b.Mul(b.Add(b.Exp(x), b.Exp(b.Neg(x))), 0.5)
+    """Cosh(x) -> Exp(x) / 2 + Exp(-x) / 2;  Sinh(x) -> Tanh(x) * Cosh(x), which is accurate near 0"""
+    cosh = b.Add(b.Exp(b.Sub(x, math.log(2))), b.Exp(b.Sub(-math.log(2), x)))
     return cosh if root.op == "Cosh" else b.Mul(b.Tanh(x), cosh)
 
 
@@ -120,10 +120,11 @@ def hyperbolic_as_exp(b: Builder, root: Node, x: Value) -> Value:
 def area_function_as_log(b: Builder, root: Node, x: Value) -> Value:
     """Asinh, Acosh and Atanh by their logarithms"""
     if root.op == "Atanh":
-        return b.Mul(b.Log(b.Div(b.Add(x, 1), b.Sub(1, x))), 0.5)
+        return b.Mul(b.Sub(b.Log1p(x), b.Log1p(b.Neg(x))), 0.5)
     if root.op == "Acosh":
         return b.Log(b.Add(x, b.Sqrt(b.Mul(b.Sub(x, 1), b.Add(x, 1)))))
-    return b.Mul(b.Sign(x), b.Log(b.Add(b.Abs(x), b.Sqrt(b.Add(b.Mul(x, x), 1)))))
+    square = b.Mul(x, x)
+    return b.Mul(b.Sign(x), b.Log1p(b.Add(b.Abs(x), b.Div(square, b.Add(b.Sqrt(b.Add(square, 1)), 1)))))
 
 
 _ERF_STEP, _ERF_SERIES = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)

@@ -10,7 +10,7 @@ import numpy as np
 from tensorferry.ir import Builder, Node, Value
 from tensorferry.rewrite import op, optional, rule, var
 from tensorferry.rewrite.affine import affine_of
-from tensorferry.rewrite.decompositions.axes import along_last_axis, per_channel
+from tensorferry.rewrite.decompositions.axes import per_channel
 
 
 def _standardize(b: Builder, x: Value, axes: Iterable[int], epsilon: float) -> tuple[Value, Value, Value]:
@@ -68,12 +68,6 @@ def layer_norm_as_moments(b: Builder, root: Node, x: Value, gain: Value, offset:
     y, *moments = _standardize(b, wide, range(root.attrs["axis"], x.rank), root.attrs["epsilon"])
     y = b.Mul(b.cast(y, x.dtype), gain)
     return [b.Add(y, offset) if offset else y, *(b.cast(moment, "float32") for moment in moments)]
-
-
-@rule(op.LpNormalization(var.x, p=2))
-def l2_norm_on_last_axis(b: Builder, root: Node, x: Value) -> list[Value] | None:
-    """LpNormalization(x, axis) -> Transpose(LpNormalization(Transpose(x), last axis))"""
-    return along_last_axis(b, root, x)
 
 
 @rule(op.LpNormalization(var.x))

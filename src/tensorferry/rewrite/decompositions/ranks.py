@@ -55,7 +55,7 @@ def elementwise_on_fewer_axes(b: Builder, root: Node) -> list[Value] | None:
     )
 
 
-_ALONG_AN_AXIS = ("ArgMax", "ArgMin", "Concat", "LogSoftmax", "LpNormalization", "Softmax", "Split")
+_ALONG_AN_AXIS = ("ArgMax", "ArgMin", "Concat", "L2Normalization", "LogSoftmax", "LpNormalization", "Softmax", "Split")
 
 
 @rule(op[_ALONG_AN_AXIS](var.x.where(lambda x: x.rank > _EASY_RANK), ...))

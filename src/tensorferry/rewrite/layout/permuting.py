@@ -19,6 +19,7 @@ _ALONG_AN_AXIS = frozenset(
         "Concat",
         "Gather",
         "Hardmax",
+        "L2Normalization",
         "LogSoftmax",
         "LpNormalization",
         "Softmax",

@@ -96,15 +96,16 @@ def fuse_rms_norm(b: Builder, x: Value, spread: Node, epsilon: Value) -> Value |
 
 _SUM_OF_SQUARES = op.ReduceSum(_square(_X), ..., keepdims=1).named("total")
 _LENGTH = op.ReduceL2(_X, ..., keepdims=1).named("total") | op.Sqrt(_SUM_OF_SQUARES)
-_NEGLIGIBLE_LENGTH = 1.001e-6
 
 
 @rule(_over(_X, op.Sqrt(op.Clip(_SUM_OF_SQUARES, const.least_square)) | op.Clip(_LENGTH, const.least) | _LENGTH))
 def fuse_l2_norm(b: Builder, x: Value, total: Node, least: Value | None, least_square: Value | None) -> Value | None:
-    """x / Max(length(x), tiny) -> LpNormalization(x), which also gives zeros for zeros"""
+    """x / Max(length(x), floor) -> L2Normalization(x, floor);  x / length(x) -> LpNormalization(x)"""
     axes = arguments.reduced_axes(total)
-    floor = math.sqrt(abs(least_square.stored.item())) if least_square else least.stored.item() if least else 0
-    return b.LpNormalization(x, axis=axes[0], p=2) if axes and len(axes) == 1 and floor <= _NEGLIGIBLE_LENGTH else None
+    floor = math.sqrt(max(least_square.stored.item(), 0)) if least_square else least.stored.item() if least else 0
+    if not axes or len(axes) > 1:
+        return None
+    return b.L2Normalization(x, axis=axes[0], floor=floor) if floor > 0 else b.LpNormalization(x, axis=axes[0], p=2)
 
 
 @rule(op.Reshape(op.InstanceNormalization(op.Reshape(_X, ...), const.gain, const.offset).named("norm"), ...))

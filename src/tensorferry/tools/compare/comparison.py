@@ -8,8 +8,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from tensorferry.check.inputs import usable_samples
 from tensorferry.check.sides import Side, Trace
-from tensorferry.check.verification import usable_samples
 from tensorferry.data import open_dataset
 from tensorferry.errors import TensorferryError, UsageError, first_line
 from tensorferry.execute.floating import ExecutionError

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any, Unpack, cast
 
 from tensorferry import pipeline, supervision
-from tensorferry.check.inputs import GivenInputs
+from tensorferry.check.inputs import GivenInputs, usable_samples
 from tensorferry.check.layers import check_layers, relative_error
 from tensorferry.check.outputs import CLOSE_ENOUGH, INTEGER_DRIFT, rounds
 from tensorferry.check.sides import Side, Trace, from_source
-from tensorferry.check.verification import Verification, usable_samples
+from tensorferry.check.verification import Verification
 from tensorferry.errors import TensorferryError, UsageError, VerificationError, first_line
 from tensorferry.execute.floating import ExecutionError, FloatExecutor
 from tensorferry.formats.base import Format
@@ -207,7 +207,7 @@ def _write_part(
     }
     if traces:
         samples = [[trace[value.name] for value in graph.inputs] for trace in traces]
-        given["check_data"] = GivenInputs(samples, "results of the parts before it")
+        given["check_data"] = GivenInputs(samples, "results of the parts before it", is_complete=True)
     graph.notes, extra = [], {}
     for value in (*graph.inputs, *graph.outputs):
         value.origin = Origin(value.name)

@@ -61,6 +61,8 @@ def masked_softmax(b: Builder, x: Value, mask: Value | None, axis: int | Sequenc
 
 @reads("Softmax", inert=["robust_masking"])
 def softmax(b: Builder, x: Value, *, keras: Keras, axis: int | Sequence[int] = -1, mask: Value | None = None) -> Value:
+    if mask and mask.dtype.kind != "b" and keras.has(Quirk.SOFTMAX_ROUNDS_MASKS):
+        mask = b.Greater(as_float(b, mask), 0.5)
     return masked_softmax(b, x, mask, axis, or_zeros=keras.has(Quirk.MASKED_SOFTMAX_IS_ZERO))
 
 

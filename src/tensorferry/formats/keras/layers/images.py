@@ -21,6 +21,7 @@ from tensorferry.formats.keras.layers.table import (
 )
 from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.formats.reading.operators import resizing
+from tensorferry.formats.reading.operators.resizing import interpolate_in_order, rounds_inexactly
 from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.resampling.filters import area_weights, cubic_weights, filter_weights
 from tensorferry.ir.semantics.windows import auto_pad
@@ -73,6 +74,7 @@ def resize_to(
     data_format: str | None = None,
 ) -> Value:
     height, width = size
+    is_rounded = x.dtype.kind in "iu" and keras and keras.has(Quirk.RESIZING_KEEPS_INTEGERS)
 
     def change(x: Value) -> Value:
         if crop_to_aspect_ratio or pad_to_aspect_ratio:
@@ -84,10 +86,12 @@ def resize_to(
                 require(fill_mode == "constant", f"the fill_mode '{fill_mode}' is not supported")
                 margins = [(max(fitting - own, 0) // 2,) * 2 for own, fitting in pairs]
                 x = b.pad(x, [*[(0, 0)] * (x.rank - 3), *margins, (0, 0)], fill_value)
+        if is_rounded and interpolation == "bilinear" and not antialias and rounds_inexactly(x.shape[-3:-1], size):
+            return interpolate_in_order(b, as_float(b, x), size)
         return resize(b, x, b.sizes((height, width)), interpolation, antialias)
 
     y = _in_channels_last(b, x, data_format, change)
-    if x.dtype.kind not in "iu" or y.dtype == x.dtype or not (keras and keras.has(Quirk.RESIZING_KEEPS_INTEGERS)):
+    if not is_rounded or y.dtype == x.dtype:
         return y
     bounds = np.iinfo(x.dtype)
     return b.cast(b.Clip(b.Round(y), bounds.min, bounds.max), x.dtype)

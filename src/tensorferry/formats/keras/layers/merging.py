@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Sequence
 
-from tensorferry.formats.keras.layers.normalization import unit_normalization
-from tensorferry.formats.keras.layers.table import as_float, each_axis, reads
+from tensorferry.formats.keras.layers.ops.arithmetic import normalize as normalized
+from tensorferry.formats.keras.layers.ops.operands import promoted
+from tensorferry.formats.keras.layers.table import Keras, as_float, each_axis, reads
 from tensorferry.ir import Builder, Dim, Value
 from tensorferry.ir.types import fixed_product
 
@@ -15,9 +16,9 @@ MERGES = ("Add", "Average", "Maximum", "Minimum", "Multiply", "Subtract")
 
 def _merge(b: Builder, op: str, inputs: Sequence[Value]) -> Value:
     """Unlike NumPy, Keras gives a tensor of lower rank its new axes after the batch."""
-    rank, dtype = max(x.rank for x in inputs), next((x.dtype for x in inputs if x.dtype.kind == "f"), inputs[0].dtype)
+    rank = max(x.rank for x in inputs)
     aligned = [
-        b.cast(b.Unsqueeze(x, list(range(1, 1 + rank - x.rank))) if 0 < x.rank < rank else x, dtype) for x in inputs
+        b.Unsqueeze(x, list(range(1, 1 + rank - x.rank))) if 0 < x.rank < rank else x for x in promoted(b, *inputs)
     ]
     return functools.reduce(lambda x, y: b.add(op, [x, y])[0], aligned)
 
@@ -47,15 +48,16 @@ def average(b: Builder, *inputs: Value) -> Value:
 
 @reads("Concatenate")
 def concatenate(b: Builder, *inputs: Value, axis: int = -1) -> Value:
-    return b.Concat(*inputs, axis=axis)
+    return b.Concat(*promoted(b, *inputs), axis=axis)
 
 
 @reads("Dot")
-def dot(b: Builder, x: Value, y: Value, *, axes: int | Sequence[int], normalize: bool = False) -> Value:
+def dot(b: Builder, x: Value, y: Value, *, keras: Keras, axes: int | Sequence[int], normalize: bool = False) -> Value:
     """For each sample, the product over one axis of each."""
     left, right = (axis % z.rank for axis, z in zip(each_axis(axes, 2), (x, y), strict=True))
     if normalize:
-        x, y = unit_normalization(b, x, axis=left), unit_normalization(b, y, axis=right)
+        floor = 1e-7 if keras.is_3 else 1e-6
+        x, y = (normalized(b, z, axis=axis, epsilon=floor) for z, axis in ((x, left), (y, right)))
     x_rest, y_rest = ([axis for axis in range(1, z.rank) if axis != own] for z, own in ((x, left), (y, right)))
     rows, columns = b.transpose(x, (0, *x_rest, left)), b.transpose(y, (0, right, *y_rest))
     if x.rank == y.rank == 3:

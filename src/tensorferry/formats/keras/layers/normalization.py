@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorferry.formats.keras.layers.ops.arithmetic import normalize
-from tensorferry.formats.keras.layers.table import as_float, reads, refuse_training, sorted_axes
+from tensorferry.formats.keras.layers.table import Keras, as_float, reads, refuse_training, sorted_axes
+from tensorferry.formats.keras.quirks import Quirk
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import inverse
 
@@ -118,9 +119,7 @@ def group_normalization(
     operands = b.transpose(as_float(b, x), perm), *_affine(weights, scale, center, [channels])
     if groups == channels and x.rank > 2:
         return b.transpose(b.InstanceNormalization(*operands, epsilon=float(epsilon)), inverse(perm))
-    y = b.GroupNormalization(*operands, num_groups=groups, epsilon=float(epsilon))
-    y.dims = operands[0].dims
-    return b.transpose(y, inverse(perm))
+    return b.transpose(b.GroupNormalization(*operands, num_groups=groups, epsilon=float(epsilon)), inverse(perm))
 
 
 def _to_second(x: Value, axis: int) -> Sequence[int]:
@@ -128,5 +127,7 @@ def _to_second(x: Value, axis: int) -> Sequence[int]:
 
 
 @reads("UnitNormalization")
-def unit_normalization(b: Builder, x: Value, *, axis: Axes = -1) -> Value:
-    return normalize(b, as_float(b, x), axis=axis, epsilon=1e-6)
+def unit_normalization(b: Builder, x: Value, *, keras: Keras, axis: Axes = -1) -> Value:
+    return normalize(
+        b, as_float(b, x), axis=axis, epsilon=1e-12 if keras.has(Quirk.UNIT_LENGTH_HAS_LOW_FLOOR) else 1e-6
+    )

@@ -66,7 +66,7 @@ def present_steps(b: Builder, x: Value, mask_value: float) -> Value:
 @reads("Masking")
 def masking(b: Builder, x: Value, *, mask_value: float = 0.0) -> Value:
     x = as_float(b, x)
-    return b.Mul(x, b.Unsqueeze(as_float(b, present_steps(b, x, mask_value)), [-1])) if mask_value else x
+    return b.Where(b.Unsqueeze(present_steps(b, x, mask_value), [-1]), x, 0) if mask_value else x
 
 
 @reads("CategoryEncoding")

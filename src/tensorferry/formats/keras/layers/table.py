@@ -39,6 +39,8 @@ WAYS_OUT = f"{EXPORT}; or register a translation in a plugin (see docs/formats/k
 TFJS = "tfjs"
 """The backend of every model that TF.js loads."""
 
+_CASTING = ("CenterCrop", "Normalization", "Rescaling", "Resizing")
+"""The layers that cast to their own dtype even if that is an integer type."""
 ONLY_FOR_TRAINING = ("_initializer", "_regularizer", "_constraint")
 
 
@@ -99,7 +101,7 @@ class Keras:
         op = self.operator(spec)
         if op not in reads:
             raise UnsupportedError(_why_unknown(op), hint=WAYS_OUT)
-        require("_from_" not in str(spec.config.get("dtype")), "it was quantized by model.quantize(); save it in float")
+        _require_float_policy(op, spec.config.get("dtype"))
         if (count := weight_count(spec)) and count.total != len(weights):
             raise InvalidModelError(
                 f"Keras's {op} has {count.total} weights, but the file holds {len(weights)}",
@@ -110,6 +112,16 @@ class Keras:
             args = [as_float(b, x) if isinstance(x, Value) and x.dtype.kind == "f" else x for x in spread]
         settings = self.settings(spec) | {key: item for key, item in kwargs.items() if item is not None}
         return reads.translate(b, op, args, settings, weights=list(weights), keras=self)
+
+
+def _require_float_policy(op: str, policy: Any) -> None:
+    if "_from_" in str(policy) or "Quantized" in str(policy):
+        raise UnsupportedError(
+            "it is quantized, by Keras's model.quantize(), and such weights are not read",
+            hint="save the model before that call, and convert it with --quantize",
+        )
+    name = str(policy["config"].get("name") if isinstance(policy, dict) else policy)
+    require(op not in _CASTING or not name.startswith(("int", "uint")), f"it computes in {name}, not in floats")
 
 
 def _why_unknown(op: str) -> str:

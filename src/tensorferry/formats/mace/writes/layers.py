@@ -12,6 +12,7 @@ from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Builder, Node, Value
 from tensorferry.ir.semantics import windows
 from tensorferry.ir.semantics.arguments import NO_CLAMP
+from tensorferry.ir.walks import is_read_only_by
 
 _CAFFE = 1
 
@@ -102,6 +103,7 @@ def matmul(node: Node) -> Emit:
 def softmax(node: Node) -> Emit:
     """Without an axis it takes the channels, and naming them would be wrong."""
     require(node.attrs["axis"] == node.output.rank - 1 > 0, "it supports only the last of several axes")
+    require(node.op == "Softmax" or is_read_only_by(node.output, "ReduceMax"), "it gives -inf where a share underflows")
     return Emit("Softmax", node.inputs, {"use_log": 1} if node.op == "LogSoftmax" else {})
 
 

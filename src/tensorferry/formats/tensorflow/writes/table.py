@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.tensorflow.io.tensors import type_number
+from tensorferry.formats.tensorflow.operators import DOMAIN, STORED
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Array, DType, Node, Value
@@ -46,9 +47,20 @@ def followed_by(first: Emit, others: Iterable[Emit]) -> Emit:
     return first
 
 
+def _with_all_results(
+    node: Node, name: str, inputs: Sequence[Value], attrs: Mapping[str, Any], data: int | None
+) -> Emit:
+    written = tf_node(name, inputs, attrs, data=data, dtype=node.output.dtype)
+    return followed_by(written, (later_result(written, port, y.dtype) for port, y in enumerate(node.outputs[1:], 1)))
+
+
+def _as_it_was(node: Node) -> Emit:
+    return _with_all_results(node, node.op.removeprefix(DOMAIN), node.inputs, node.attrs[STORED], None)
+
+
 class _Table(WriterTable):
     def translate(self, node: Node) -> Emit:
-        written = super().translate(node)
+        written = _as_it_was(node) if node.op.startswith(DOMAIN) else super().translate(node)
         for value in (*node.inputs, *node.outputs):
             type_number(value.dtype)
         for quant in (value.quant for value in node.outputs if value.quant):
@@ -67,10 +79,7 @@ def add_writer(op: str, function: Callable[[Node], Emit]) -> None:
     @writes(op)
     def write(node: Node) -> Emit:
         name, inputs, attrs = function(node)
-        written = tf_node(name, [value for value in inputs if value], attrs, dtype=node.output.dtype)
-        return followed_by(
-            written, (later_result(written, port, y.dtype) for port, y in enumerate(node.outputs[1:], 1))
-        )
+        return _with_all_results(node, name, [value for value in inputs if value], attrs, 0)
 
 
 def require_kernel(node: Node, types: Sequence[str] | None, most_axes: int = 8, data: int = 0) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.reading.operators import arithmetic, resizing, windows
+from tensorferry.formats.tflite.builtins import L2_FLOOR
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.ir import Builder, Value
@@ -146,7 +147,7 @@ def softmax(b: Builder, x: Value, *, beta: float) -> Value:
 
 @reads("L2_NORMALIZATION")
 def l2_normalization(b: Builder, x: Value, *, fused_activation_function: str = "NONE") -> Value:
-    return activate(b, b.LpNormalization(x), fused_activation_function)
+    return activate(b, b.L2Normalization(x, floor=L2_FLOOR), fused_activation_function)
 
 
 @reads("LOCAL_RESPONSE_NORMALIZATION")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
+from tensorferry.formats.tflite.builtins import L2_FLOOR
 from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Operand, as_int32, ints, like, named_clamp, writes
 from tensorferry.formats.writing.emit import Emit
@@ -132,12 +133,12 @@ def matmul(node: Node) -> Emit:
     return Emit("BATCH_MATMUL", operands, options)
 
 
-@writes("Softmax", "LogSoftmax", "LpNormalization")
+@writes("Softmax", "LogSoftmax", "L2Normalization")
 def on_last_axis(node: Node) -> Emit:
     require(node.attrs["axis"] == node.inputs[0].rank - 1, "it supports the last axis only")
     if node.op == "Softmax":
         return Emit("SOFTMAX", node.inputs, {"beta": 1.0})
-    require(node.attrs.get("p", 2) == 2, "it supports the L2 norm only")
+    require(node.attrs.get("floor", L2_FLOOR) == L2_FLOOR, f"it divides by at least {L2_FLOOR}")
     return Emit("LOG_SOFTMAX" if node.op == "LogSoftmax" else "L2_NORMALIZATION", node.inputs)
 
 

@@ -39,6 +39,9 @@ def promoted(b: Builder, *items: Any, at_least: str = "bool") -> list[Value]:
     values = [tensor(b, item) for item in items]
     ranked = [(value.dtype, isinstance(item, Value | np.ndarray)) for value, item in zip(values, items, strict=True)]
     dtype, _ = max([*ranked, (np.dtype(at_least), False)], key=_precedence)
+    if dtype.kind in "iu":  # Such as int16 for int8 and uint8.
+        typed = [own for own, is_tensor in ranked if is_tensor and own.kind in "iu"]
+        dtype = wide if (wide := np.result_type(dtype, *typed)).kind in "iu" else dtype
     return [b.cast(value, dtype) for value in values]
 
 
