@@ -171,11 +171,24 @@ def test_the_saving_version_decides_whether_a_mask_passes_a_recurrent_layer(tmp_
     assert sum(node.op == "RNN" and node.argument(4) is not None for node in graph.nodes) == masks
 
 
-def test_a_mask_that_is_not_honoured_is_refused(tmp_path):
+@pytest.mark.parametrize("kind", ["Maximum", "Minimum"])
+def test_an_extreme_leaves_out_what_is_masked(tmp_path, kind):
     keras = framework(3)
-    model, _ = build(keras, lambda x: embedded(lambda L, y: L.Maximum()([y, y * 2]))(keras.layers, x), Tokens())
-    with pytest.raises(tensorferry.UnsupportedError, match=r"Maximum .* mask"):
-        tensorferry.load(save(model, tmp_path / "m.keras"))
+
+    def extreme(layers, y):
+        return getattr(layers, kind)()([y, y * 2 + 0.1, layers.Dense(y.shape[-1])(y)])
+
+    check(keras, tmp_path / "m.keras", lambda x: embedded(extreme)(keras.layers, x), Tokens())
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_nested_model_gives_an_output_and_is_called_again(tmp_path, version):
+    keras, x = framework(version), normal(2, 3)
+    inner, outer = keras.Input((3,)), keras.Input((3,))
+    nested = keras.Model(inner, keras.layers.Dense(3)(inner))
+    first = nested(outer)
+    model = randomize(keras.Model(outer, [first, keras.layers.ReLU()(nested(first))]))
+    assert_converts(save(model, tmp_path / f"m{SUFFIXES[version]}"), [x], predict(model, [x]))
 
 
 @pytest.mark.parametrize("version", [2, 3])

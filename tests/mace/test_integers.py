@@ -112,6 +112,18 @@ def test_an_int8_tflite_model_keeps_its_ranges(tmp_path, model):
     assert all(any(word in note for note in conversion.notes) for word in ("requantized", "exchange floats"))
 
 
+@pytest.mark.parametrize("scheme", ["uint8", "int8", "int16"])
+def test_trained_ranges_serve_any_scheme(tmp_path, scheme):
+    def model(b, x):
+        return b.Conv(b.Relu(b.Conv(x, normal(4, SHAPE[1], 3, 3), normal(4))), normal(2, 4, 1, 1), normal(2))
+
+    source, path = tmp_path / "net.tflite", tmp_path / "net.pb"
+    tensorferry.save(graph_of(model, SHAPE), source, quantize="int8", calibration=SAMPLES)
+    graph = tensorferry.convert(source, path, target_format="mace", quantize=scheme).graph
+    assert {node.output.stored_dtype.name for node in graph.nodes if node.op == "Conv2D"} == {scheme}
+    assert_gives(path, [X], run_tflite(source, [X]), 0.05)
+
+
 def integer_conv(b, x, result, bounds=(-np.inf, np.inf)):
     w = Value.constant(np.int8([[[[3]], [[-2]], [[1]]]]), quant=Quantization(0.25, 0, np.int8))
     y = b.Conv(b.requantize(x, Quantization(0.03, 0, np.int8)), w)

@@ -15,6 +15,7 @@ from support.keras_models import predict, randomize, save
 
 STEPS, WORDS = 6, 9
 ACTIVATIONS = (None, "relu", "tanh", "sigmoid", "gelu", "elu", "selu", "softplus", "swish", "hard_sigmoid", "softmax")
+INTERPOLATIONS = ("bilinear", "nearest", "bicubic")
 MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate")
 
 
@@ -63,9 +64,8 @@ class RandomModel:
             lambda: self.make(f"UpSampling{rank}", size=(2, 3)),
             lambda: self.make(f"ZeroPadding{rank}", padding=(1, (0, 2))),
             lambda: self.make(f"Cropping{rank}", cropping=(1, (0, 1))),
-            lambda: self.make(
-                "Resizing", height=(3, 9), width=(4, 7), interpolation=("bilinear", "nearest", "bicubic")
-            ),
+            *[lambda: self.make("Resizing", height=(3, 9), width=(4, 7), interpolation=INTERPOLATIONS)]
+            * (rank == "2D"),
             lambda: self.make("Permute", dims=(self.random.sample(range(1, len(x.shape)), len(x.shape) - 1),)),
             lambda: self.make("Flatten"),
         )()

@@ -17,6 +17,7 @@ from tensorferry.ir.types import format_shape
 from tensorferry.options import FormatOptions
 
 from support import assert_close, evaluate, graph_of, normal
+from support.tensorflow_models import run_graph, tensorflow
 
 
 def node(name, op, *inputs, field="node", **attrs):
@@ -278,3 +279,18 @@ def test_checksum(size):
     for byte in data:
         state = table[state & 255 ^ byte] ^ state >> 8
     assert (crc32c(data), crc32c(b"123456789")) == (state ^ 0xFFFFFFFF, 0xE3069283)
+
+
+def test_an_unknown_operator_can_be_a_remote_part(tmp_path):
+    tf, source, x = tensorflow(), tmp_path / "source.pb", normal(1, 6)
+    with tf.Graph().as_default() as graph:
+        fed = tf.compat.v1.placeholder(x.dtype, x.shape, "x")
+        tf.identity(tf.tanh(tf.math.bessel_i0e(tf.sigmoid(fed), name="odd")), "y")
+    source.write_bytes(graph.as_graph_def(add_shapes=True).SerializeToString())
+    parts = tensorferry.split(source, tmp_path / "parts", remote="BesselI0e").parts
+    assert [part["remote"] for part in parts] == [False, True, False]
+    (fed,), (result,) = parts[1]["inputs"], parts[1]["outputs"]
+    got = run_graph(tmp_path / "parts" / parts[1]["file"], {fed["name"]: x}, [result["name"]])
+    assert_close(got, [tf.math.bessel_i0e(x).numpy()])
+    with pytest.raises(tensorferry.UnsupportedError, match="BesselI0e"):
+        tensorferry.convert(source, tmp_path / "net.tflite")

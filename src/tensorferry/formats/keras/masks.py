@@ -122,6 +122,8 @@ def _masked_outputs(layer: Layer, keras: Keras) -> int:
     """How many of its first outputs keep the mask of its inputs. A plugin's layer is taken to pass it on."""
     if layer.op in (*RECURRENT, UNFOLD_TIME) and keras.has(Quirk.SEQUENCES_END_MASKS):
         return 0
+    if layer.op in (*MERGES, "Concatenate", *_DOT_ATTENTION) and keras.is_3:
+        return int(keras.has(Quirk.MERGES_KEEP_ANY_STEP))
     if layer.op in RECURRENT:
         spec = layer.raw.spec
         inner = spec.inner("layer") if layer.op == "Bidirectional" else spec

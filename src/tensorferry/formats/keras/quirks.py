@@ -8,7 +8,7 @@ import enum
 class Quirk(enum.Enum):
     """Each is the first version that behaves so, and a description."""
 
-    MERGES_KEEP_ANY_STEP = (3, 4), "a merged step counts if it does in any input, not only if it does in all"
+    MERGES_KEEP_ANY_STEP = (3, 4), "a layer that takes a list passes masks on, and keeps a step that any input keeps"
     UNIT_LENGTH_HAS_LOW_FLOOR = (3, 6), "UnitNormalization divides by at least 1e-12, not 1e-6"
     RESIZING_KEEPS_INTEGERS = (3, 6), "resizing rounds an image of integers back to their type"
     ATTENTION_ERASES_MASKS = (3, 8), "MultiHeadAttention takes the masks off its inputs, for every later reader"

@@ -87,6 +87,13 @@ def _network(model: Spec) -> Wiring:
         for layer in model.layers
         for number, node in enumerate(layer.entry.get("inbound_nodes") or ())
     ]
+    # Keras 3 counts the calls of a nested network from 1 among the outputs, and from 0 everywhere else.
+    nested = {
+        layer.name
+        for layer in model.layers
+        if "output_layers" in layer.config and any(isinstance(node, dict) for node in layer.entry["inbound_nodes"])
+    }
+    outputs = [Link(link.layer, link.node - (link.layer in nested), link.index) for link in outputs]
     wiring = Wiring(inputs, calls, outputs)
     # Calls are not always numbered from 0: in Keras 2, that number is taken by a nested model's own inputs.
     numbers = collections.defaultdict(list)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 from tensorferry.errors import UnsupportedError
+from tensorferry.formats.writing.float_notes import QuantizedLayers, note_float_layers
 from tensorferry.formats.writing.target import IntegerKernels, Step, Target
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization, may_count_from_end
@@ -25,15 +25,20 @@ def lower_to_target(graph: Graph, target: Target) -> None:
     moved = _move_images(graph, target)
     if has_new_weights or moved:
         simplify(graph)
+    quantized = QuantizedLayers(graph)
     _run(graph, target.prepare)
     _legalize(graph, target)
     if _run(graph, target.refine):
         _legalize(graph, target)
     _require_legal(graph, target)
-    if target.integers and graph.is_quantized:
-        _fit_integer_kernels(graph, target.integers, target.table.title)
+    in_float = quantized.spelled_in_floats(graph)
+    if not target.integers:
+        in_float += quantized.run_in_float(graph)
+    elif graph.is_quantized:
+        in_float += _fit_integer_kernels(graph, target.integers, target.table.title)
         _legalize(graph, target)
         _require_legal(graph, target)
+    note_float_layers(graph, target.table.title, in_float)
     _run(graph, target.finish)
     if target.converts_images:
         for place, perm in moved.items():
@@ -103,14 +108,11 @@ def _require_legal(graph: Graph, target: Target) -> None:
         raise UnsupportedError(f"{target.table.title} does not count indices from the end", problems=problems)
 
 
-def _fit_integer_kernels(graph: Graph, kernels: IntegerKernels, title: str) -> None:
+def _fit_integer_kernels(graph: Graph, kernels: IntegerKernels, title: str) -> list[str]:
+    """Gives the operators that now compute in float."""
     _run(graph, kernels.steps)
     lacking = lacking_kernels(graph, kernels.runs)
-    computing = Counter(node.op for node in lacking if not keeps_quantization(node))
+    computing = [node.op for node in lacking if not keeps_quantization(node)]
     if lacking and not fall_back_to_float(graph, lacking):
         raise UnsupportedError(f"{title} has no integer kernel for these", problems=map(str, lacking))
-    if computing:
-        listed = ", ".join(f"{count} {name}" for name, count in computing.most_common())
-        graph.notes.append(
-            f"{title} has no integer kernel for these as they are quantized, so they run in float: {listed}"
-        )
+    return computing

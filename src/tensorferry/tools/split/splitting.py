@@ -107,7 +107,7 @@ def split(
         staging.mkdir()
         parts, traces = [], _traces_of_sizes(graph, pieces) if verify else []
         for number, piece in enumerate(pieces, 1):
-            form = _elsewhere(piece, reader) if target and piece.is_elsewhere else local
+            form = _format_of(piece, reader, format_named("onnx") if target and piece.is_elsewhere else local)
             parts.append(_write_part(piece, form, staging / f"part_{number}", chosen, verify, traces, notes))
         inputs, outputs = ([describe_tensor(value) for value in side] for side in (graph.inputs, graph.outputs))
         manifest.write(staging / manifest.NAME, inputs, outputs, parts)
@@ -119,9 +119,10 @@ def _default(reader: Format) -> str:
     return reader.name if reader.name == "tflite" else "onnx"
 
 
-def _elsewhere(piece: Piece, reader: Format) -> Format:
+def _format_of(piece: Piece, reader: Format, usual: Format) -> Format:
     """An operator that we do not know can be written only to the format that it came from."""
-    return reader if any(node.is_opaque for node in piece.graph.nodes) and reader.can_write else format_named("onnx")
+    is_unknown = piece.is_elsewhere and any(node.is_opaque for node in piece.graph.nodes)
+    return reader if is_unknown and reader.can_write else usual
 
 
 def _is_earlier_result(folder: Path) -> bool:

@@ -29,14 +29,37 @@ def _define_merge(name: str, op: str) -> None:
         return _merge(b, op, inputs)
 
 
-for _name, _op in {"Add": "Add", "Subtract": "Sub", "Maximum": "Max", "Minimum": "Min"}.items():
+for _name, _op in {"Add": "Add", "Subtract": "Sub"}.items():
     _define_merge(_name, _op)
+
+
+def _for_each_feature(b: Builder, masks: Sequence[Value | None], count: int) -> list[Value | None]:
+    return [mask and b.Unsqueeze(b.cast(mask, "bool"), [-1]) for mask in masks] or [None] * count
+
+
+def _define_extreme(name: str, op: str) -> None:
+    @reads(name)
+    def extreme(b: Builder, *inputs: Value, mask: Sequence[Value | None] = ()) -> Value:
+        """Keras 3 leaves out an operand that is masked, and gives the first where all are."""
+        kept = _for_each_feature(b, mask, len(inputs))
+        if not any(kept):
+            return _merge(b, op, inputs)
+        (y, y_kept), *others = zip(promoted(b, *inputs), kept, strict=True)
+        for x, x_kept in others:
+            x = b.Where(x_kept, x, y) if x_kept else x
+            y = _merge(b, op, [b.Where(y_kept, y, x) if y_kept else y, x])
+            y_kept = x_kept and y_kept and b.Or(x_kept, y_kept)
+        return y
+
+
+_define_extreme("Maximum", "Max")
+_define_extreme("Minimum", "Min")
 
 
 @reads("Multiply")
 def multiply(b: Builder, *inputs: Value, mask: Sequence[Value | None] = ()) -> Value:
     """Keras 3 leaves out a factor that is masked, and gives zero where all are."""
-    kept = [item and b.Unsqueeze(b.cast(item, "bool"), [-1]) for item in mask] or [None] * len(inputs)
+    kept = _for_each_feature(b, mask, len(inputs))
     y = _merge(b, "Mul", [b.Where(own, x, 1) if own else x for x, own in zip(inputs, kept, strict=True)])
     return b.Where(functools.reduce(b.Or, kept), y, 0) if all(kept) else y
 
