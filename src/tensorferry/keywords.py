@@ -59,7 +59,11 @@ class SaveKeywords(WriteKeywords, QuantizeKeywords, total=False):
     check_data: Data
 
 
-class ConvertKeywords(ReadKeywords, SaveKeywords, total=False):
+class LoadKeywords(ReadKeywords, total=False):
+    example_inputs: Any
+
+
+class ConvertKeywords(LoadKeywords, SaveKeywords, total=False):
     pass
 
 

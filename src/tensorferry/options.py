@@ -14,6 +14,8 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 from tensorferry.errors import UsageError
 
 StrPath: TypeAlias = str | PathLike[str]
+SourceModel: TypeAlias = StrPath | Any
+"""A file or a folder; or PyTorch's `ExportedProgram`, or a module with `example_inputs=`."""
 InputShapes: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
 Data: TypeAlias = StrPath | Iterable[Any] | Callable[[], Iterable[Any]]
 """A file or a folder; an array, or arrays by input name; or an iterable of samples or batches."""
@@ -21,7 +23,7 @@ Data: TypeAlias = StrPath | Iterable[Any] | Callable[[], Iterable[Any]]
 ImageLayout: TypeAlias = Literal["nchw", "nhwc"]
 IoType: TypeAlias = Literal["int8", "uint8", "int16", "float32"]
 RecipeName: TypeAlias = Literal["best", "minmax", "percentile", "mse"]
-Framework: TypeAlias = Literal["tensorflow"]
+Framework: TypeAlias = Literal["tensorflow", "torch"]
 _CHOICES = {"layout": ImageLayout, "io_type": IoType, "recipe": RecipeName, "verify_with": Framework}
 
 

@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tensorferry import supervision
 from tensorferry.check.blame import Leg
 from tensorferry.check.inputs import GivenInputs, calibration_inputs, users_inputs
 from tensorferry.check.sides import from_source
 from tensorferry.check.verification import Checked, File, Verification, verify
+from tensorferry.errors import UsageError
 from tensorferry.formats.base import Format
 from tensorferry.formats.lowering import lower_for
 from tensorferry.formats.reading.translation import read_graph
 from tensorferry.formats.registry import check_pairing, source_format, target_format
 from tensorferry.formats.writing.written import Written, WrittenByPlugin
 from tensorferry.ir import Graph
-from tensorferry.keywords import ConvertKeywords, ReadKeywords, SaveKeywords, accept
+from tensorferry.keywords import ConvertKeywords, LoadKeywords, SaveKeywords, accept
 from tensorferry.options import (
     ConversionOptions,
     FormatOptions,
+    SourceModel,
     StrPath,
 )
 from tensorferry.quantization.boundary import set_io_type
@@ -39,26 +43,43 @@ if TYPE_CHECKING:
     from tensorferry.quantization.schemes import Scheme
 
 
-def convert(source: StrPath, destination: StrPath, **options: Unpack[ConvertKeywords]) -> Conversion:
+def convert(source: SourceModel, destination: StrPath, **options: Unpack[ConvertKeywords]) -> Conversion:
     """Convert a model and check the result. The keywords are the flags of `tensorferry convert`."""
-    parsed = ConversionOptions.parse(accept(options, ConvertKeywords))
-    reader = source_format(Path(source), parsed.formats.source_format)
-    writer = target_format(Path(destination), parsed.formats.target_format)
-    check_pairing(parsed.formats, reader, writer)
-    check_destination(Path(destination), [Path(source)], writer.is_replaceable_folder)
-    model, graph = read_graph(reader, Path(source), parsed.formats)
-    files = [Path(source), *model.files]
-    conversion = _convert_graph(File(reader, Path(source), graph, files), graph, writer, Path(destination), parsed)
-    conversion.source = ModelFile(str(source), reader.name, len(model.layers), size_on_disk(files))
+    with _as_file(source, accept(options, ConvertKeywords)) as (path, keywords):
+        parsed = ConversionOptions.parse(keywords)
+        reader = source_format(path, parsed.formats.source_format)
+        writer = target_format(Path(destination), parsed.formats.target_format)
+        check_pairing(parsed.formats, reader, writer)
+        check_destination(Path(destination), [path], writer.is_replaceable_folder)
+        model, graph = read_graph(reader, path, parsed.formats)
+        files = [path, *model.files]
+        conversion = _convert_graph(File(reader, path, graph, files), graph, writer, Path(destination), parsed)
+        name = str(source) if isinstance(source, str | PathLike) else type(source).__name__
+        conversion.source = ModelFile(name, reader.name, len(model.layers), size_on_disk(files))
     return conversion
 
 
-def load(source: StrPath, **options: Unpack[ReadKeywords]) -> Graph:
+def load(source: SourceModel, **options: Unpack[LoadKeywords]) -> Graph:
     """A model as a graph, as it is in the file."""
-    parsed = FormatOptions.among(accept(options, ReadKeywords))
-    reader = source_format(Path(source), parsed.source_format)
-    check_pairing(parsed, reader, None)
-    return read_graph(reader, Path(source), parsed)[1]
+    with _as_file(source, accept(options, LoadKeywords)) as (path, keywords):
+        parsed = FormatOptions.among(keywords)
+        reader = source_format(path, parsed.source_format)
+        check_pairing(parsed, reader, None)
+        return read_graph(reader, path, parsed)[1]
+
+
+@contextlib.contextmanager
+def _as_file(source: SourceModel, keywords: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """A PyTorch model in memory is saved. That file is our own, so PyTorch may load it for the check."""
+    if isinstance(source, str | PathLike):
+        if "example_inputs" in keywords:
+            raise UsageError("example_inputs= is for a PyTorch module, not for a file")
+        yield Path(source), keywords
+        return
+    from tensorferry.formats.pytorch.exporting import saved
+
+    with saved(source, keywords.get("example_inputs")) as path:
+        yield path, {"verify_with": "torch", **keywords}
 
 
 def save(graph: Graph, destination: StrPath, **options: Unpack[SaveKeywords]) -> Conversion:

@@ -90,7 +90,7 @@ def _changes_an_output(right, wrong, samples):
     for before, after in zip(*(Side.simulated(graph).outputs(samples) for graph in (right, wrong)), strict=True):
         for value, a, z in zip(right.outputs, before, after, strict=True):
             quant = value.quant or (value.producer.inputs[0].quant if value.produced_by("Requantize") else None)
-            if np.abs(a - z).max() > (1.5 * quant.scale if quant else 1e-3 * np.abs(a).max()):
+            if a.shape != z.shape or np.abs(a - z).max() > (1.5 * quant.scale if quant else 1e-3 * np.abs(a).max()):
                 return True
     return False
 

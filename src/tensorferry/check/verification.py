@@ -169,7 +169,7 @@ def _unchecked(*reasons: str) -> Checked:
 
 
 def _require_asked_runtime(file: File, options: FormatOptions, reason: str) -> None:
-    if options.verify_with and "verify_with" in file.form.options:
+    if file.form.runs_in(options.verify_with):
         raise TensorferryError(f"cannot run the {file.form.title} model as --verify-with asks: {reason}")
 
 

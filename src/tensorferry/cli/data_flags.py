@@ -31,5 +31,7 @@ preparing = together(
 )
 """One flag for each key of `DataOptions`."""
 runtime = click.option(
-    "--verify-with", type=click.Choice(get_args(Framework)), help="Run a TensorFlow or Keras model in TensorFlow."
+    "--verify-with",
+    type=click.Choice(get_args(Framework)),
+    help="Run the model in its own framework. Only for files that you trust: torch's loader unpickles.",
 )

@@ -106,12 +106,22 @@ def _spell_out(graph: Graph) -> None:
             _round_result(value.producer, value, quant)
     while nodes:
         node = nodes.pop()
-        if node.op in OPERATORS:
+        if node.op in OPERATORS or is_narrow_select(node):
             b = Builder(node.name)
-            for output, result in zip(node.outputs, b.expand(node), strict=False):
+            results = b.expand(node) if node.op in OPERATORS else [_select_in_int32(b, *node.inputs)]
+            for output, result in zip(node.outputs, results, strict=False):
                 Node("Identity", [result], {}, [output], node.name)
             node.unlink()
             nodes += b.created
+
+
+def is_narrow_select(node: Node) -> bool:
+    """ONNX Runtime has no Where for these types."""
+    return node.op == "Where" and node.output.dtype.name in ("bool", "int8", "int16", "uint16")
+
+
+def _select_in_int32(b: Builder, condition: Value, x: Value, y: Value) -> Value:
+    return b.cast(b.Where(condition, b.cast(x, "int32"), b.cast(y, "int32")), x.dtype)
 
 
 def _round_result(node: Node, value: Value, quant: Quantization) -> None:

@@ -47,6 +47,8 @@ class Format:
     """The endings of destinations that choose this format; "" stands for a folder."""
     options: tuple[str, ...] = ()
     """The fields of `FormatOptions` that only some formats take, and this one does."""
+    framework = "tensorflow"
+    """What `--verify-with` names to run it, if that is among its options."""
     schemes: tuple[str, ...] = ()
     """The quantization schemes that it can hold."""
     cpus: tuple[str, ...] = ()
@@ -66,6 +68,9 @@ class Format:
     @property
     def can_write(self) -> bool:
         return type(self).write is not Format.write
+
+    def runs_in(self, framework: str | None) -> bool:
+        return "verify_with" in self.options and framework == self.framework
 
     def recognises(self, probe: Probe) -> bool:
         return False

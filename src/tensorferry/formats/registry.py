@@ -14,6 +14,7 @@ from tensorferry.options import FormatOptions, WriteOptions, flag
 _BUILT_IN = (
     "tflite",
     "onnx",
+    "pytorch",
     "keras",
     "tfjs",
     "nnef",
@@ -92,6 +93,9 @@ def check_pairing(options: FormatOptions, reader: Format | None, writer: Format 
         if not any(form and key in form.options for form in involved):
             owners = " or ".join(form.title for form in all_formats().values() if key in form.options)
             raise UsageError(f"{flag(key)} is only for {owners}")
+    if options.verify_with and not any(form and form.runs_in(options.verify_with) for form in (reader, writer)):
+        owners = " or ".join(form.title for form in all_formats().values() if form.runs_in(options.verify_with))
+        raise UsageError(f"--verify-with {options.verify_with} is only for {owners}")
     if writer and options.quantize and options.quantize not in writer.schemes:
         hint = f"it takes {', '.join(writer.schemes)}" if writer.schemes else "leave out --quantize"
         is_known = any(options.quantize in form.schemes for form in all_formats().values())

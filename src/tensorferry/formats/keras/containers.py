@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import io
 import re
-import zipfile
-import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from tensorferry.errors import InvalidModelError, UnsupportedError, UsageError, first_line
+from tensorferry.errors import InvalidModelError, UsageError
 from tensorferry.formats.base import Probe
+from tensorferry.formats.io.archives import open_zip, unpacked
 from tensorferry.formats.io.files import file_inside, map_file
 from tensorferry.formats.keras import CONFIG, HDF5_SIGNATURE, METADATA, WEIGHTS, ZIP_SIGNATURE, is_json
-from tensorferry.formats.keras.hdf5 import Hdf5File, most_unpacked_bytes, open_hdf5
+from tensorferry.formats.keras.hdf5 import Hdf5File, open_hdf5
 from tensorferry.formats.keras.saved import SavedKeras, parse_json
 from tensorferry.formats.keras.weights import ByAttribute, ByGroup, ByPlace, Stored
 from tensorferry.text import uncommented
@@ -110,28 +109,9 @@ def _open_folder(folder: Path) -> SavedKeras:
 
 
 def _open_zip(path: Path) -> SavedKeras:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return _open_members(lambda name: _unpack(archive, name) if name in archive.NameToInfo else None)
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise InvalidModelError(
-            f"the archive is cut short or damaged ({first_line(error)})", hint="download or save it again"
-        ) from None
-
-
-def _unpack(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
-    info = archive.getinfo(name)
-    unpacked = sum(member.file_size for member in archive.infolist())
-    if unpacked > most_unpacked_bytes(Path(archive.filename or "").stat().st_size):
-        raise InvalidModelError(
-            "the archive unpacks to far more than a model of its size can hold",
-            hint="if you trust it, unpack it and give the folder",
-        )
-    # Python cannot bound what the other methods unpack to, and Keras does not use them.
-    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise UnsupportedError(f"{name} is compressed by an unusual method", hint="unpack it and give the folder")
-    with archive.open(info) as file:
-        return io.BytesIO(file.read(info.file_size + 1))
+    with open_zip(path, hint="if you trust it, unpack it and give the folder") as archive:
+        members = archive.NameToInfo
+        return _open_members(lambda name: io.BytesIO(unpacked(archive, members[name])) if name in members else None)
 
 
 def _open_members(member: Callable[[str], IO[bytes] | None]) -> SavedKeras:

@@ -13,9 +13,8 @@ import numpy as np
 from h5py import h5a, h5d, h5l, h5s
 
 from tensorferry.errors import InvalidModelError, first_line
+from tensorferry.formats.io.archives import most_unpacked_bytes
 from tensorferry.ir import Array, limits
-
-_ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION = 2**26, 100
 
 
 @contextlib.contextmanager
@@ -33,11 +32,6 @@ def _outside(path: str, how: str) -> InvalidModelError:
         f"'{path}' is kept outside the file, as {how}",
         hint="if you trust it, load the model in Keras and save it again",
     )
-
-
-def most_unpacked_bytes(file_size: int) -> int:
-    """Trained weights hardly compress, so a large file that does is a bomb."""
-    return min(max(_ALWAYS_UNPACKED_BYTES, _MOST_COMPRESSION * file_size), limits.LARGEST_UNPACKED_BYTES)
 
 
 @contextlib.contextmanager

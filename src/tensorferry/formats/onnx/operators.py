@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.onnx.quantization import IntegerViews
+from tensorferry.formats.reading.integer_views import IntegerViews
 from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.onnx.protos import element_type_of

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import UnsupportedError, require
+from tensorferry.execute.floating import is_narrow_select
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Value
 from tensorferry.ir.nodes import NON_NEGATIVE
@@ -72,6 +73,7 @@ def _require_runnable(node: Node) -> None:
     require(
         node.op not in OPERATORS or node.op in ("Attention", "RMSNormalization", "Swish"), "ONNX has no such operator"
     )
+    require(not is_narrow_select(node), "ONNX Runtime has no kernel for this type")
     if node.op == "Conv" and attrs["auto_pad"].startswith("SAME"):
         require(set(attrs.get("dilations", [1])) == {1}, "ONNX Runtime needs explicit pads with dilations")
     elif node.op == "ConvTranspose" and "output_padding" in attrs and "strides" in attrs:

@@ -12,8 +12,8 @@ import onnx
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
 from tensorferry.formats.onnx.lifting import lift, opset_of
 from tensorferry.formats.onnx.operators import reads
-from tensorferry.formats.onnx.quantization import IntegerViews
 from tensorferry.formats.onnx.storage import StoredModel, array_of
+from tensorferry.formats.reading.integer_views import IntegerViews
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.dims import dim_label, open_dim

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -57,6 +57,9 @@ class Source(ABC):
     @abstractmethod
     def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Any]:
         """The layer's results. Beside values they may be objects of the reader's own, which later layers receive."""
+
+    def accept_inputs(self, inputs: Mapping[str, Value]) -> None:  # noqa: B027
+        """The inputs, with the shapes that the user chose, before any layer is translated. It may refuse them."""
 
     def knows(self, layer: Layer) -> bool:
         """Whether the operator has a translation. It is asked of the layers that an earlier failure hides."""

@@ -75,6 +75,7 @@ def build_graph(source: Source, options: FormatOptions) -> Graph:
     whole = {name: _input(name, source.tensors[name], shapes.get(name)) for name in source.inputs}
     fixed = _constants(source, producers, whole, options)
     known = whole | fixed
+    source.accept_inputs(known)
     cuts = {name: _cut(source, producers, known, name, shape) for name, shape in shapes.items() if name not in known}
     inputs = {**known, **cuts}
     variables = {name: _input(name, source.tensors[name], None) for name in source.state if name not in inputs}
@@ -110,6 +111,7 @@ def survey(source: Source, options: FormatOptions) -> tuple[dict[str, Value], di
     """For a model whose graph cannot be built: the tensors that can be told, and what is wrong with other layers."""
     producers, shapes, chosen = _selection(source, options)
     given = {name: _input(name, source.tensors[name], shapes.get(name)) for name in (*source.inputs, *source.state)}
+    source.accept_inputs(given)
     translation = _Translation(source, producers, given | _constants(source, producers, given, options))
     translation.run(chosen or source.default_outputs(list(shapes)))
     return {name: value for name, value in translation.values.items() if isinstance(value, Value)}, translation.failures

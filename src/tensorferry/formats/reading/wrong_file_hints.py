@@ -5,7 +5,9 @@ from __future__ import annotations
 from tensorferry.errors import InvalidModelError
 from tensorferry.formats.base import Probe
 
-_EXPORT = "export it to ONNX with torch.onnx.export, and convert that"
+HOW_TO_EXPORT = """export the model with torch 2.9 or later, and convert that file:
+  program = torch.export.export(model.eval(), (example,))
+  torch.export.save(program, "model.pt2")"""
 
 
 def explain(probe: Probe, *, surely: bool) -> InvalidModelError | None:
@@ -31,11 +33,11 @@ def _likely_sign(head: bytes) -> tuple[str, str] | None:
     if head.startswith(b"PK\x03\x04") and any(
         part in head for part in (b"/data.pkl", b"/constants.pkl", b"/byteorder")
     ):
-        return "a PyTorch checkpoint, which needs its Python code to run", _EXPORT
+        return "a PyTorch checkpoint or TorchScript, which only PyTorch can run", HOW_TO_EXPORT
     if head[:1] == b"\x80" and head[1:2] in b"\x02\x03\x04\x05":
-        return "a Python pickle, such as an older PyTorch checkpoint, and is never unpickled", _EXPORT
+        return "a Python pickle, such as an older PyTorch checkpoint, and is never unpickled", HOW_TO_EXPORT
     if head[4:10] == b'\0\0\0\0{"' and (b'"dtype"' in head or b"__metadata__" in head):
-        return "a safetensors file, which holds weights but no graph", "load it in its framework and export to ONNX"
+        return "a safetensors file, which holds weights but no graph", f"load it in PyTorch, {HOW_TO_EXPORT}"
     if head.startswith(b"GGUF"):
         return "a GGUF file, which holds weights but no graph", "export the original model to ONNX"
     if head.startswith(b"\x93NUMPY"):

@@ -32,4 +32,5 @@ def decompositions() -> list[Rule]:
         precision.compute_in_float32,
         *rules_in(ranks, *specific, reductions, resize, definitions),
         precision.compute_in_int32,
+        precision.divide_by_refinement,
     ]

@@ -203,3 +203,9 @@ def dynamic_quantize_as_arithmetic(b: Builder, x: Value) -> list[Value]:
     scale = b.Where(b.Equal(low, high), 1.0, b.Div(b.Sub(high, low), 255))
     zero = b.Round(b.Clip(b.Div(b.Neg(low), scale), 0, 255))
     return [b.cast(b.Clip(b.Add(b.Round(b.Div(x, scale)), zero), 0, 255), "uint8"), scale, b.cast(zero, "uint8")]
+
+
+@rule(op.BitwiseNot(var.x.where(lambda x: x.dtype.kind == "i")))
+def complement_as_subtraction(b: Builder, x: Value) -> Value:
+    """~x -> -1 - x"""
+    return b.Sub(-1, x)

@@ -113,3 +113,16 @@ def fake_quant(b: Builder, x: Value, quant: Quantization, *, narrow: bool = Fals
     return b.requantize(
         b.Max(b.requantize(x, None), (scale * (quant.limits[0] + 1 - zero_point)).astype(np.float32)), quant
     )
+
+
+def cumulative_product(b: Builder, x: Value, axis: int, *, exclusive: bool = False) -> Value:
+    """Each round doubles the number of factors that every element has taken in."""
+
+    def shifted(y: Value, steps: int) -> Value:
+        widths = [(steps * (other == axis), 0) for other in range(x.rank)]
+        return b.slice(b.pad(y, widths, 1), {axis: slice(x.size(axis))})
+
+    y = shifted(x, int(exclusive))
+    for level in range((x.size(axis) - 1).bit_length()):
+        y = b.Mul(y, shifted(y, 2**level))
+    return y

@@ -1,4 +1,4 @@
-"""Diagonals, segments and other ways of picking elements, as TensorFlow defines them."""
+"""Diagonals, segments and other ways of picking elements."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ import numpy as np
 from tensorferry.formats.reading.operators import slicing
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import inverse
+
+_MOST_COMPARED = 2**20
 
 
 def broadcast_shapes(b: Builder, first: Value, second: Value) -> Value:
@@ -54,3 +56,24 @@ def reduce_segments(b: Builder, x: Value, segments: Value, count: Value | None =
     belongs = b.Unsqueeze(belongs, list(range(belongs.rank, x.rank + 1))) if x.rank > segments.rank else belongs
     axes = list(range(1, segments.rank + 1))
     return b.add(f"Reduce{reduction}", [b.Where(belongs, x, neutral), axes], {"keepdims": 0})[0]
+
+
+def put_along(b: Builder, x: Value, axis: int, cells: Value, updates: Value) -> Value:
+    """`x` with the slices of `updates` at `cells`, a vector of places on one axis, none of them negative."""
+    if cells.shape == (0,):
+        return x
+    if cells.is_constant and isinstance(x.shape[axis], int):
+        source = np.arange(x.size(axis))
+        source[cells.stored] = x.size(axis) + np.arange(cells.elements)
+        return b.Gather(b.Concat(x, updates, axis=axis), source, axis=axis)
+    places = b.cast(b.positions(x, axis), cells.dtype)
+    if cells.shape == (1,):
+        return b.Where(b.Equal(places, cells), updates, x)
+    is_small = isinstance(x.shape[axis], int) and cells.is_static and x.size(axis) * cells.elements <= _MOST_COMPARED
+    if not is_small:
+        perm = (axis, *range(axis), *range(axis + 1, x.rank))
+        rows = b.ScatterND(b.transpose(x, perm), b.Unsqueeze(b.cast(cells, "int64"), [1]), b.transpose(updates, perm))
+        return b.transpose(rows, inverse(perm))
+    hits = b.Equal(b.reshape(places, (-1, 1)), cells)
+    last = b.ReduceMax(b.Where(hits, np.arange(cells.elements, dtype=np.int32), np.int32(-1)), [1], keepdims=0)
+    return b.Where(b.reshape(b.Less(last, 0), places.shape), x, b.take(updates, b.Max(last, 0), axis))

@@ -109,17 +109,9 @@ def cast(b: Builder, x: Value, *, DstT: int, Truncate: bool = False) -> Value:
 
 @reads("Cumprod")
 def cumulative_product(b: Builder, x: Value, axis: Value, *, exclusive: bool = False, reverse: bool = False) -> Value:
-    """Each round doubles the number of factors that every element has taken in."""
-    along, flipped = number(axis) % x.rank, [number(axis)] * reverse
-
-    def shifted(y: Value, steps: int) -> Value:
-        widths = [(steps * (other == along), 0) for other in range(x.rank)]
-        return b.slice(b.pad(y, widths, 1), {along: slice(x.size(along))})
-
-    y = shifted(slicing.reverse(b, x, flipped), int(exclusive))
-    for level in range((x.size(along) - 1).bit_length()):
-        y = b.Mul(y, shifted(y, 2**level))
-    return slicing.reverse(b, y, flipped)
+    along = number(axis) % x.rank
+    y = arithmetic.cumulative_product(b, slicing.reverse(b, x, [along] * reverse), along, exclusive=exclusive)
+    return slicing.reverse(b, y, [along] * reverse)
 
 
 @reads("TopKV2", inert=["sorted"])

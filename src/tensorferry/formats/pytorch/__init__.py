@@ -1,0 +1,1 @@
+"""PyTorch's exported programs, read without PyTorch."""
