@@ -83,7 +83,7 @@ def from_torchvision(name):
 
 
 def from_timm(name):
-    options = {"depth": 2} if name.startswith(("beit", "cait", "eva", "convmixer", "gmlp")) else {}
+    options = {"depth": 2} if name.startswith(("beit", "cait", "eva")) else {}
     net = timm.create_model(name, num_classes=10, **options)
     return FirstResult(net), (torch.randn(1, *net.pretrained_cfg["input_size"]),)
 

@@ -22,6 +22,7 @@ from tensorferry.formats.reading.translation import read_graph
 from tensorferry.formats.registry import check_pairing, source_format, target_format
 from tensorferry.formats.writing.written import Written, WrittenByPlugin
 from tensorferry.ir import Graph
+from tensorferry.ir.float16 import widen_halves
 from tensorferry.keywords import ConvertKeywords, LoadKeywords, SaveKeywords, accept
 from tensorferry.options import (
     ConversionOptions,
@@ -97,7 +98,7 @@ def _convert_graph(
         as_read = with_batch_of_one(as_read)
         require_fixed_inputs(as_read, writer.title)
     _require_known_rules(options.skip_rules, as_read, writer, options.formats)
-    simplifying = functools.partial(_simplify, options=options.formats)
+    simplifying = functools.partial(_simplify, writer=writer, options=options.formats)
     lowering = functools.partial(_lower, writer=writer, options=options.formats)
     given = None if options.check_data is None else users_inputs(options.check_data, as_read, options.quantization)
     with journal(options.skip_rules) as log:
@@ -133,7 +134,9 @@ def _require_known_rules(names: Collection[str], graph: Graph, writer: Format, o
         REGISTRY.require_known(names, type(writer).__module__.rpartition(".")[0])
 
 
-def _simplify(graph: Graph, options: FormatOptions) -> Graph:
+def _simplify(graph: Graph, writer: Format, options: FormatOptions) -> Graph:
+    if options.io_type or options.quantize not in (None, "float16") or not writer.has_float16:
+        widen_halves(graph)
     if options.layout:
         change_layout(graph, options.layout)
     simplify(graph)
@@ -143,7 +146,7 @@ def _simplify(graph: Graph, options: FormatOptions) -> Graph:
 def _quantize(graph: Graph, writer: Format, options: ConversionOptions, given: GivenInputs | None) -> Quantized | None:
     """Every deliberate change of the model's numbers: what the user asked for, and what the target forces."""
     name = options.formats.quantize
-    if not name and type(writer).adapt is Format.adapt:
+    if not name and not writer.adapts(graph, options.formats):
         return None
     from tensorferry.quantization.quantizer import quantize_graph
     from tensorferry.quantization.result import Quantized

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tensorferry.check.layers import Mismatch, is_float_array, relative_error
-from tensorferry.check.outputs import CLOSE_ENOUGH, INTEGER_DRIFT, is_rounded_coarsely, judge
+from tensorferry.check.outputs import CLOSE_ENOUGH, INTEGER_DRIFT, is_rounded_coarsely, is_saturated, judge
 from tensorferry.check.sides import Side
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
@@ -40,7 +40,9 @@ def mismatch_at_edge(expected: Side, got: Side, sample: Sample) -> Mismatch | No
     is_coarse = is_rounded_coarsely(expected.graph) or is_rounded_coarsely(got.graph)
     bound = (INTEGER_DRIFT if is_coarse else CLOSE_ENOUGH) + got.runtime.tolerance + expected.runtime.tolerance
     if error <= bound:
-        return None
+        # Large inputs saturate probabilities, which then hide what the layers make of them.
+        is_hidden = not is_coarse and is_saturated(expected.graph, [wanted]) and got.traces([sample]) is not None
+        return judge(expected, got, [sample]).mismatch if is_hidden else None
     if not _are_finite(found):
         is_explained = False
     elif is_coarse:

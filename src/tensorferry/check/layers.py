@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorferry.check.rounding import RoundedProduct, rounded_product
 from tensorferry.check.sides import Trace, from_source
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
@@ -118,7 +119,9 @@ def check_layers(
     by_name = {v.origin.name: v for v in (*candidates, *reference.outputs) if v.origin and v.origin.name in traces[0]}
     seen = [value for value in candidates if value.origin and by_name.get(value.origin.name) is value]
     gains = {node: _gain(node) for node in reference.nodes if _is_hybrid_product(node) and node.op != "MatMul"}
-    executor, allowances = _forced(reference, seen, gains), _allowances(reference, set(seen), {})
+    allowances = _allowances(reference, set(seen), {})
+    products = {} if reference.state or tolerance else _lone_products(seen, allowances)
+    executor = _forced(reference, seen, gains, [value for product in products.values() for value in product.chain])
     result = LayerCheck(len(seen))
     for sample, trace in zip(samples, traces, strict=True):
         observed = [
@@ -139,7 +142,11 @@ def check_layers(
             slack = {node: half_step * gains[node] for node, half_step in zip(gains, half_steps, strict=True)}
             allowances = _allowances(reference, set(seen), slack)
         for place, (value, expected, got) in enumerate(zip(seen, computed[: len(seen)], observed, strict=True)):
-            reason = _judge(value, expected, got, allowances[value], tolerance, result)
+            if product := products.get(value):
+                reason = _judge(value, product.rounded(expected), got, allowances[value], tolerance, result)
+                reason = reason or product.fault(expected, got)
+            else:
+                reason = _judge(value, expected, got, allowances[value], tolerance, result)
             is_plain_float = value.dtype == "float32" and allowances[value] == _Allowance(relative=_FLOAT_LAYER)
             if (
                 not reason
@@ -153,6 +160,17 @@ def check_layers(
                 result.mismatch = Mismatch(_describe(value), reason)
                 return result
     return result
+
+
+def _lone_products(seen: Sequence[Value], allowances: Mapping[Value, _Allowance]) -> dict[Value, RoundedProduct]:
+    """Those whose inputs were seen, so that theirs is the only rounding."""
+    known = set(seen)
+    alone = (
+        x
+        for x in seen
+        if x.quant and allowances[x].rounding <= x.quant.scale.max() and allowances[x].relative <= _FLOAT_LAYER
+    )
+    return {value: product for value in alone if (product := rounded_product(value, known))}
 
 
 def _small_errors(value: Value, expected: Array, got: Array, tolerance: float, slack: Array | float) -> str | None:
@@ -209,9 +227,13 @@ def _describe(value: Value) -> str:
     return f"'{value.label}'" if layer in ("", value.label) else f"'{layer}' (tensor '{value.label}')"
 
 
-def _forced(reference: Graph, seen: Sequence[Value], watched: Collection[Node]) -> FloatExecutor:
+def _forced(
+    reference: Graph, seen: Sequence[Value], watched: Collection[Node], unrounded: Sequence[Value]
+) -> FloatExecutor:
     """It gives the values that were seen, and then the magnitudes of the first input of each node that is watched."""
     graph, twins = reference.clone()
+    for value in unrounded:
+        twins[value].quant = None
     readers = [twins[node.output].producer for node in watched]
     for twin in (twins[value] for value in seen):
         given = Value("", twin.dtype, twin.dims)

@@ -74,7 +74,7 @@ def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs
     )
     note = "the outputs were the same for different inputs" if graph.inputs and _is_constant(wanted) else None
     is_close = error <= _CLOSE and _are_close_in_every_element(graph, wanted, found)
-    if is_close and not (is_integer or note or _is_saturated(graph, wanted)):
+    if is_close and not (is_integer or note or is_saturated(graph, wanted)):
         return Verdict(error=error)
     if not error and (layers := _equal_layers(expected, got, samples)):
         return Verdict(method="layer by layer", layers=layers, steps=0 if is_integer else None, note=note)
@@ -234,7 +234,7 @@ def _is_constant(outputs: Outputs) -> bool:
     return bool(comparable) and all(all(map(np.array_equal, outputs[0], other)) for other in comparable)
 
 
-def _is_saturated(graph: Graph, outputs: Outputs) -> bool:
+def is_saturated(graph: Graph, outputs: Outputs) -> bool:
     """Whether some probabilities are exactly 0 or 1 for every sample, and so say nothing of their logits."""
     places = [place for place, value in enumerate(graph.outputs) if _is_probability(value)]
     return any(all(np.isin(results[place], (0, 1)).any() for results in outputs) for place in places)

@@ -54,6 +54,8 @@ class Format:
     cpus: tuple[str, ...] = ()
     """The choices of `--cpu`."""
     needs_fixed_shapes = False
+    has_float16 = True
+    """If not, a float16 model gets inputs and outputs in float32."""
     keeps_order = True
     """Whether a file states its inputs and outputs in an order."""
     prunes_channels = False
@@ -78,6 +80,10 @@ class Format:
     def parse(self, path: Path, options: FormatOptions) -> Source:
         """The model in its own terms. Nothing is translated yet, so this works on a model that cannot be converted."""
         raise UnsupportedError(f"{self.title} can be written but not read")
+
+    def adapts(self, graph: Graph, options: FormatOptions) -> bool:
+        """Whether `adapt` has to be asked, which costs a copy of the graph."""
+        return type(self).adapt is not Format.adapt
 
     def adapt(self, graph: Graph, options: FormatOptions) -> bool:
         """Requantize in place what the format cannot hold exactly, with a note. Says whether any number changed."""

@@ -16,6 +16,7 @@ class Quantization:
     """real = scale * (integer - zero_point), with one scale for the tensor or one for each index along `axis`.
 
     With a `block_size`, so many neighbours along `axis` share a scale, and the scales have all the tensor's axes.
+    Those may be negative, which spends the lowest integer on a block's largest number.
     `bits` is given only for integers narrower than their `dtype`, such as 4-bit weights held in int8.
     `is_hybrid` marks weights whose kernel may quantize its float input as it runs, to multiply in integers.
     """
@@ -37,7 +38,7 @@ class Quantization:
         zero_points = np.asarray(zero_point).astype(np.int64).reshape(-1)
         if zero_points.size not in (1, scales.size) or (scales.size != 1 and axis is None):
             raise InvalidModelError(f"{scales.size} scales do not fit {zero_points.size} zero points and axis {axis}")
-        if not np.all(np.isfinite(scales) & (scales >= 0)):
+        if not np.all(np.isfinite(scales) & ((scales >= 0) | bool(block_size))):
             raise InvalidModelError("a quantization scale is negative or not finite")
         if block_size is not None and (block_size < 1 or not 0 <= (axis or 0) < scales.ndim):
             raise InvalidModelError(f"blocks of {block_size} on axis {axis} do not fit scales of {scales.ndim} axes")

@@ -14,6 +14,8 @@ def folded(node: Node) -> list[Value] | None:
     """The node's results as constants, if its inputs are."""
     if not all(value.is_constant for value in node.inputs) or node.op in _NEVER or node.is_opaque:
         return None
+    if node.op == "Cast" and node.inputs[0].quant and node.output.dtype == "float16":
+        return None  # The weights of a float16 model stay integers.
     if node.op == "Identity" and node.output.is_output:
         return None
     if node.op == "Requantize":

@@ -44,7 +44,7 @@ class C(Format):
     options = ("cpu", "max_ram", "max_flash")
     schemes = ("int8", "uint8")
     cpus = processors.NAMES
-    needs_fixed_shapes = True
+    needs_fixed_shapes, has_float16 = True, False
     prunes_channels = True
 
     def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:

@@ -21,10 +21,15 @@ def map_file(path: Path) -> memoryview:
         raise InvalidModelError(f"cannot read {path}: {error.strerror or error}") from None
 
 
-def file_inside(folder: Path, name: str) -> Path:
-    """The file that a model names, which must not lead out of the model's folder, not even through a link."""
+def file_inside(folder: Path, name: str, model: Path | None = None) -> Path:
+    """The file that a model names, which must not lead out of the model's folder, not even through a link.
+
+    In a hub's cache the file `model` is a link itself, so a link may also lead to the folder that it really lies in.
+    """
     path = folder / name.replace("\\", "/")
-    if "\0" in name or not path.resolve().is_relative_to(folder.resolve()):
+    real = None if "\0" in name else path.resolve()
+    is_beside_model = model and real and path.is_symlink() and real.parent == model.resolve().parent
+    if not (is_beside_model or (real and real.is_relative_to(folder.resolve()))):
         raise InvalidModelError(
             f"the model refers to {name!r}, which is outside its folder",
             hint="if you trust it, copy the model and its files into one folder, with links resolved (cp -L)",

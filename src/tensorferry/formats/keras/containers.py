@@ -72,7 +72,7 @@ def _variables(file: Hdf5File) -> list[Stored]:
 
 def _weights_beside(path: Path) -> Path:
     for ending in (".h5", ".hdf5", ".weights.h5", "_weights.h5"):
-        if (found := file_inside(path.parent, path.stem + ending)).is_file():
+        if (found := file_inside(path.parent, path.stem + ending, path)).is_file():
             return found
     raise InvalidModelError("it holds only the model's layers", hint="name the file of its weights with --weights")
 

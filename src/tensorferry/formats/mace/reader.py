@@ -58,7 +58,7 @@ class MaceSource(Source):
             self._types[name] = self._types[name].replace("16", "32")
             self.tensors[name] = Value(name, self._types[name], shape)
         if net.tensors:
-            self.files = [file_inside(path.parent, weights_file(path).name)]
+            self.files = [file_inside(path.parent, weights_file(path).name, path)]
             self.tensors |= {value.name: value for value in read_constants(net, self.files[0])}
         for op in net.op:
             self._add(Layer(op.type, op.name, list(op.input), list(op.output), arguments_of(op, op.type), op))

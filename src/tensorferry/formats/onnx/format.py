@@ -64,7 +64,7 @@ class Onnx(Format):
         return OnnxRuntime(path, graph)
 
     def reader_table(self) -> ReaderTable:
-        from tensorferry.formats.onnx.operators import reads
+        from tensorferry.formats.onnx.reads import reads
 
         return reads
 

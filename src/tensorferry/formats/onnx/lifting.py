@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable
 
 import onnx
@@ -15,6 +16,8 @@ from tensorferry.ir.onnx import protos
 from tensorferry.ir.types import OPSET
 
 OLDEST_OPSET = 7
+_STANDARD_FROM = {"LayerNormalization": 17, "SimplifiedLayerNormalization": math.inf}
+"""ONNX Runtime writes these in ONNX's domain, even where that does not have them."""
 _LIBRARY_ERRORS = (
     RuntimeError,
     onnx.checker.ValidationError,
@@ -36,6 +39,9 @@ def lift(stored: StoredModel) -> onnx.ModelProto:
         raise UnsupportedError(
             f"its opset {opset} is older than {OLDEST_OPSET}", hint="export it again with a later one"
         )
+    for node in protos.all_nodes(model.graph.node):
+        if not node.domain and opset < _STANDARD_FROM.get(node.op_type, 0):
+            node.domain = "com.microsoft"
     imported = {"", protos.STANDARD_DOMAIN, *(entry.domain for entry in model.opset_import)}
     for domain in sorted({node.domain for node in protos.all_nodes(model.graph.node)} - imported):
         model.opset_import.append(helper.make_opsetid(domain, 1))  # As ONNX Runtime takes it.

@@ -11,12 +11,15 @@ import onnx
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError
 from tensorferry.formats.onnx.lifting import lift, opset_of
-from tensorferry.formats.onnx.operators import reads
+from tensorferry.formats.onnx.module_paths import module_path
+from tensorferry.formats.onnx.reads import reads
 from tensorferry.formats.onnx.storage import StoredModel, array_of
 from tensorferry.formats.reading.integer_views import IntegerViews
+from tensorferry.formats.reading.module_paths import layer_names, result_of_module
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.dims import dim_label, open_dim
+from tensorferry.ir.nodes import REFUSAL
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.onnx.functions import add_standard
 from tensorferry.ir.types import OPSET
@@ -68,6 +71,20 @@ class OnnxSource(Source):
                 self.tensors[layer.outputs[0]] = Value.constant(layer.attrs["value"])  # An attribute that was lifted.
             else:
                 self.layers.append(layer)
+        self._renamed = self._name_after_modules() if original.producer_name == "pytorch" else {}
+
+    def _name_after_modules(self) -> dict[str, Layer]:
+        """Gives the layers by the names that the file has for them, which stay valid."""
+        paths = {layer: path for layer in self.layers if (path := module_path(layer.raw)) and path[0]}
+        renamed = {layer.name: layer for layer in paths}
+        for layer, name in zip(paths, layer_names(list(paths.values())), strict=True):
+            layer.name = name
+        return renamed
+
+    def resolve(self, name: str) -> str:
+        if (layer := self._renamed.get(name)) and layer.outputs:
+            return layer.outputs[0]
+        return (self._renamed and result_of_module(self.layers, name)) or super().resolve(name)
 
     def translate(self, b: Builder, layer: Layer, inputs: list[Any]) -> Sequence[Value]:
         node, op = layer.raw, layer.op
@@ -79,6 +96,7 @@ class OnnxSource(Source):
             return self._inline(b, branch, dict(zip(layer.inputs, inputs, strict=True)))
         if any(protos.bodies(node)) or any(value and _is_untyped(value) for value in inputs):
             return self._opaque(b, layer, inputs)
+        refusal = None
         if op in reads:
             try:
                 results = reads.translate(
@@ -90,12 +108,12 @@ class OnnxSource(Source):
                     count=len(layer.outputs),
                     source_opset=self.details["opset"],
                 )
-            except UnsupportedError:
-                results = [None]
+            except UnsupportedError as error:
+                results, refusal = [None], error.message
             if results[0] is not None:
                 return results
         if "::" in op or protos.schema_of(op, self._opset) is None:
-            return self._opaque(b, layer, inputs)
+            return self._opaque(b, layer, inputs, refusal)
         if "sparse_value" in attrs:
             return [Value.constant(attrs["sparse_value"])]
         return add_standard(b, op, self._opset, inputs, attrs, len(layer.outputs))
@@ -107,9 +125,11 @@ class OnnxSource(Source):
             values.update(zip(layer.outputs, results, strict=False))
         return [values[info.name] for info in body.output]
 
-    def _opaque(self, b: Builder, layer: Layer, inputs: list[Any]) -> list[Value]:
+    def _opaque(self, b: Builder, layer: Layer, inputs: list[Any], refusal: str | None = None) -> list[Value]:
         node = layer.raw
         attrs: dict[str, Any] = {attribute.name: attribute for attribute in node.attribute}
+        if refusal:
+            attrs[REFUSAL] = refusal
         if captured := tuple(layer.inputs[len(node.input) :]):
             attrs[protos.CAPTURES] = captured
         if "::" not in layer.op:
@@ -126,6 +146,7 @@ class OnnxSource(Source):
 
     def finish(self, graph: Graph) -> None:
         self._views.finish(graph)
+        graph.absorbed |= {name: layer.name for name, layer in self._renamed.items() if name != layer.name}
         domains = {node.op.partition("::")[0] for node in graph.nodes if node.is_opaque}
         graph.opsets = {domain: version for domain, version in self._domains.items() if domain in domains}
         if protos.STANDARD_DOMAIN in domains:

@@ -34,7 +34,7 @@ class StoredModel:
     def __init__(self, path: Path) -> None:
         self.arrays: dict[str, Array] = {}
         self.files: dict[Path, memoryview] = {}
-        self._folder = path.parent
+        self._path = path
         parts: list[bytes | memoryview] = []
         for field in wire.fields(map_file(path)):
             if (field.number, field.kind) == (_GRAPH, wire.BYTES):
@@ -78,7 +78,7 @@ class StoredModel:
 
     def _external_bytes(self, tensor: TensorProto) -> memoryview:
         where = {entry.key: entry.value for entry in tensor.external_data}
-        path = file_inside(self._folder, where.get("location", ""))
+        path = file_inside(self._path.parent, where.get("location", ""), self._path)
         if path not in self.files:
             self.files[path] = map_file(path)
         start, data = int(where.get("offset", 0)), self.files[path]

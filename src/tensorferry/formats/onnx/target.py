@@ -10,6 +10,7 @@ from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import MOVEMENT
 from tensorferry.rewrite import op, rule, var
 from tensorferry.rewrite.engine.passes import applying
+from tensorferry.rewrite.lower.lookups import look_up_before_dequantizing
 from tensorferry.rewrite.rules.quantized import absorb_requantize
 
 
@@ -58,6 +59,7 @@ def target_for(graph: Graph, opset: int | None) -> Target:
         OpsetTable(graph, highest_opset(graph, opset)),
         rules=[quantized_dense_as_gemm, group_norm_as_instance_norm],
         holds="blocks",
+        prepare=[applying(look_up_before_dequantizing)],
         refine=[
             applying(reduction_as_global_pool, move_before_dequantizing, absorb_requantize),
             saturation.avoid_signed_factors,

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from tensorferry.errors import UnsupportedError, UsageError, require
 from tensorferry.formats.onnx import quantization, saturation, storage
 from tensorferry.formats.onnx.opsets import form_at
 from tensorferry.formats.writing.emit import Emit
+from tensorferry.formats.writing.sharing import SharedArrays
 from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Array, Graph, Node, Value
 from tensorferry.ir.float16 import as_half
@@ -17,6 +19,7 @@ from tensorferry.ir.nodes import REFUSAL
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.types import OPSET
 
+_FEWEST_SHARED = 4096
 _LOWEST_ASKED, _LOWEST_CHOSEN = 11, 13
 
 
@@ -82,9 +85,11 @@ def write_onnx(lowered: Graph, path: Path, asked: int | None) -> int:
             graph.opsets.setdefault(node.op.partition("::")[0], 1)
     graph.prune()
     quantization.spell_quantization(graph)
+    _gather_integers(graph)
     saturation.untie_signed_operands(graph)
     if graph.half_weights:
         _store_halves(graph)
+    _store_equal_weights_once(graph)
     large: dict[str, Array] = {}
 
     def store(array: Array, name: str) -> onnx.TensorProto | None:
@@ -99,6 +104,27 @@ def write_onnx(lowered: Graph, path: Path, asked: int | None) -> int:
     return opset
 
 
+def _gather_integers(graph: Graph) -> None:
+    """Gather(DequantizeLinear(table)) -> DequantizeLinear(Gather(table)), for a table with one scale"""
+    for node in graph.nodes:
+        dequantize = node.inputs[0].produced_by("DequantizeLinear") if node.op == "Gather" else None
+        if not dequantize or not dequantize.inputs[0].is_constant or dequantize.inputs[1].rank:
+            continue
+        table, scale, *zero = dequantize.inputs
+        if table.dtype.name.endswith("int4"):  # Gather has no such type.
+            wider = np.dtype(table.dtype.name.replace("4", "8"))
+            cast = Node(
+                "Cast", [table], {"to": protos.element_type_of(wider)}, [Value("", wider, table.dims)], node.name
+            )
+            table, zero = cast.output, [Value.constant(point.stored.astype(wider)) for point in zero]
+        rows = Node(
+            "Gather", [table, node.inputs[1]], node.attrs, [Value("", table.dtype, node.output.dims)], node.name
+        )
+        node.unlink()
+        Node("DequantizeLinear", [rows.output, scale, *zero], {}, node.outputs, node.name)
+    graph.prune()
+
+
 def _store_halves(graph: Graph) -> None:
     for value in graph.values:
         if (half := as_half(value)) is not None:
@@ -109,6 +135,20 @@ def _store_halves(graph: Graph) -> None:
                 {"to": protos.element_type_of(value.dtype)},
                 [value],
             )
+
+
+def _store_equal_weights_once(graph: Graph) -> None:
+    """A matrix that is another's transpose is made from it when the model loads."""
+    arrays, holders = SharedArrays(), dict[int, Value]()
+    for value in graph.values:
+        if not value.is_constant or value.elements < _FEWEST_SHARED or value.dtype.kind == "O":
+            continue
+        twin = arrays.find(value.stored.T) if value.rank == 2 and arrays.find(value.stored) is None else None
+        if twin is not None:
+            value.data = None
+            Node("Transpose", [holders[id(twin)]], {"perm": (1, 0)}, [value], value.name)
+        elif (holder := holders.setdefault(id(arrays.add(value.stored)), value)) is not value:
+            graph.replace(value, holder)
 
 
 def _restore_metadata(model: onnx.ModelProto, graph: Graph) -> None:

@@ -64,6 +64,8 @@ class IntegerViews:
         self._views: dict[tuple[Value, Quantization], Value] = {}
 
     def dequantize(self, b: Builder, x: Value, scale: Value, zero: Value | None = None, **attrs: Any) -> Value:
+        if x.is_constant and scale.dtype == "float16" and not attrs.get("output_dtype"):
+            return b.cast(self.dequantize(b, x, b.cast(scale, "float32"), zero, **attrs), scale.dtype)
         quant = None if attrs.get("output_dtype", 0) > 1 else _quantization(x, x.dtype, scale, zero, attrs)
         return self._view(b, x, quant) if quant else b.DequantizeLinear(x, scale, zero, **attrs)
 

@@ -22,7 +22,7 @@ def read_tfjs(path: Path, options: FormatOptions) -> Source:
     model = parse_json(uncommented(map_file(file)), "it")
     if not isinstance(model, dict) or not isinstance(topology := model.get("modelTopology"), dict):
         raise InvalidModelError("it has no modelTopology", hint="give the model.json that the TF.js converter wrote")
-    weights, files = read_weights(file.parent, model.get("weightsManifest") or ())
+    weights, files = read_weights(file, model.get("weightsManifest") or ())
     source = _graph_model(model, weights, options) if "node" in topology else _layers_model(topology, weights)
     source.files = files if file == path else [file, *files]
     source.details |= {key: str(model[key]) for key in ("format", "generatedBy", "convertedBy") if model.get(key)}

@@ -19,9 +19,9 @@ _NARROW_TYPES = {"uint8": "u1", "uint16": "<u2", "float16": "<f2"}
 _ALIGNMENT = 4
 
 
-def read_weights(folder: Path, manifest: Any) -> tuple[dict[str, Array], list[Path]]:
+def read_weights(model: Path, manifest: Any) -> tuple[dict[str, Array], list[Path]]:
     """The arrays by name, and the files that hold them."""
-    groups = [[file_inside(folder, name) for name in group["paths"]] for group in manifest]
+    groups = [[file_inside(model.parent, name, model) for name in group["paths"]] for group in manifest]
     files = [path for paths in groups for path in paths]
     if len({path.resolve() for path in files}) < len(files):
         raise InvalidModelError("it lists a weight file twice")

@@ -34,6 +34,14 @@ class TFLite(Format):
 
         return read_tflite(path, options.signature)
 
+    def adapts(self, graph: Graph, options: FormatOptions) -> bool:
+        return any(value.quant and value.quant.block_size for value in graph.values)
+
+    def adapt(self, graph: Graph, options: FormatOptions) -> bool:
+        from tensorferry.formats.tflite.blocks import fit_to_kernel
+
+        return fit_to_kernel(graph)
+
     def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
         from tensorferry.formats.tflite.target import TARGET
 

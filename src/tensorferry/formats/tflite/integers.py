@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorferry.formats.tflite import blocks
 from tensorferry.formats.tflite.builtins import builtin, kind_of
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.formats.tflite.writes import writes
@@ -71,7 +72,9 @@ def _is_activation(value: Value, like: Quantization) -> bool:
 
 def _is_signed_filter(node: Node) -> bool:
     w = node.inputs[1].quant
-    return bool(w and w.dtype == "int8" and w.is_symmetric and w.axis in (None, output_channel_axis(node)))
+    return bool(
+        w and not w.block_size and w.dtype == "int8" and w.is_symmetric and w.axis in (None, output_channel_axis(node))
+    )
 
 
 def _takes_weights(node: Node, x: Quantization) -> bool:
@@ -89,6 +92,8 @@ def has_hybrid_kernel(node: Node, operator: Emit) -> bool:
     if operator.op not in _HYBRID or node.inputs[0].quant or not node.inputs[1].is_constant:
         return False
     w = node.inputs[1].quant
+    if w and w.block_size:
+        return node.op == "Dense" and blocks.has_kernel(node.inputs[1])
     is_per_channel = bool(w and w.axis is not None)
     is_plain = node.attrs.get("group", 1) == 1 and (is_per_channel or operator.op != "DEPTHWISE_CONV_2D")
     return bool(w and w.bits == 8) and is_plain and _is_signed_filter(node)

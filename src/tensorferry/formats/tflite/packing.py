@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorferry.formats.tflite import IDENTIFIER
 from tensorferry.formats.tflite.schema import fb
+from tensorferry.formats.writing.sharing import SharedArrays
 from tensorferry.ir import Array
 
 _ALIGNMENT = 16
@@ -51,13 +52,13 @@ class Container:
         self.metadata: list[Any] = []
         self._buffers = [_Buffer(None)]
         self._shared: dict[object, int] = {}
+        self._arrays = SharedArrays()
         self._codes: dict[tuple[int, int, bytes | None], int] = {}
 
     def add_array(self, array: Array) -> int:
         if not array.size:
             return 0
-        place = (array.ctypes.data, array.nbytes) if array.flags.c_contiguous else id(array)
-        key = array.tobytes() if array.nbytes <= _SHARED_UP_TO_BYTES else place
+        key = array.tobytes() if array.nbytes <= _SHARED_UP_TO_BYTES else id(self._arrays.add(array))
         if key not in self._shared:
             self._shared[key] = len(self._buffers)
             self._buffers.append(_Buffer(array))

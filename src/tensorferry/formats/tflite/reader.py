@@ -79,7 +79,10 @@ class TFLiteSource(Source):
 
     def _value(self, tensor: Any, name: str) -> Value:
         data = self._kept.buffers[tensor.buffer] if tensor.buffer else None
-        value = schema.value_of(tensor, name, data)
+        blocks = schema.blocks_of(tensor)
+        scales = self._subgraph.tensors[blocks.scales] if blocks else None
+        require(not scales or not schema.blocks_of(scales), "the scales of its blocks are in blocks")
+        value = schema.value_of(tensor, name, data, self._value(scales, name).array if scales else None)
         if data is None and value.dims and 0 in value.dims and value.is_static:
             return Value.constant(np.zeros(value.static_shape, value.stored_dtype), name, quant=value.quant)
         return value

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from ai_edge_litert import schema_py_generated
 
-from tensorferry.errors import InvalidModelError, UnsupportedError
+from tensorferry.errors import InvalidModelError, UnsupportedError, require
 from tensorferry.ir import Array, DType, Quantization, Value, limits
 from tensorferry.ir.dims import BATCH, open_dim
 from tensorferry.ir.types import inverse
@@ -79,11 +79,25 @@ def type_of(dtype: DType) -> int:
     return int(getattr(fb.TensorType, name))
 
 
-def value_of(tensor: Any, name: str, data: memoryview | None) -> Value:
+def blocks_of(tensor: Any) -> Any:
+    """The details of a quantization in blocks, which name another tensor as their scales."""
+    is_in_blocks = (
+        tensor.quantization and tensor.quantization.detailsType == fb.QuantizationDetails.BlockwiseQuantization
+    )
+    return tensor.quantization.details if is_in_blocks else None
+
+
+def value_of(tensor: Any, name: str, data: memoryview | None, block_scales: Array | None = None) -> Value:
     shape = [] if tensor.shape is None else tensor.shape.tolist()
     dtype = dtype_of(tensor.type)
     bits = _PACKED.get(names_of("TensorType")[tensor.type], (None, None))[1]
-    quant = _quantization(tensor.quantization, dtype, shape, bits)
+    if block_scales is None:
+        quant = _quantization(tensor.quantization, dtype, shape, bits)
+    else:
+        blocks = blocks_of(tensor)
+        is_plain = blocks.zeroPoints <= 0 and getattr(blocks, "blockShape", None) is None
+        require(is_plain and len(shape) == 2, "blocks must be symmetric, and lie along the rows of a matrix")
+        quant = Quantization(block_scales.reshape(shape[0], -1), 0, dtype, 1, bits, block_size=blocks.blockSize)
     if data is not None:
         limits.check_tensor_size(shape, dtype)
         return Value.constant(_decode(tensor, data, dtype, shape, bits), name, quant=quant)
@@ -102,7 +116,7 @@ def value_of(tensor: Any, name: str, data: memoryview | None) -> Value:
 
 def _quantization(parameters: Any, dtype: DType, shape: list[int], bits: int | None) -> Quantization | None:
     if parameters and parameters.detailsType:
-        raise UnsupportedError("quantization in blocks, or of a custom kind, is not supported")
+        raise UnsupportedError("quantization of a custom kind is not supported")
     if dtype.kind not in "iu" or not parameters or parameters.scale is None or not parameters.scale.any():
         return None
     zero_point = 0 if parameters.zeroPoint is None or not len(parameters.zeroPoint) else parameters.zeroPoint

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 from flatbuffers import flexbuffers
 
-from tensorferry.formats.tflite import schema
+from tensorferry.formats.tflite import blocks, schema
 from tensorferry.formats.tflite.builtins import builtin, kind_of
 from tensorferry.formats.tflite.integers import has_hybrid_kernel
 from tensorferry.formats.tflite.kept import Kept
 from tensorferry.formats.tflite.packing import Container
 from tensorferry.formats.tflite.schema import CUSTOM, fb
 from tensorferry.formats.tflite.writes import writes
-from tensorferry.formats.tflite.writes.table import tensors_of
+from tensorferry.formats.tflite.writes.table import as_int32, ints, tensors_of
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Graph, Node, Shape, State, Value
+from tensorferry.ir.dims import open_dim
 from tensorferry.ir.float16 import as_half
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.semantics.arguments import is_hybrid
+from tensorferry.ir.types import INT32
 
 
 class SubgraphWriter:
@@ -58,8 +60,7 @@ class SubgraphWriter:
         if operator.native or any(value.quant and not value.is_constant for value in values):
             return operator
         if node.op == "Gather" and node.inputs[0].quant and node.inputs[0].quant.axis is None:
-            rows = Value("", shape=node.output.dims, quant=node.inputs[0].quant)
-            return Emit("DEQUANTIZE", [Emit("GATHER", operator.inputs, operator.attrs, [rows])], outputs=node.outputs)
+            return _lookup(node, operator)
         weights = node.inputs[1] if is_hybrid(node) and has_hybrid_kernel(node, operator) else None
         if weights is None and any(value.quant for value in values):
             operator.version = writes.translate(_in_float(node)).version
@@ -72,6 +73,9 @@ class SubgraphWriter:
         """Small weights stay small in the file, and are widened when the model loads."""
         if not value.is_constant or value.dtype != "float32":
             return value
+        if value not in self._as_float and value.quant and value.quant.block_size:
+            self._as_float[value] = Value(f"{value.name}/float", shape=value.dims)
+            self._add(blocks.widened(value, self._as_float[value]))
         if value not in self._as_float:
             half = as_half(value) if self._halves else None
             small = value if value.quant else None if half is None else Value.constant(half, f"{value.name}/half")
@@ -151,8 +155,9 @@ class SubgraphWriter:
 
     def tensor(self, value: Value) -> int:
         if value not in self._indices:
+            described = self._describe(value)
             self._indices[value] = len(self.subgraph.tensors)
-            self.subgraph.tensors.append(self._describe(value))
+            self.subgraph.tensors.append(described)
         return self._indices[value]
 
     def _describe(self, value: Value) -> Any:
@@ -170,7 +175,13 @@ class SubgraphWriter:
             tensor.buffer = self._container.add_array(data)
         else:
             tensor.type = schema.type_of(value.stored_dtype)
-        if quant := value.quant:
+        if (quant := value.quant) and quant.block_size:
+            scales = self.tensor(Value.constant(quant.scale.astype(np.float16), f"{name}/scales"))
+            tensor.quantization = fb.QuantizationParametersT(
+                detailsType=fb.QuantizationDetails.BlockwiseQuantization,
+                details=fb.BlockwiseQuantizationT(scales, -1, quant.block_size),
+            )
+        elif quant:
             parameters = {
                 "scale": quant.scale.reshape(-1),
                 "zeroPoint": quant.zero_point.reshape(-1),
@@ -178,6 +189,29 @@ class SubgraphWriter:
             }
             tensor.quantization = fb.QuantizationParametersT(**parameters)
         return tensor
+
+
+def _lookup(node: Node, gather: Emit) -> Emit:
+    """A Gather from a table with one scale, of which only the rows that are taken become floats."""
+    (table, ids), y = node.inputs, node.output
+    assert table.quant
+    if (
+        table.quant.bits == 8
+        or node.attrs["axis"]
+        or table.rank != 2
+        or table.size(1) % 2
+        or not table.quant.is_symmetric
+    ):
+        rows = Value("", shape=y.dims, quant=table.quant)
+        return Emit("DEQUANTIZE", [Emit("GATHER", gather.inputs, gather.attrs, [rows])], outputs=[y])
+    count = ids.elements if ids.is_static else open_dim()
+    listed = Emit("RESHAPE", [as_int32(ids), ints([-1])], outputs=[Value("", INT32, [count])])
+    found = Emit("EMBEDDING_LOOKUP", [listed, table], outputs=[Value(shape=[count, table.size(1)])], version=4, data=1)
+    if sum(isinstance(dim, str) for dim in y.shape) <= 1:
+        return Emit("RESHAPE", [found, ints([dim if isinstance(dim, int) else -1 for dim in y.shape])], outputs=[y])
+    sizes = Emit("SHAPE", [ids], {"out_type": schema.type_of(INT32)}, [Value("", INT32, [ids.rank])])
+    shape = Emit("CONCATENATION", [sizes, ints([table.size(1)])], {"axis": 0}, [Value("", INT32, [y.rank])])
+    return Emit("RESHAPE", [found, shape], outputs=[y])
 
 
 def _updates(operator: Emit, entry: State) -> bool:

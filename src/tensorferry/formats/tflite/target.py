@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 
+from tensorferry.formats.tflite.blocks import note_widened
 from tensorferry.formats.tflite.builtins import L2_FLOOR
 from tensorferry.formats.tflite.integers import runs_quantized
 from tensorferry.formats.tflite.suppression import suppress_each_class
@@ -18,9 +19,11 @@ from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.quantization.schemes import SCHEMES
 from tensorferry.rewrite import op, rule, var
 from tensorferry.rewrite.decompositions.axes import along_last_axis
+from tensorferry.rewrite.engine.passes import applying
 from tensorferry.rewrite.lower.indices import wrap_indices
 from tensorferry.rewrite.lower.integers import align_operands, rescale_pools, to_signed
 from tensorferry.rewrite.lower.legalize import decompose
+from tensorferry.rewrite.lower.lookups import look_up_before_dequantizing
 
 
 @rule(op.Concat(...))
@@ -82,6 +85,8 @@ TARGET = Target(
     is_channels_last=True,
     wrap_indices=wrap_indices,
     schemes={"uint8": dataclasses.replace(SCHEMES["uint8"], has_groups=False)},
-    prepare=[_keep_halves, _show_hybrid_layers, rescale_pools],
+    holds="blocks",
+    prepare=[applying(look_up_before_dequantizing), _keep_halves, _show_hybrid_layers, rescale_pools],
     integers=IntegerKernels(runs_quantized, [_sign_if_needed, align_operands]),
+    finish=[note_widened],
 )

@@ -14,7 +14,7 @@ from tensorferry.errors import InvalidModelError
 from tensorferry.ir.dims import Dim, dim_label, open_dim
 from tensorferry.ir.graph import Graph
 from tensorferry.ir.naming import unique_names
-from tensorferry.ir.nodes import NON_NEGATIVE, Node, Value
+from tensorferry.ir.nodes import NON_NEGATIVE, REFUSAL, Node, Value
 from tensorferry.ir.types import OPSET, Array, DType
 
 STANDARD_DOMAIN = "ai.onnx"
@@ -130,7 +130,7 @@ def node_proto(node: Node, names: Mapping[Value, str], schema: onnx.defs.OpSchem
     proto.attribute.extend(
         attribute_proto(k, v, schema)
         for k, v in sorted(node.attrs.items())
-        if k not in (CAPTURES, LATER_OPSET, NON_NEGATIVE)
+        if k not in (CAPTURES, LATER_OPSET, NON_NEGATIVE, REFUSAL)
     )
     for body in bodies(proto):
         _rename_in_body(body, dict(zip(captures, inputs[explicit:], strict=True)), f"{proto.output[0]}/")

@@ -34,7 +34,7 @@ def _unknown(name: str, known: Iterable[str]) -> UsageError:
 
 
 def nodes_named(graph: Graph, patterns: Collection[str]) -> list[Node]:
-    """By the name of their layer or of their result, or of a layer that they have absorbed."""
+    """By the name of their layer or of their result, of a layer that they have absorbed, or of a module around them."""
     by_name: dict[str, list[Node]] = {}
     for node in graph.nodes:
         for name in (node.name, node.output.label.removesuffix(":0")):
@@ -47,6 +47,7 @@ def nodes_named(graph: Graph, patterns: Collection[str]) -> list[Node]:
     for pattern in [patterns] if isinstance(patterns, str) else patterns:
         exact = pattern.removesuffix(":0")
         names = [exact] if exact in by_name else [name for name in by_name if fnmatch.fnmatchcase(name, pattern)]
+        names = names or [name for name in by_name if name.startswith(f"{exact}.")]
         if not names:
             raise _unknown(pattern, by_name)
         found += [node for name in names for node in by_name[name]]

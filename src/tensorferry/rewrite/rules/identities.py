@@ -51,7 +51,7 @@ def drop_neutral_operand(b: Builder, root: Node, x: Value, c: Value) -> Value | 
     """x + 0, x - 0, x * 1, x / 1, x ** 1 -> x"""
     neutral = 0 if root.op in ("Add", "Sub") else 1
     keeps_shape = all(mine in (1, theirs) for mine, theirs in zip(c.shape[::-1], x.shape[::-1], strict=False))
-    return x if keeps_shape and (c.stored == neutral).all() else None
+    return x if keeps_shape and c.rank <= x.rank and (c.stored == neutral).all() else None
 
 
 @rule(op.Neg(op.Neg(var.x)) | op.Not(op.Not(var.x)), shared=True)

@@ -33,3 +33,15 @@ def absorb_requantize(b: Builder, root: Node, x: Value) -> Value | None:
     if quant.axis is not None or (source.producer and not source.sole_consumer):
         return None
     return b.rebuild(node, [b.requantize(source, quant), *node.arguments[1:]])[0]
+
+
+def _narrowed_weights(value: Value) -> Value | None:
+    cast = value.produced_by("Cast") if value.dtype == "float16" else None
+    return cast.inputs[0] if cast and cast.inputs[0].is_constant and cast.inputs[0].quant else None
+
+
+@rule(op["Gather", "Gemm", "MatMul", "Transpose"](...).where(lambda node: any(map(_narrowed_weights, node.inputs))))
+def compute_with_quantized_weights(b: Builder, root: Node) -> Value:
+    """f(x, Cast(integer weights, float16)) -> Cast(f(Cast(x, float32), integer weights), float16)"""
+    operands = [_narrowed_weights(x) or (b.cast(x, "float32") if x.dtype == "float16" else x) for x in root.inputs]
+    return b.cast(b.rebuild(root, operands)[0], root.output.dtype)

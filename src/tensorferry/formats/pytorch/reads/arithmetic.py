@@ -10,11 +10,11 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.formats.pytorch.reads.table import (
     Operand,
-    as_tensor,
     aten,
     promoted,
 )
 from tensorferry.formats.reading.operators import arithmetic
+from tensorferry.formats.reading.operators.sizes import as_tensor
 from tensorferry.ir import Builder, DType, Value
 from tensorferry.ir.semantics.families import op_names
 from tensorferry.ir.types import FLOAT32, INT32

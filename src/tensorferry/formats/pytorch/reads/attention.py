@@ -7,10 +7,8 @@ from tensorferry.formats.pytorch.reads.shapes import expand, flatten
 from tensorferry.formats.pytorch.reads.table import (
     aten,
     refuse_training,
-    reshaped,
-    size_of,
-    sizes_of,
 )
+from tensorferry.formats.reading.operators.sizes import reshaped, size_of, sizes_of
 from tensorferry.ir import Builder, Value
 
 

@@ -10,13 +10,11 @@ from tensorferry.errors import require
 from tensorferry.formats.pytorch.reads.shapes import flatten, pad
 from tensorferry.formats.pytorch.reads.table import (
     Ints,
-    Size,
     along_axis,
     aten,
     for_each_axis,
-    reshaped,
-    sizes_of,
 )
+from tensorferry.formats.reading.operators.sizes import Size, reshaped, sizes_of
 from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.semantics import windows
 from tensorferry.ir.types import INT64

@@ -9,15 +9,12 @@ import numpy as np
 
 from tensorferry.formats.pytorch.reads.table import (
     Operand,
-    Size,
-    as_tensor,
-    as_vector,
     aten,
     broadcast_to,
     promoted,
-    sizes_of,
 )
 from tensorferry.formats.reading.operators import slicing
+from tensorferry.formats.reading.operators.sizes import Size, as_tensor, as_vector, sizes_of
 from tensorferry.ir import Builder, DType, Value, limits
 from tensorferry.ir.types import FLOAT32, INT64
 

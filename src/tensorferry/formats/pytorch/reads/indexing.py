@@ -23,20 +23,15 @@ from tensorferry.formats.pytorch.reads.shapes import (
 from tensorferry.formats.pytorch.reads.table import (
     Number,
     Operand,
-    Size,
     arithmetic_on_sizes,
-    as_tensor,
-    as_vector,
     aten,
     axis_of,
     broadcast_to,
     promoted,
-    reshaped,
-    size_of,
-    sizes_of,
 )
 from tensorferry.formats.pytorch.schema import TensorType
 from tensorferry.formats.reading.operators import arithmetic, indexing
+from tensorferry.formats.reading.operators.sizes import Size, as_tensor, as_vector, reshaped, size_of, sizes_of
 from tensorferry.ir import Builder, DType, Value
 from tensorferry.ir.types import INT32, INT64, inverse, permuted
 

@@ -9,13 +9,12 @@ import numpy as np
 from tensorferry.formats.pytorch.reads.reductions import reduced, variance
 from tensorferry.formats.pytorch.reads.table import (
     Ints,
-    Size,
-    as_vector,
     aten,
     fixed,
     refuse_training,
 )
 from tensorferry.formats.reading.operators import arithmetic
+from tensorferry.formats.reading.operators.sizes import Size, as_vector
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import FLOAT32
 

@@ -12,16 +12,14 @@ from tensorferry.formats.pytorch.program import CHOICE
 from tensorferry.formats.pytorch.reads.table import (
     Number,
     Operand,
-    Size,
     arithmetic_on_sizes,
     as_number,
     aten,
     promoted,
     reads,
-    size_of,
-    sizes_of,
 )
 from tensorferry.formats.reading.operators import arithmetic
+from tensorferry.formats.reading.operators.sizes import Size, size_of, sizes_of
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.dims import is_never_negative
 from tensorferry.ir.onnx.functions import either

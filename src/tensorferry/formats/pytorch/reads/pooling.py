@@ -13,17 +13,14 @@ from tensorferry.formats.pytorch.reads.creation import filled
 from tensorferry.formats.pytorch.reads.shapes import flatten
 from tensorferry.formats.pytorch.reads.table import (
     Ints,
-    Size,
     along_axis,
     arithmetic_on_sizes,
-    as_vector,
     aten,
     fixed,
     for_each_axis,
-    reshaped,
-    sizes_of,
 )
 from tensorferry.formats.reading.operators import arithmetic
+from tensorferry.formats.reading.operators.sizes import Size, as_vector, reshaped, sizes_of
 from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.types import INT64
 

@@ -11,9 +11,8 @@ from tensorferry.formats.pytorch.reads.table import (
     Operand,
     aten,
     promoted,
-    reshaped,
-    sizes_of,
 )
+from tensorferry.formats.reading.operators.sizes import reshaped, sizes_of
 from tensorferry.ir import Builder, Value
 
 aten("matmul mm bmm mv dot linalg_matmul")(lambda b, x, y: b.MatMul(x, y))

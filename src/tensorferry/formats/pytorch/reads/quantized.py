@@ -11,13 +11,13 @@ from tensorferry.errors import require
 from tensorferry.formats.pytorch.reads.table import (
     Operand,
     as_number,
-    as_tensor,
     aten,
     axis_of,
     broadcast_to,
     reads,
 )
 from tensorferry.formats.reading.integer_views import IntegerViews
+from tensorferry.formats.reading.operators.sizes import as_tensor
 from tensorferry.ir import Builder, DType, Quantization, Value
 from tensorferry.ir.types import FLOAT32, INT64
 from tensorferry.rewrite.folding import fold_built

@@ -10,17 +10,14 @@ from tensorferry.errors import require
 from tensorferry.formats.pytorch.reads.shapes import broadcast_together, sliced
 from tensorferry.formats.pytorch.reads.table import (
     Ints,
-    Size,
     arithmetic_on_sizes,
-    as_tensor,
-    as_vector,
     aten,
     axes_of,
     axis_of,
     promoted,
-    size_of,
 )
 from tensorferry.formats.reading.operators import arithmetic
+from tensorferry.formats.reading.operators.sizes import Size, as_tensor, as_vector, size_of
 from tensorferry.ir import Builder, DType, Value, limits
 from tensorferry.ir.types import INT32, INT64
 

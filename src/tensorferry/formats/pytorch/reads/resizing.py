@@ -12,14 +12,11 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.formats.pytorch.reads.shapes import flatten
 from tensorferry.formats.pytorch.reads.table import (
-    Size,
-    as_vector,
     aten,
     fixed,
-    reshaped,
-    sizes_of,
 )
 from tensorferry.formats.reading.operators import arithmetic
+from tensorferry.formats.reading.operators.sizes import Size, as_vector, reshaped, sizes_of
 from tensorferry.ir import Array, Builder, Value, limits
 from tensorferry.ir.resampling.standard import nearest_cells
 from tensorferry.ir.types import INT64

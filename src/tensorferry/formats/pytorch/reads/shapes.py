@@ -13,21 +13,16 @@ from tensorferry.formats.pytorch.reads.creation import steps
 from tensorferry.formats.pytorch.reads.table import (
     Ints,
     Operand,
-    Size,
     arithmetic_on_sizes,
-    as_tensor,
-    as_vector,
     aten,
     axes_of,
     axis_of,
     broadcast_to,
     fixed,
-    reshaped,
-    size_of,
-    sizes_of,
 )
 from tensorferry.formats.pytorch.schema import TensorType
 from tensorferry.formats.reading.operators import arithmetic, indexing, slicing
+from tensorferry.formats.reading.operators.sizes import Size, as_tensor, as_vector, reshaped, size_of, sizes_of
 from tensorferry.ir import Array, Builder, DType, Value, limits
 from tensorferry.ir.types import INT64
 

@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import numpy.typing as npt
 
 from tensorferry.errors import Declined, InvalidModelError, UnsupportedError
+from tensorferry.formats.reading.operators.sizes import Size, as_tensor
 from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Array, Builder, DType, Value
 from tensorferry.ir.types import FLOAT32, INT64, inverse
@@ -21,8 +21,6 @@ them are `needed`.
 """
 Number: TypeAlias = bool | int | float
 Operand: TypeAlias = Value | Number
-Size: TypeAlias = int | Value
-"""A value if it depends on open sizes."""
 Ints: TypeAlias = Sequence[int]
 _F = TypeVar("_F", bound=Callable[..., Any])
 _KINDS = "bif"
@@ -41,13 +39,6 @@ def refuse_training(is_training: object) -> None:
 def as_number(item: Any) -> Any:
     """A number that is known by now is a Python number, as it is for PyTorch."""
     return item.stored.item() if isinstance(item, Value) and item.is_constant else item
-
-
-def as_tensor(b: Builder, x: Operand, dtype: npt.DTypeLike) -> Value:
-    if isinstance(x, Value):
-        return b.cast(x, dtype)
-    with np.errstate(over="ignore"):
-        return Value.constant(np.asarray(x).astype(dtype))
 
 
 def promoted(b: Builder, *operands: Operand) -> list[Value]:
@@ -77,15 +68,6 @@ def axes_of(x: Value, dim: int | Ints | None) -> list[int]:
     return sorted(axis_of(x, axis) for axis in listed) if x.rank else []
 
 
-def size_of(b: Builder, x: Value, dim: int) -> Size:
-    size = x.shape[dim]
-    return size if isinstance(size, int) else b.Gather(b.Shape(x), dim % x.rank)
-
-
-def sizes_of(b: Builder, x: Value, axes: slice = slice(None)) -> list[Size]:
-    return [size_of(b, x, axis) for axis in range(x.rank)[axes]]
-
-
 def arithmetic_on_sizes(b: Builder, op: str, *sizes: Size) -> Size:
     result: Size = as_number(functools.reduce(getattr(b, op), [as_tensor(b, size, INT64) for size in sizes]))
     return result
@@ -100,16 +82,6 @@ def fixed(sizes: Sequence[Size]) -> list[int]:
 def for_each_axis(sizes: Size | Sequence[Size], rank: int) -> list[int]:
     listed = fixed(sizes if isinstance(sizes, Sequence) else [sizes])
     return listed * rank if len(listed) == 1 else listed
-
-
-def as_vector(b: Builder, sizes: Sequence[Size]) -> Value:
-    if not any(isinstance(size, Value) for size in sizes):
-        return Value.constant(np.array(sizes, INT64))
-    return b.Concat(*(b.reshape(as_tensor(b, size, INT64), (1,)) for size in sizes), axis=0)
-
-
-def reshaped(b: Builder, x: Value, sizes: Sequence[Size]) -> Value:
-    return b.Reshape(x, as_vector(b, sizes), allowzero=int(0 in sizes))
 
 
 def broadcast_to(b: Builder, x: Value, like: Value) -> Value:

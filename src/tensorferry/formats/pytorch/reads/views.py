@@ -11,10 +11,9 @@ from tensorferry.formats.pytorch.reads.activations import DROPOUTS
 from tensorferry.formats.pytorch.reads.indexing import scatter_through, select_scatter, slice_scatter
 from tensorferry.formats.pytorch.reads.table import (
     arithmetic_on_sizes,
-    reshaped,
-    sizes_of,
 )
 from tensorferry.formats.pytorch.schema import Call, TensorType, referenced
+from tensorferry.formats.reading.operators.sizes import reshaped, sizes_of
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import inverse
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorferry.formats.reading.operators import slicing
+from tensorferry.formats.reading.operators.sizes import as_tensor, reshaped, size_of, sizes_of
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import inverse
 
@@ -77,3 +78,27 @@ def put_along(b: Builder, x: Value, axis: int, cells: Value, updates: Value) -> 
     hits = b.Equal(b.reshape(places, (-1, 1)), cells)
     last = b.ReduceMax(b.Where(hits, np.arange(cells.elements, dtype=np.int32), np.int32(-1)), [1], keepdims=0)
     return b.Where(b.reshape(b.Less(last, 0), places.shape), x, b.take(updates, b.Max(last, 0), axis))
+
+
+def write_from(
+    b: Builder, cache: Value, update: Value, starts: Value, axis: int, *, is_circular: bool = False
+) -> Value:
+    """`cache` with `update` along one axis, from a start that each sample has for itself."""
+    firsts = b.reshape(b.cast(starts, "int32"), (-1, *[1] * (cache.rank - 1)))
+    length, count = (as_tensor(b, size_of(b, x, axis), "int32") for x in (cache, update))
+    offsets = b.Sub(b.cast(b.positions(cache, axis), "int32"), firsts)
+    offsets = b.Mod(offsets, length) if is_circular else offsets
+    if update.shape[axis] == 1:
+        return b.Where(b.Equal(offsets, 0), update, cache)
+    cells = b.Min(b.Max(offsets, 0), b.Sub(count, 1))
+    if starts.shape == (1,):
+        spread = b.take(update, b.reshape(cells, (-1,)), axis)
+    else:
+        perm = (0, axis, *range(1, axis), *range(axis + 1, cache.rank))
+        moved = b.transpose(update, perm)
+        rows = b.Add(cells, b.Mul(b.cast(b.positions(update, 0), "int32"), count))
+        listed = reshaped(b, moved, [-1, *sizes_of(b, moved, slice(2, None))])
+        spread = b.transpose(b.take(listed, reshaped(b, rows, [-1, size_of(b, cache, axis)])), inverse(perm))
+    y = b.Where(b.Equal(cells, offsets), spread, cache)
+    y.dims = cache.dims
+    return y

@@ -116,7 +116,8 @@ def dense(node: Node) -> Emit:
     is_hybrid = bool(w.quant and not x.quant)
     options = {**_activation(node), "keep_num_dims": x.rank != 2, "asymmetric_quantize_inputs": is_hybrid}
     per_channel = 12 if is_hybrid and w.quant and w.quant.axis is not None else 1
-    version = max(_weights_version(node, 9, 10), per_channel, 5 if x.rank != 2 else 1)
+    in_blocks = 13 if w.quant and w.quant.block_size else 1
+    version = max(_weights_version(node, 9, 10), per_channel, in_blocks, 5 if x.rank != 2 else 1)
     return Emit("FULLY_CONNECTED", [x, w, bias], options, version=version)
 
 
