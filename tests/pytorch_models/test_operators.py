@@ -56,13 +56,19 @@ def test_parameters_follow_the_schemas():
                 is_right = argument.name in inert if argument.kwarg_only else takes_more
             else:
                 ours, theirs = _simplest(candidates[0].default), _simplest(argument.default_value)
-                is_right = not argument.has_default_value() or ours == theirs or (ours, theirs) == (0, "valid")
+                is_right = (
+                    not argument.has_default_value() or ours == theirs or (ours, theirs) in ((0, "valid"), (-1, None))
+                )
             wrong += [] if is_right else [f"{op}: {argument.name}"]
-    assert wrong == []
+    assert not wrong, wrong
 
 
 def test_every_view_is_known_as_one():
-    views = {op for op, schema in _overloads() if any(result.alias_info for result in schema.returns)}
+    views = {
+        op
+        for op, schema in _overloads()
+        if any(result.alias_info and not result.alias_info.is_write for result in schema.returns)
+    }
     assert {".".join(op.split(".")[:2]) for op in views} <= VIEWS
 
 

@@ -220,7 +220,7 @@ def test_layers_are_named_after_their_modules(path, form):
     model, x = Net().eval(), seeded(1, 4, 6, 6)
     source = exported(path, model, x) if form == "pt2" else path.with_name("source.onnx")
     if form != "pt2":
-        torch.onnx.export(model, (x,), source, dynamo=form == "onnx", verbose=False)
+        torch.onnx.export(model, (x,), source, dynamo=form == "onnx", optimize=False, verbose=False)
     assert {"features.0.conv", "features.1.conv", "head"} <= {node.name for node in tensorferry.load(source).nodes}
     assert_close(converted(source, "tflite", [x], outputs="features.0"), eager(model.features[0], x))
     result, calibration = path.with_suffix(".tflite"), seeded(16, 4, 6, 6).numpy()
@@ -308,7 +308,7 @@ def test_other_quantized_forms(path):
         dynamic = *q.choose_qparams.tensor(x, -128, 127, 1e-6, torch.int8), -128, 127, torch.int8
         return [
             q.dequantize_per_tensor.tensor(q.quantize_per_tensor.tensor(x, *dynamic), *dynamic),
-            F.linear(x, q.dequantize_per_channel_group(weights, scales, None, -8, 7, torch.int8, 4)),
+            F.linear(x, q.dequantize_per_channel_group(weights, scales, None, -8, 7, torch.int8, 4, torch.float32)),
             torch.fake_quantize_per_tensor_affine(x, 0.013, 60, 0, 127),
             torch.fake_quantize_per_channel_affine(x, scales[0], torch.zeros(2, dtype=torch.int32), 0, -127, 127),
         ]

@@ -207,6 +207,21 @@ CASES = {
         lambda x, y, mask: [x.where(mask, y), x.where(mask, 1), torch.where(mask, 2, y), torch.where(mask, 1, 0.5)],
         lambda x, scalar, mask: [x.masked_fill(mask, -math.inf), x.masked_fill(mask, scalar), mask.where(x > 0, ~mask)],
     ],
+    "rare": [
+        lambda x, y: [f(x.sqrt(), y) for f in each("fmax fmin isclose")] + [x.sqrt().nansum(1), x.sqrt().nanmean()],
+        lambda x, y: [x.relu().heaviside(y), x.inner(y), torch.linalg.vecdot(x, y), x[0].kron(y), x[0].trace()],
+        lambda x, row: [torch.linalg.matrix_norm(x), torch.atleast_2d(row), torch.column_stack([row, row]), x[:, :0]],
+        lambda n, ids: [
+            torch.isin(n, ids),
+            n.argmax(1),
+            n.argmin(),
+            (n * 2**58 + 3) // 7,
+            n.div(n * 2**33 + 1, rounding_mode="trunc"),
+        ],
+        lambda x, row: [torch.einsum("...i,...i->...", x, row), torch.searchsorted(row, x, sorter=row.argsort())],
+        lambda image: F.adaptive_max_pool2d(image, (4, 3), return_indices=True),
+        lambda x, back: aten._unsafe_masked_index(x, back[..., None, None] > 0, [back * 3 - 2], 5),
+    ],
     "promotion": [
         lambda x, n, m, byte: [x + n, n + m, m + byte, byte + 300 - 299, m * 2.5, n / 2, m + n[0, 0, 0], byte * 2],
         lambda x, n, mask, scalar: [

@@ -41,7 +41,7 @@ def eager(model, *inputs):
     return [y.numpy() for y in torch.utils._pytree.tree_leaves(results)]
 
 
-def converted(source, target, inputs, **options):
+def converted(source, target, inputs, /, **options):
     """The outputs in the target's own runtime."""
     path = source.with_suffix(f".{target}")
     tensorferry.convert(source, path, **{"verify": False, **options})

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from tensorferry.check.layers import Mismatch, is_float_array, relative_error
-from tensorferry.check.outputs import CLOSE_ENOUGH, INTEGER_DRIFT, is_rounded_coarsely, is_saturated, judge
+from tensorferry.check.outputs import CLOSE, CLOSE_ENOUGH, INTEGER_DRIFT, is_probability, is_rounded_coarsely, judge
 from tensorferry.check.sides import Side
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
@@ -40,9 +40,9 @@ def mismatch_at_edge(expected: Side, got: Side, sample: Sample) -> Mismatch | No
     is_coarse = is_rounded_coarsely(expected.graph) or is_rounded_coarsely(got.graph)
     bound = (INTEGER_DRIFT if is_coarse else CLOSE_ENOUGH) + got.runtime.tolerance + expected.runtime.tolerance
     if error <= bound:
-        # Large inputs saturate probabilities, which then hide what the layers make of them.
-        is_hidden = not is_coarse and is_saturated(expected.graph, [wanted]) and got.traces([sample]) is not None
-        return judge(expected, got, [sample]).mismatch if is_hidden else None
+        # Units that usual inputs leave dead may come to life here, and saturated probabilities would hide them.
+        is_suspect = error > CLOSE or any(map(is_probability, expected.graph.outputs))
+        return judge(expected, got, [sample]).mismatch if is_suspect and got.traces([sample]) is not None else None
     if not _are_finite(found):
         is_explained = False
     elif is_coarse:

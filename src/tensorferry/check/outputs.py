@@ -27,7 +27,7 @@ from tensorferry.ir.walks import source_of
 Outputs = list[list[Array]]
 """For each sample, each output."""
 
-_CLOSE = 1e-4
+CLOSE = 1e-4
 """Outputs that agree this well, relative to their largest number, need no look at the layers."""
 CLOSE_ENOUGH = 2e-3
 """What rounding may add up to over a whole float model, where the layers cannot be seen."""
@@ -73,8 +73,8 @@ def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs
         rounds(graph) or rounds(got.graph) or _quantizes_dynamically(graph) != _quantizes_dynamically(got.graph)
     )
     note = "the outputs were the same for different inputs" if graph.inputs and _is_constant(wanted) else None
-    is_close = error <= _CLOSE and _are_close_in_every_element(graph, wanted, found)
-    if is_close and not (is_integer or note or is_saturated(graph, wanted)):
+    is_close = error <= CLOSE and _are_close_in_every_element(graph, wanted, found)
+    if is_close and not (is_integer or note or _is_saturated(graph, wanted)):
         return Verdict(error=error)
     if not error and (layers := _equal_layers(expected, got, samples)):
         return Verdict(method="layer by layer", layers=layers, steps=0 if is_integer else None, note=note)
@@ -150,7 +150,7 @@ def _has_few_bits(value: Value) -> bool:
 def _is_steady(side: Side, sample: Sample, outputs: list[Array]) -> bool:
     """Whether the outputs stay close when the last bits of the inputs change."""
     nudged = [x * x.dtype.type(1 + _NUDGE) if x.dtype.kind == "f" else x for x in sample]
-    return all(relative_error(a, z) <= _CLOSE for _, a, z in _pairs(side.graph, [outputs], side.outputs([nudged])))
+    return all(relative_error(a, z) <= CLOSE for _, a, z in _pairs(side.graph, [outputs], side.outputs([nudged])))
 
 
 def _equal_layers(expected: Side, got: Side, samples: Sequence[Sample]) -> int:
@@ -197,7 +197,7 @@ def _quantizes_dynamically(graph: Graph) -> bool:
     return any(node.op == "DynamicQuantizeLinear" for node in graph.nodes)
 
 
-def _is_probability(output: Value) -> bool:
+def is_probability(output: Value) -> bool:
     scores = source_of(output)
     return bool(scores.produced_by("Softmax", "Sigmoid")) and scores.stored_dtype == "float32"
 
@@ -205,7 +205,7 @@ def _is_probability(output: Value) -> bool:
 def _pairs(graph: Graph, expected: Outputs, got: Outputs) -> Iterator[tuple[str, Array, Array]]:
     """Each output; and after a softmax the logarithms too, since a confident one hides its logits."""
     for place, value in enumerate(graph.outputs):
-        has_logits = bool(value.produced_by("Softmax")) and _is_probability(value) and not rounds(graph)
+        has_logits = bool(value.produced_by("Softmax")) and is_probability(value) and not rounds(graph)
         for wanted, found in ((a[place], z[place]) for a, z in zip(expected, got, strict=True)):
             yield value.label, wanted, found
             if has_logits:
@@ -221,7 +221,7 @@ def _are_close_in_every_element(graph: Graph, expected: Outputs, got: Outputs) -
         if value.container is None and value.dtype.kind == "f" and not value.produced_by("Softmax")
         for wanted, found in zip(expected, got, strict=True)
     ]
-    return all(not a.size or (differences(a, z) <= _CLOSE * element_sizes(a, _OUTPUT_SPREAD)).all() for a, z in pairs)
+    return all(not a.size or (differences(a, z) <= CLOSE * element_sizes(a, _OUTPUT_SPREAD)).all() for a, z in pairs)
 
 
 def _have_one_shape(expected: Outputs, got: Outputs) -> bool:
@@ -234,7 +234,7 @@ def _is_constant(outputs: Outputs) -> bool:
     return bool(comparable) and all(all(map(np.array_equal, outputs[0], other)) for other in comparable)
 
 
-def is_saturated(graph: Graph, outputs: Outputs) -> bool:
+def _is_saturated(graph: Graph, outputs: Outputs) -> bool:
     """Whether some probabilities are exactly 0 or 1 for every sample, and so say nothing of their logits."""
-    places = [place for place, value in enumerate(graph.outputs) if _is_probability(value)]
+    places = [place for place, value in enumerate(graph.outputs) if is_probability(value)]
     return any(all(np.isin(results[place], (0, 1)).any() for results in outputs) for place in places)

@@ -225,6 +225,8 @@ def _inherit_quantization(node: Node) -> None:
         node.output.quant = quant.transposed(node.attrs["perm"])
     if quant is None or quant.axis is not None:
         return
+    if node.op == "Gather" and quant.bits == 4 and node.inputs[0].is_constant:
+        return  # Runtimes have 4 bits for weights only.
     if keeps_quantization(node) or (node.op == "Concat" and all(value.quant == quant for value in node.inputs)):
         for output in node.outputs:
             if output.dtype.kind == "f":

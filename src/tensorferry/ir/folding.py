@@ -18,6 +18,8 @@ from tensorferry.ir.types import Array
 SMALL = 4096
 """Folding may always make a constant of this many elements; a larger one only from inputs as large."""
 
+_LONGEST_GATHERED_ROW, _LARGEST_GATHERED = 32, 2**18
+"""A Gather of short rows, such as attention's bias by relative position, is folded too."""
 _LONGEST_SHAPE = 64
 
 
@@ -25,12 +27,17 @@ def would_grow(node: Node) -> bool:
     if not all(value.is_static for value in node.outputs):
         return True
     size, sizes = sum(value.elements for value in node.outputs), [value.elements for value in node.inputs]
+    if node.op == "Gather" and size <= min(_LONGEST_GATHERED_ROW * sizes[1], _LARGEST_GATHERED):
+        return False
     is_huge = size * node.output.dtype.itemsize > limits.LARGEST_JOINED_CONSTANT_BYTES
     return size > SMALL + (max(sizes, default=0) if is_huge else sum(sizes))
 
 
 def fold(node: Node) -> list[Value] | None:
     """The node's results as constants, if NumPy can tell them. Otherwise records what it can of shape arithmetic."""
+    if node.op == "Slice" and node.output.is_static and not node.output.elements and not node.inputs[0].quant:
+        # XNNPACK takes an end of 0 for the end of the axis.
+        return [Value.constant(np.zeros(node.output.static_shape, node.output.dtype))]
     try:
         if node.op in KERNELS and all(value.is_constant for value in node.inputs):
             return None if would_grow(node) else fold_constants(node)

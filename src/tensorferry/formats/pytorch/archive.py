@@ -50,6 +50,8 @@ class Archive:
             )
         if len(names) > 1:
             raise UnsupportedError(f"it holds several programs: {', '.join(names)}", hint=HOW_TO_EXPORT)
+        if "archive_format" not in self._members:
+            raise InvalidModelError("the archive is cut short or damaged", hint="download or save it again")
         if not names:
             raise InvalidModelError("it holds no exported program", hint=HOW_TO_EXPORT)
         return names[0]

@@ -121,3 +121,10 @@ def cumulative_sum_by_doubling(b: Builder, root: Node, x: Value, which: Value) -
     for level in range(max(count - 1, 0).bit_length()):
         total = b.Add(total, shifted(total, 2**level))
     return total
+
+
+@rule(op["ArgMax", "ArgMin"](var.x.where(lambda x: x.dtype == "int64")))
+def arg_max_by_comparison(b: Builder, root: Node, x: Value) -> Value:
+    """ArgMax(x) in int64 -> ArgMax(x == ReduceMax(x)) in int32"""
+    extreme = b.add(root.op.replace("Arg", "Reduce"), [x, [root.attrs["axis"]]])[0]
+    return b.ArgMax(b.cast(b.Equal(x, extreme), "int32"), **root.attrs)

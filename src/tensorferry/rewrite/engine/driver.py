@@ -113,6 +113,8 @@ class _Driver:
                 for match in item.pattern.matches(node.output, start):
                     if len(match.nodes) > 1 and not _may_fuse(match.nodes, item.shared):
                         continue
+                    # Moving data is not a layer's work, so what is built is named after the node that does some.
+                    b.name = next((each.name for each in (node, *match.nodes) if each.op not in MOVEMENT), node.name)
                     results = item.build(b, match)
                     if results is not None and self._commit(node, results, b, item.name):
                         return list(b.created)

@@ -57,13 +57,15 @@ def prelu(b: Builder, x: Value, slopes: Value) -> Value:
     return b.PRelu(x, b.reshape(slopes, (-1, *[1] * (x.rank - 2)) if x.rank else ()))
 
 
-@aten("rrelu", inert=["generator"])
-def randomized_relu(b: Builder, x: Value, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False) -> Value:
+@aten("rrelu")
+def randomized_relu(
+    b: Builder, x: Value, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, generator: None = None
+) -> Value:
     refuse_training(training)
     return b.LeakyRelu(x, alpha=(lower + upper) / 2)
 
 
-@aten("rrelu_with_noise rrelu_with_noise_functional", inert=["generator"])
+@aten("rrelu_with_noise rrelu_with_noise_functional")
 def randomized_relu_with_noise(b: Builder, x: Value, noise: Value, *settings: Any) -> list[Value]:
     return [randomized_relu(b, x, *settings), noise]
 
@@ -103,7 +105,7 @@ def dropout_with_mask(b: Builder, x: Value, probability: float, training: bool |
     return [x, broadcast_to(b, Value.constant(True), x)]
 
 
-@aten("bernoulli bernoulli.p bernoulli.float bernoulli.Tensor", inert=["generator"])
-def random_mask(b: Builder, x: Value, probability: object = None) -> None:
+@aten("bernoulli bernoulli.p bernoulli.Tensor bernoulli_.float", inert=["generator"])
+def random_mask(b: Builder, x: Value, *probability: object) -> None:
     """Stochastic depth draws one."""
     refuse_training(True)

@@ -81,6 +81,10 @@ def _power_of_two(b: Builder, bits: Value) -> Value:
     return b.Pow(as_tensor(b, 2, bits.dtype), bits)
 
 
+def _shift_left(b: Builder, x: Value, bits: Value) -> Value:
+    return b.Mul(x, _power_of_two(b, bits))
+
+
 def _shift_right(b: Builder, x: Value, bits: Value) -> Value:
     return arithmetic.floor_div(b, x, _power_of_two(b, bits))
 
@@ -95,9 +99,12 @@ _BINARY: dict[str, Binary] = {
     "fmod.Tensor fmod.Scalar": lambda b, x, y: b.Mod(x, y, fmod=1),
     "atan2 arctan2": arithmetic.atan2,
     "hypot": lambda b, x, y: b.Sqrt(b.Add(b.Mul(x, x), b.Mul(y, y))),
+    "fmax": lambda b, x, y: b.Where(b.Or(b.Greater(x, y), arithmetic.not_equal(b, y, y)), x, y),
+    "fmin": lambda b, x, y: b.Where(b.Or(b.Less(x, y), arithmetic.not_equal(b, y, y)), x, y),
+    "heaviside": lambda b, x, y: b.Where(b.Equal(x, 0), y, b.cast(b.Greater(x, 0), x.dtype)),
     "logaddexp": _log_add_exp,
     "xlogy.Tensor xlogy.Scalar_Other xlogy.Scalar_Self": lambda b, x, y: b.Where(b.Equal(x, 0), 0, b.Mul(x, b.Log(y))),
-    "__lshift__.Tensor __lshift__.Scalar": lambda b, x, bits: b.Mul(x, _power_of_two(b, bits)),
+    "__lshift__.Tensor __lshift__.Scalar bitwise_left_shift.Tensor bitwise_left_shift.Tensor_Scalar": _shift_left,
     "__rshift__.Tensor __rshift__.Scalar bitwise_right_shift.Tensor bitwise_right_shift.Tensor_Scalar": _shift_right,
 }
 for _op in ("And", "Or", "Xor"):
@@ -256,6 +263,16 @@ _define_test("isinf", _built("IsInf"))
 _define_test("isfinite", arithmetic.is_finite)
 _define_test("isposinf", lambda b, x: b.Equal(x, math.inf))
 _define_test("isneginf", lambda b, x: b.Equal(x, -math.inf))
+
+
+@aten("isclose")
+def is_close(b: Builder, x: Value, y: Value, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Value:
+    x, y, _ = promoted(b, x, y, 0.0)
+    gap = b.Abs(b.Sub(x, y))
+    close = b.Or(
+        b.Equal(x, y), b.And(arithmetic.is_finite(b, gap), b.LessOrEqual(gap, b.Add(b.Mul(b.Abs(y), rtol), atol)))
+    )
+    return b.Or(close, b.And(b.IsNaN(x), b.IsNaN(y))) if equal_nan else close
 
 
 @aten("nan_to_num")

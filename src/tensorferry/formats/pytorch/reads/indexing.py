@@ -79,13 +79,16 @@ aten("take")(lambda b, x, index: b.Gather(b.reshape(x, (-1,)), index))
 
 def _true_cells(b: Builder, mask: Value) -> list[Value]:
     """A vector of positions for each axis."""
+    require(mask.rank, "its input must have an axis")
     if mask.is_constant:
         return [Value.constant(line) for line in np.nonzero(mask.array)]
     found = b.NonZero(mask)
     return [b.Gather(found, axis) for axis in range(mask.rank)]
 
 
-aten("nonzero")(lambda b, x: b.Transpose(np.array(np.nonzero(x.array)) if x.is_constant else b.NonZero(x)))
+aten("nonzero argwhere")(
+    lambda b, x: b.stack(_true_cells(b, x), 1) if x.is_constant or not x.rank else b.Transpose(b.NonZero(x))
+)
 aten("nonzero_numpy where")(_true_cells)
 
 
@@ -133,6 +136,24 @@ def index(b: Builder, x: Value, indices: Indices) -> Value:
     return b.Gather(selection.joined, selection.cells, axis=selection.axis)
 
 
+@aten("_unsafe_masked_index")
+def masked_index(b: Builder, x: Value, mask: Value, indices: Indices, fill: Operand) -> Value:
+    inside = [
+        cells and b.Min(b.Max(cells, 0), b.Sub(as_tensor(b, size_of(b, x, axis), cells.dtype), 1))
+        for axis, cells in enumerate(indices)
+    ]
+    return b.Where(mask, index(b, x, inside), as_tensor(b, fill, x.dtype))
+
+
+@aten("isin.Tensor_Tensor isin.Tensor_Scalar", inert=["assume_unique"])
+def is_in(b: Builder, x: Value, members: Operand, *, invert: bool = False) -> Value:
+    x, members = promoted(b, x, members)
+    found = arithmetic.reduce(
+        b, "ReduceAny", b.Equal(b.Unsqueeze(x, [-1]), b.reshape(members, (-1,))), as_vector(b, [-1]), False
+    )
+    return b.Not(found) if invert else found
+
+
 @aten("masked_select")
 def masked_select(b: Builder, x: Value, mask: Value) -> Value:
     x, mask = broadcast_together(b, [x, mask])
@@ -170,6 +191,7 @@ def index_fill(b: Builder, x: Value, dim: int, cells: Value, fill: Operand) -> V
 
 @aten("index_add")
 def index_add(b: Builder, x: Value, dim: int, cells: Value, source: Value, *, alpha: Number = 1) -> Value:
+    require(x.rank, "its input must have an axis")
     source = source if alpha == 1 else b.Mul(source, alpha)
     rows, updates = (move_axes(b, value, dim, 0) for value in (x, source))
     return move_axes(b, b.ScatterND(rows, b.reshape(b.cast(cells, INT64), (-1, 1)), updates, reduction="add"), 0, dim)
@@ -179,6 +201,7 @@ def index_add(b: Builder, x: Value, dim: int, cells: Value, source: Value, *, al
 def scatter(b: Builder, x: Value, dim: int, cells: Value, source: Operand, *, reduce: str | None = None) -> Value:
     """The source may be larger than the index."""
     require(reduce is None or reduce in _REDUCTIONS, f"there is no reduction '{reduce}'")
+    require(x.rank and not (reduce and x.dtype == bool), "its input must have an axis, and numbers to reduce")
     source = as_tensor(b, source, x.dtype)
     for axis in range(source.rank):
         source = (
@@ -264,6 +287,7 @@ def one_hot(b: Builder, x: Value, classes: Size = -1) -> Value:
 def search_sorted(
     b: Builder, bounds: Value, x: Value, *, right: bool = False, side: str | None = None, result_type: DType
 ) -> Value:
+    bounds = gather(b, bounds, -1, sorter) if sorter else bounds
     x, bounds = promoted(b, b.Unsqueeze(x, [-1]), b.Unsqueeze(bounds, [-2]) if bounds.rank > 1 else bounds)
     passed = (b.LessOrEqual if right or side == "right" else b.Less)(bounds, x)
     return b.cast(b.ReduceSum(b.cast(passed, INT32), [-1], keepdims=0), result_type)
@@ -285,7 +309,7 @@ def embedding_bag(
     sparse: bool = False,
     weights: Value | None = None,
     include_last_offset: bool = False,
-    padding: int | None = None,
+    padding: int | None = -1,
 ) -> Value:
     """The sum, the mean or the maximum of each bag's rows."""
     require(mode in (0, 1, 2), f"there is no mode {mode}")

@@ -41,6 +41,23 @@ def _bins(old: int, new: int) -> tuple[Array, Array]:
     return places * old // new, -(-(places + 1) * old // new)
 
 
+def _cells_of_bins(old: int, new: int) -> Array:
+    """A row for each bin, in which a shorter one repeats its last cell."""
+    starts, ends = _bins(old, new)
+    return np.asarray(np.minimum(starts + np.arange((ends - starts).max()), ends - 1))
+
+
+def _places_of_maxima(b: Builder, x: Value, sizes: Ints) -> Value:
+    """Within each plane, for an adaptive pool."""
+    cells = np.zeros((1, 1), INT64)
+    for axis, new in enumerate(sizes, -len(sizes)):
+        own = _cells_of_bins(x.size(axis), new)
+        cells = (cells[:, None, :, None] * x.size(axis) + own[None, :, None, :]).reshape(len(cells) * new, -1)
+    within = b.ArgMax(b.Gather(flatten(b, x, -len(sizes)), cells, axis=-1), axis=-1, keepdims=0)
+    places = b.take(Value.constant(cells.reshape(-1)), b.Add(within, np.arange(len(cells)) * cells.shape[1]))
+    return reshaped(b, places, [*sizes_of(b, x, slice(-len(sizes))), *sizes])
+
+
 def _adaptive(b: Builder, op: str, x: Value, sizes: Sequence[Size], rank: int) -> Value:
     """`op` is "Max" or "Average"."""
     wanted = dict(zip(range(x.rank - rank, x.rank), [*sizes] * (rank // len(sizes)), strict=True))
@@ -52,12 +69,10 @@ def _adaptive(b: Builder, op: str, x: Value, sizes: Sequence[Size], rank: int) -
         kernel = [x.size(axis) // new[axis] if axis in new else 1 for axis in wanted]
         return batched(b, x, rank, lambda x: b.add(f"{op}Pool", [x], {"kernel_shape": kernel, "strides": kernel})[0])
     for axis, size in new.items():
-        starts, ends = _bins(x.size(axis), size)
         if op == "Max":
-            cells = np.minimum(starts + np.arange((ends - starts).max()), ends - 1)
-            x = b.ReduceMax(b.Gather(x, cells, axis=axis), [axis + 1], keepdims=0)
+            x = b.ReduceMax(b.Gather(x, _cells_of_bins(x.size(axis), size), axis=axis), [axis + 1], keepdims=0)
         else:
-            cells = np.arange(x.size(axis))
+            (starts, ends), cells = _bins(x.size(axis), size), np.arange(x.size(axis))
             x = along_axis(b, x, axis, ((starts <= cells) & (cells < ends)) / (ends - starts))
     return x
 
@@ -115,7 +130,11 @@ def _define(rank: int) -> None:
         return b.Mul(y, (functools.reduce(np.multiply.outer, counts) / divisor).astype(x.dtype))
 
     aten(f"adaptive_avg_pool{rank}d")(lambda b, x, sizes: _adaptive(b, "Average", x, sizes, rank))
-    aten(f"adaptive_max_pool{rank}d")(lambda b, x, sizes: _adaptive(b, "Max", x, sizes, rank))
+
+    @aten(f"adaptive_max_pool{rank}d")
+    def adaptive_max_pool(b: Builder, x: Value, sizes: Sequence[Size], *, needed: int) -> list[Value]:
+        y = _adaptive(b, "Max", x, sizes, rank)
+        return [y, _places_of_maxima(b, x, y.static_shape[-rank:])] if needed > 1 else [y]
 
 
 for _rank in (1, 2, 3):

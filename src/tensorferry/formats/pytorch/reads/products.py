@@ -14,8 +14,9 @@ from tensorferry.formats.pytorch.reads.table import (
 )
 from tensorferry.formats.reading.operators.sizes import reshaped, sizes_of
 from tensorferry.ir import Builder, Value
+from tensorferry.rewrite.decompositions.products import parse_equation
 
-aten("matmul mm bmm mv dot linalg_matmul")(lambda b, x, y: b.MatMul(x, y))
+aten("matmul mm bmm mv dot vdot linalg_matmul")(lambda b, x, y: b.MatMul(x, y))
 aten("outer ger")(lambda b, x, y: b.Mul(*promoted(b, b.Unsqueeze(x, [1]), y)))
 
 
@@ -35,6 +36,9 @@ def add_product(b: Builder, x: Value, left: Value, right: Value, *, beta: Operan
 
 @aten("einsum", inert=["path"])
 def einsum(b: Builder, equation: str, tensors: Sequence[Value]) -> Value:
+    if "..." in equation:  # PyTorch lets it stand for fewer axes in one operand than in another.
+        terms, result = parse_equation(equation, [x.rank for x in tensors])
+        equation = f"{','.join(terms)}->{result}"
     return b.Einsum(*promoted(b, *tensors), equation=equation.replace(" ", ""))
 
 
@@ -45,6 +49,18 @@ def tensor_dot(b: Builder, x: Value, y: Value, ours: Ints, theirs: Ints) -> Valu
         right[other] = left[own]
     kept = [letter for letter in (*left, *right) if (letter in left) != (letter in right)]
     return einsum(b, f"{left},{''.join(right)}->{''.join(kept)}", [x, y])
+
+
+aten("inner")(lambda b, x, y: tensor_dot(b, x, y, [-1], [-1]) if x.rank and y.rank else b.Mul(x, y))
+aten("linalg_vecdot")(lambda b, x, y, *, dim=-1: b.ReduceSum(b.Mul(x, y), [dim], keepdims=0))
+
+
+@aten("kron")
+def kronecker_product(b: Builder, x: Value, y: Value) -> Value:
+    rank = max(x.rank, y.rank, 1)
+    x, y = (b.with_rank(side, rank) for side in promoted(b, x, y))
+    spread = b.Mul(b.Unsqueeze(x, list(range(1, 2 * rank, 2))), b.Unsqueeze(y, list(range(0, 2 * rank, 2))))
+    return b.reshape(spread, [x.size(axis) * y.size(axis) for axis in range(rank)])
 
 
 @aten("bilinear")

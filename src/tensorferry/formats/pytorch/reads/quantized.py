@@ -109,8 +109,8 @@ def dequantize_blocks(
     low: int,
     high: int,
     dtype: DType,
-    block_size: int = 128,
-    output_type: DType | None = None,
+    block_size: int,
+    output_type: DType,
     *,
     result_type: DType,
 ) -> Value:

@@ -71,6 +71,17 @@ aten("aminmax")(
 )
 
 
+@aten("nansum")
+def sum_of_numbers(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, *, result_type: DType) -> Value:
+    return reduced(b, "ReduceSum", b.cast(b.Where(b.Equal(x, x), x, 0), result_type), dim, keepdim)
+
+
+@aten("nanmean")
+def mean_of_numbers(b: Builder, x: Value, dim: Dims = None, keepdim: bool = False, *, result_type: DType) -> Value:
+    count = reduced(b, "ReduceSum", b.cast(b.Equal(x, x), result_type), dim, keepdim)
+    return b.Div(sum_of_numbers(b, x, dim, keepdim, result_type=result_type), count)
+
+
 @aten("count_nonzero count_nonzero.dim_IntList")
 def count_nonzero(b: Builder, x: Value, dim: Dims = None) -> Value:
     return b.cast(reduced(b, "ReduceSum", b.cast(b.cast(x, bool), INT32), dim, False), INT64)
@@ -133,6 +144,13 @@ def norm(
     is_plain = order in (None, "fro")
     require(is_plain or len(axes_of(x, dim)) == 1, "of the norms of matrices only Frobenius's is supported")
     return vector_norm(b, x, 2 if is_plain else float(order or 0), dim, keepdim, result_type=result_type)
+
+
+@aten("linalg_matrix_norm.str_ord")
+def matrix_norm(
+    b: Builder, x: Value, order: str = "fro", dim: Ints = (-2, -1), keepdim: bool = False, *, result_type: DType
+) -> Value:
+    return norm(b, x, order, dim, keepdim, result_type=result_type)
 
 
 @aten("cosine_similarity")

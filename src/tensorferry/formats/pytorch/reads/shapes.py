@@ -34,6 +34,7 @@ aten("alias detach contiguous lift_fresh positive resolve_conj resolve_neg")(lam
 aten("view reshape _unsafe_view view_copy")(reshaped)
 aten("view_as reshape_as")(lambda b, x, other: reshaped(b, x, sizes_of(b, other)))
 aten("unsqueeze unsqueeze_copy")(lambda b, x, dim: b.Unsqueeze(x, [axis_of(x, dim, 1) if x.rank else 0]))
+aten("atleast_1d atleast_2d")(lambda b, x, *, result_rank: b.with_rank(x, result_rank))
 aten("ravel")(lambda b, x: b.reshape(x, (-1,)))
 
 
@@ -49,7 +50,7 @@ def unflatten(b: Builder, x: Value, dim: int, parts: Sizes) -> Value:
     return reshaped(b, x, [*sizes[:axis], *parts, *sizes[axis + 1 :]])
 
 
-@aten("squeeze squeeze.dim squeeze.dims squeeze_copy.dim squeeze_copy.dims")
+@aten("squeeze squeeze.dim squeeze.dims squeeze_copy squeeze_copy.dim squeeze_copy.dims")
 def squeeze(b: Builder, x: Value, dim: int | Ints | None = None, *, result_rank: int) -> Value:
     """An open size stays, even if it has since been fixed at 1."""
     axes = [axis for axis in axes_of(x, dim) if x.shape[axis] == 1]
@@ -151,6 +152,11 @@ def stack(b: Builder, tensors: Sequence[Value], dim: int = 0, *, result_type: DT
 @aten("hstack")
 def side_by_side(b: Builder, tensors: Sequence[Value], *, result_type: DType) -> Value:
     return concatenate(b, [b.with_rank(x, 1) for x in tensors], int(tensors[0].rank > 1), result_type=result_type)
+
+
+@aten("column_stack")
+def as_columns(b: Builder, tensors: Sequence[Value], *, result_type: DType) -> Value:
+    return concatenate(b, [x if x.rank > 1 else b.reshape(x, (-1, 1)) for x in tensors], 1, result_type=result_type)
 
 
 @aten("vstack")
@@ -283,6 +289,7 @@ def on_diagonal(b: Builder, x: Value, offset: int = 0, first: int = -2, second: 
 
 
 aten("diag")(lambda b, x, offset=0: (on_diagonal if x.rank == 1 else diagonal)(b, x, offset))
+aten("trace")(lambda b, x, *, result_type: b.ReduceSum(b.cast(diagonal(b, x), result_type), keepdims=0))
 aten("tril")(lambda b, x, offset=0: b.Trilu(x, as_tensor(b, offset, INT64), upper=0))
 aten("triu")(lambda b, x, offset=0: b.Trilu(x, as_tensor(b, offset, INT64), upper=1))
 

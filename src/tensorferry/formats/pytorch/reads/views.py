@@ -29,7 +29,7 @@ _RESHAPES = (
     _UNLESS_COPIED
     | _DROPOUTS
     | _ops("alias detach lift_fresh positive resolve_conj resolve_neg")
-    | _ops("_unsafe_view squeeze unflatten unsqueeze view view_as")
+    | _ops("_unsafe_view atleast_1d atleast_2d squeeze unflatten unsqueeze view view_as")
 )
 _TRANSPOSES = _ops("mT moveaxis movedim numpy_T permute swapaxes swapdims t transpose")
 _SPLITS = _ops("chunk split split_with_sizes unsafe_chunk unsafe_split unsafe_split_with_sizes")
