@@ -47,7 +47,7 @@ def outcomes(graph, samples, path, seeds):
 if __name__ == "__main__":
     parser = measure.parser(__doc__)
     parser.add_argument("--faults", type=int, default=10, help="for each model, target and type")
-    parser.add_argument("--seed", type=int, default=1000, help="of the first fault")
+    parser.add_argument("--seed", type=int, default=2000, help="of the first fault")
     arguments, counts = parser.parse_args(), collections.defaultdict(collections.Counter)
     with tempfile.TemporaryDirectory() as folder:
         for place, (name, graph, samples) in enumerate(small_models(arguments.shared / "corpus")):

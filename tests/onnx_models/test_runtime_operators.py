@@ -278,6 +278,18 @@ CASES = [
         np.uint8(0),
         *BYTE_SCALE,
     ),
+    case(
+        "QEmbedLayerNormalization",
+        PADDING,
+        PADDING,
+        *(stored(rows, 16) for rows in (5, 8, 2)),
+        stored(16),
+        stored(16),
+        PADDING,
+        *scales(5),
+        *stored(5),
+        outputs=2,
+    ),
     case("NhwcMaxPool", BYTES, kernel_shape=[2, 2]),
 ]
 
@@ -377,6 +389,26 @@ def test_a_form_that_is_not_understood_is_refused_with_its_reason(tmp_path):
     onnx.save(_grouped(1, 1, 4, [4], 5, smooth_softmax=1).values[0], tmp_path / "source.onnx")
     with pytest.raises(tensorferry.UnsupportedError, match="only plain causal attention"):
         tensorferry.convert(tmp_path / "source.onnx", tmp_path / "result.tflite")
+
+
+@pytest.mark.parametrize("target", ["onnx", "tflite"])
+def test_a_decoder_step_keeps_its_lengths_open(tmp_path, target):
+    text = """<ir_version: 10, opset_import: ["": 20, "com.microsoft": 1]>
+    step (float[batch, tokens, 128] x, int64[batch, total] mask,
+          float[batch, 2, past, 16] k, float[batch, 2, past, 16] v)
+    => (float[batch, tokens, 64] y, float[batch, 2, total, 16] keys, float[batch, 2, total, 16] values) {
+        lengths = ReduceSum(mask, axis)  wide_lasts = Sub(lengths, one)  lasts = Cast<to = 6>(wide_lasts)
+        shape = Shape(mask)  wide_total = Gather(shape, one)  total = Cast<to = 6>(wide_total)
+        y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2, do_rotary = 1>
+            (x, , , k, v, lasts, total, cosines, sines) }"""
+    angles = normal(512, 8)
+    source = onnx_model(tmp_path / "step.onnx", text, axis=[1], one=1, cosines=np.cos(angles), sines=np.sin(angles))
+    result = tmp_path / f"result.{target}"
+    assert tensorferry.convert(source, result).verification.source_runtime
+    for batch, tokens, past in ((1, 5, 0), (1, 1, 5), (2, 1, 9), (1, 3, 2)):
+        caches = [normal(batch, 2, past, 16, seed=seed) for seed in (0, 1)]
+        inputs = [normal(batch, tokens, 128), np.ones((batch, past + tokens), np.int64), *caches]
+        assert_close((run_onnx if target == "onnx" else run_tflite)(result, inputs), run_onnx(source, inputs))
 
 
 def _tied(path):

@@ -57,6 +57,9 @@ def _arrangements(names: Sequence[str], length: int, step: int) -> Iterator[Open
             for first, second in itertools.combinations([name for name in summed if name != total], 2):
                 yield {**different, total: different[first] + different[second]}
     yield dict.fromkeys(names, length)
+    # The same, where each part of a cache has a name of its own.
+    for total in names[:_MOST_SUMMED] if length == step and len(names) > _MOST_SUMMED else ():
+        yield {**dict.fromkeys(names, length), total: 2 * length}
 
 
 def input_dims(value: Value) -> Shape:

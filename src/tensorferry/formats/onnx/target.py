@@ -43,6 +43,12 @@ def group_norm_as_instance_norm(b: Builder, root: Node) -> list[Value]:
     return b.expand(root)
 
 
+@rule(op["Attention", "Dense", "RMSNormalization", "Swish"](var.x.where(lambda x: x.dtype == "float16"), ...))
+def expand_in_float16(b: Builder, root: Node) -> list[Value]:
+    """Dense(float16) -> MatMul(float16), and its kin, where computing in float32 would double the weights"""
+    return b.expand(root)
+
+
 def _note_risks(graph: Graph) -> None:
     if saturation.can_saturate(graph):
         graph.notes.append(saturation.NOTE)
@@ -57,7 +63,7 @@ def _note_risks(graph: Graph) -> None:
 def target_for(graph: Graph, opset: int | None) -> Target:
     return Target(
         OpsetTable(graph, highest_opset(graph, opset)),
-        rules=[quantized_dense_as_gemm, group_norm_as_instance_norm],
+        rules=[quantized_dense_as_gemm, group_norm_as_instance_norm, expand_in_float16],
         holds="blocks",
         prepare=[applying(look_up_before_dequantizing)],
         refine=[

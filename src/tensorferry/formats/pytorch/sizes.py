@@ -17,6 +17,7 @@ from tensorferry.ir.types import compatible, format_shape
 
 _EXPORT_OPEN = "export it again with these sizes, or leave them open with dynamic_shapes="
 _SYMBOL = re.compile(r"Symbol\('(\w+)'")
+_SIZE_IN_A_GUARD = re.compile(r"L((?:\['?\w+'?\])+)\.size\(\)\[(\d+)\]")
 _LARGEST_EXPONENT = 8
 _LEAST_TRACED = 2
 """Export takes an open size to be at least this, and PyTorch itself then accepts smaller ones."""
@@ -96,6 +97,11 @@ def _input_axis(node: ast.expr) -> str:
     return "_".join(re.findall(r"\w+", ast.unparse(node))[1:]).lower()
 
 
+def _as_users_write_it(size: re.Match[str]) -> str:
+    name = "_".join(re.findall(r"\w+", size[1])).lower()
+    return f"{name}.shape[{size[2]}]"
+
+
 def _solved(expression: str, symbol: str, size: int, known: Mapping[str, Dim]) -> int | None:
     """The value of `symbol` that comes closest to making a linear expression `size`."""
     start, after = (_size(_parsed(expression), {**known, symbol: guess}) for guess in (0, 1))
@@ -151,15 +157,16 @@ class OpenSizes:
             raise TensorferryError("it was not exported for these sizes", problems=broken, hint=_EXPORT_OPEN)
 
     def assumptions(self) -> list[str]:
-        """The conditions that the sizes which stay open must meet."""
-        return [text for text, truth in self._conditions() if truth is None] if self.examples else []
+        """The conditions on the sizes that stay open. That a size is not 1 is always assumed, and is left out."""
+        texts = (text for text, truth in self._conditions() if truth is None and not text.endswith("!= 1"))
+        return list(dict.fromkeys(texts)) if self.examples else []
 
     def _conditions(self) -> Iterator[tuple[str, bool | None]]:
         for name, bounds in self._ranges.items():
             size, low, high = self._known.get(name), bounds["min_val"] or 0, bounds["max_val"]
             if size is not None and (low > _LEAST_TRACED or high is not None):
-                text = f"{self._axis_with(name)} is " + (f"at least {low}" if high is None else f"{low} to {high}")
-                low = low if low > _LEAST_TRACED else 0
+                low, axis = low if low > _LEAST_TRACED else 0, self._axis_with(name)
+                text = " <= ".join(str(part) for part in (low, axis, high) if part)
                 yield text, low <= size <= (size if high is None else high) if isinstance(size, int) else None
         sizes = {
             f"{name}_size_{axis}": size
@@ -169,9 +176,9 @@ class OpenSizes:
         }
         for guard in self._guards:
             truth = _size(_parsed(guard), sizes)
-            yield guard, None if truth is None else bool(truth)
+            yield _SIZE_IN_A_GUARD.sub(_as_users_write_it, guard), None if truth is None else bool(truth)
 
     def _axis_with(self, symbol: str) -> str:
         axes = ((name, axis, size) for name, kind in self._inputs.items() for axis, size in enumerate(kind.sizes))
-        places = (f"axis {axis} of {name}" for name, axis, size in axes if str(size).startswith(f"Symbol('{symbol}'"))
+        places = (f"{name}.shape[{axis}]" for name, axis, size in axes if str(size).startswith(f"Symbol('{symbol}'"))
         return next(places, symbol)

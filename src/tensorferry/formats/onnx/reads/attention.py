@@ -13,9 +13,9 @@ from tensorferry.formats.onnx.reads.quantized import integer_product
 from tensorferry.formats.onnx.reads.table import MICROSOFT, reads
 from tensorferry.formats.reading.operators import arithmetic, indexing, slicing
 from tensorferry.formats.reading.operators.sizes import as_tensor, size_of
-from tensorferry.ir import Builder, Value
+from tensorferry.ir import Builder, Origin, Value
 from tensorferry.ir.dims import open_dim
-from tensorferry.ir.types import INT32, INT64
+from tensorferry.ir.types import FLOAT32, INT32, INT64
 
 _MASKED = -10000.0
 
@@ -70,16 +70,17 @@ def _attend(
     """The result, and the keys and values with the past ones before them."""
     if past:
         key, value = (b.Concat(old, new, axis=2) for old, new in zip(past, (key, value), strict=True))
-    biases = [bias] if bias else []
-    zero = np.zeros((), query.dtype)
+    # In float16 a score would vanish beside the number that masks it.
+    dtype = FLOAT32 if mask else query.dtype
+    zero, biases = np.zeros((), dtype), [b.cast(bias, dtype)] if bias else []
     if mask:
-        lowest = max(mask_filter_value, float(np.finfo(query.dtype).min))
-        biases.append(b.Where(_padding_mask(b, mask, key), zero, np.asarray(lowest, query.dtype)))
+        biases.append(b.Where(_padding_mask(b, mask, key), zero, np.float32(mask_filter_value)))
     if unidirectional and query.shape[2] != 1:
         rows = b.Add(_rows(b, query), as_tensor(b, size_of(b, past[0], 2), INT32)) if past else _rows(b, query)
-        biases.append(b.Where(b.LessOrEqual(_columns(b, key), rows), zero, np.asarray(-math.inf, query.dtype)))
-    y = b.Attention(query, key, value, arithmetic.add_all(b, *biases) if biases else None, scale=scale or None)
-    return [_join_heads(b, y), key, value]
+        biases.append(b.Where(b.LessOrEqual(_columns(b, key), rows), zero, np.asarray(-math.inf, dtype)))
+    operands = [b.cast(x, dtype) for x in (query, key, value)]
+    y = b.Attention(*operands, arithmetic.add_all(b, *biases) if biases else None, scale=scale or None)
+    return [b.cast(_join_heads(b, y), query.dtype), key, value]
 
 
 def _attend_to_itself(
@@ -134,9 +135,10 @@ def quantized_attention(
     past: Value | None = None,
     **attrs: Any,
 ) -> list[Value]:
-    return _attend_to_itself(
-        b, integer_product(b, x, w, x_scale, w_scale, x_zero, w_zero, offset), mask, past, None, **attrs
-    )
+    projected = integer_product(b, x, w, x_scale, w_scale, x_zero, w_zero, offset)
+    # Another runtime rounds it otherwise, which the softmax magnifies, so the check must see it as a layer.
+    projected.origin = Origin(f"{b.name}/projection")
+    return _attend_to_itself(b, projected, mask, past, None, **attrs)
 
 
 @reads(f"{MICROSOFT}MultiHeadAttention")

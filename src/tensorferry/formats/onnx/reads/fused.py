@@ -7,6 +7,7 @@ from typing import Any
 
 from tensorferry.errors import require
 from tensorferry.formats.onnx.reads.table import MICROSOFT, reads
+from tensorferry.formats.reading.integer_views import IntegerViews
 from tensorferry.formats.reading.operators import arithmetic
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import FLOAT32, INT32
@@ -153,3 +154,13 @@ def embed_layer_norm(
     is_token = b.Equal(mask, 1) if mask else b.Less(ids, 0)
     lengths = b.ReduceSum(b.cast(is_token, INT32), [1], keepdims=0)
     return [b.LayerNormalization(total, gain, offset, epsilon=epsilon), lengths, total]
+
+
+@reads(f"{MICROSOFT}QEmbedLayerNormalization")
+def quantized_embed_layer_norm(
+    b: Builder, ids: Value, segments: Value | None, *operands: Any, views: IntegerViews, epsilon: float = 1e-12
+) -> list[Value]:
+    """Its three tables, its gain and its offset come first, then the mask, their scales and their zero points."""
+    stored = zip(operands[:5], operands[6:11], operands[11:], strict=True)
+    words, places, kinds, gain, offset = (x and views.dequantize(b, x, scale, zero) for x, scale, zero in stored)
+    return embed_layer_norm(b, ids, segments, words, places, kinds, gain, offset, operands[5], epsilon=epsilon)

@@ -285,7 +285,14 @@ def one_hot(b: Builder, x: Value, classes: Size = -1) -> Value:
 
 @aten("searchsorted.Tensor", inert=["out_int32"])
 def search_sorted(
-    b: Builder, bounds: Value, x: Value, *, right: bool = False, side: str | None = None, result_type: DType
+    b: Builder,
+    bounds: Value,
+    x: Value,
+    *,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Value | None = None,
+    result_type: DType,
 ) -> Value:
     bounds = gather(b, bounds, -1, sorter) if sorter else bounds
     x, bounds = promoted(b, b.Unsqueeze(x, [-1]), b.Unsqueeze(bounds, [-2]) if bounds.rank > 1 else bounds)

@@ -36,8 +36,8 @@ def _real(b: Builder, x: Value) -> Value:
     return b.cast(x, FLOAT32)
 
 
-def _whole(op: str) -> Callable[[Builder, Value], Value]:
-    return lambda b, x: b.cast(b.add(op, [x])[0] if x.dtype.kind == "f" else x, INT64)
+def _whole(b: Builder, x: Value) -> Value:
+    return b.cast(x, INT64)
 
 
 def _power(base: Number, exponent: Number) -> Any:
@@ -64,10 +64,8 @@ _OPERATORS: dict[str, tuple[Callable[..., Any], str | Callable[..., Value]]] = {
     "_operator.ge": (operator.ge, "GreaterOrEqual"),
     "_operator.and_": (operator.and_, "And"),
     "_operator.or_": (operator.or_, "Or"),
-    "math.ceil": (math.ceil, _whole("Ceil")),
-    "math.floor": (math.floor, _whole("Floor")),
-    "math.trunc": (math.trunc, _whole("Identity")),
-    "torch.sym_int": (int, _whole("Identity")),
+    "math.trunc": (math.trunc, _whole),
+    "torch.sym_int": (int, _whole),
     "torch.sym_float": (float, _real),
     "torch.sym_not": (operator.not_, "Not"),
     "torch.sym_max": (max, "Max"),
