@@ -39,7 +39,7 @@ def assert_refused(finished, status, *words):
         (b"", ["is empty", "hint"]),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", ["Git LFS pointer", "git lfs pull"]),
         (b"\xef\xbb\xbf\n<!DOCTYPE html><html></html>", ["web page", "raw file"]),
-        (pytorch_checkpoint(), ["PyTorch checkpoint", "torch.onnx.export"]),
+        (pytorch_checkpoint(), ["PyTorch checkpoint", "torch.export.save"]),
         (pickle.dumps([1]), ["never unpickled"]),
         (b"\xff\xd8\xff\xe0 a photograph", ["not a model", "--from"]),
     ],

@@ -84,6 +84,7 @@ def test_formats_lists_every_format():
         "ffmpeg",
         "graphdef",
         "keras",
+        "pt2",
         "mace",
         "nnef",
         "onnx",

@@ -25,5 +25,5 @@ def test_blocks_are_kept_where_the_target_has_them(tmp_path, depth):
     assert [value.quant.block_size for value in read.values if value.quant] == [8]
 
     conversion = tensorferry.convert(tmp_path / "net.onnx", tmp_path / "net.tflite")
-    assert any("quantized in blocks" in note for note in conversion.notes)
+    assert any("become floats on every call" in note for note in conversion.notes)
     assert_close(run_tflite(tmp_path / "net.tflite", [x]), expected)

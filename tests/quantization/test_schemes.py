@@ -42,7 +42,8 @@ def test_close_to_float_in_the_real_runtime(tmp_path, scheme, suffix, least):
     assert decibels(outputs_of(graph, TEST), np.concatenate([run(path, [x[None]])[0] for x in TEST])) > least
     assert conversion.verification.status == "passed"
     assert conversion.facts["quantization"]["sqnr_db"] > least
-    assert scheme == "fixed-point" or not [note for note in conversion.notes if "in float" in note]
+    is_told_of_floats = any("in float" in note for note in conversion.notes)
+    assert scheme == "fixed-point" or is_told_of_floats == (scheme == "dynamic" and target == "onnx")
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,9 @@
 """Each decomposition against ONNX Runtime's own kernel for the operator that it spells out."""
 
+import itertools
+
 import numpy as np
 import pytest
-from hypothesis import given, settings
 
 from tensorferry.execute.samples import random_samples
 from tensorferry.rewrite import apply_rules
@@ -10,7 +11,7 @@ from tensorferry.rewrite.decompositions import decompositions
 from tensorferry.rewrite.engine.journal import journal
 
 from support import assert_close, evaluate, graph_of, normal
-from support.edges import misses_at_edges, seeds
+from support.edges import misses_at_edges
 
 RULES = {item.name: item for item in decompositions()}
 IMAGE, OPEN = (2, 4, 6, 7), ("batch", 4, "height", "width")
@@ -235,7 +236,7 @@ CASES = {
         recurrent("LSTM", 4, LENGTHS, START, START + 1, normal(2, 9), directions=2, direction="bidirectional"),
         recurrent("LSTM", 4, input_forget=1, clip=0.8),
     ],
-    "reduce_nothing": [lambda b, x: b.ReduceSum(b.slice(x, {1: slice(0, 0)}), [1])],
+    "reduce_nothing": [lambda b, x: b.ReduceSum(b.Gather(x, np.zeros(0, np.int64), axis=1), [1])],
     "reduction_as_sum": [
         *unary("ReduceL1", "ReduceL2", "ReduceSumSquare"),
         lambda b, x: b.ReduceLogSum(b.Exp(x), [1], keepdims=0),
@@ -244,6 +245,16 @@ CASES = {
     "reduce_no_axis": [lambda b, x: b.Sin(b.ReduceSum(x, noop_with_empty_axes=1))],
     "reduction_keeping_axes": [lambda b, x: b.ReduceMax(x, [1, 3], keepdims=0)],
     "last_arg_max_as_first": [lambda b, x: b.ArgMax(b.Floor(x), axis=2, select_last_index=1)],
+    "arg_max_by_comparison": [
+        lambda b, x: b.ArgMax(integers(b, x, "int64"), axis=2, keepdims=0),
+        lambda b, x: b.ArgMin(integers(b, x, "int64"), axis=1, select_last_index=1),
+    ],
+    "complement_as_subtraction": [lambda b, x: b.BitwiseNot(integers(b, x))],
+    "divide_by_refinement": [
+        lambda b, x: b.Mod(
+            b.Div(b.Mul(integers(b, x, "int64"), 3**30), np.array([1, -1, 7, -10, 2**33 + 1, 3**31])), 999
+        ),
+    ],
     "mean_as_sum": [lambda b, x: b.ReduceMean(x, [1, 2])],
     "top_k_on_last_axis": [lambda b, x: b.add("TopK", [x, [2]], {"axis": 1}, 2)],
     "smallest_as_largest": [lambda b, x: b.add("TopK", [x, [2]], {"largest": 0}, 2)],
@@ -293,6 +304,9 @@ OUTSIDE = {
     **dict.fromkeys(("dynamic_quantize_as_arithmetic", "max_pool_with_indices"), ("masked",)),
     # The cases' own casts and powers overflow.
     **dict.fromkeys(("compute_in_float32", "integer_matmul_as_sum"), ("huge", "masked")),
+    # The last bit of the dividend is worth more than the divisor.
+    "truncated_mod": ("huge",),
+    **dict.fromkeys(("arg_max_by_comparison", "complement_as_subtraction", "divide_by_refinement"), ("huge", "masked")),
     "pow_as_mul": ("far from zero", "huge", "large", "masked"),
 }
 
@@ -323,10 +337,8 @@ def decomposed(name):
 
 
 @each_decomposition
-@settings(max_examples=3)
-@given(seeds)
-def test_decomposition_holds_at_the_edges(name, seed):
-    for before, after in decomposed(name):
+def test_decomposition_holds_at_the_edges(name):
+    for (before, after), seed in itertools.product(decomposed(name), range(3)):
         assert (
             misses_at_edges(before, after, IMAGE, seed, 1e-3 if "float32" in name else 1e-4, OUTSIDE.get(name, ()))
             == {}

@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
 
 from tensorferry.execute.samples import random_samples
 from tensorferry.ir import Quantization, Value
@@ -25,7 +24,7 @@ from tensorferry.rewrite.rules import (
 from tensorferry.rewrite.simplify import simplify
 
 from support import assert_close, evaluate, graph_of, normal, ops
-from support.edges import misses_at_edges, seeds
+from support.edges import misses_at_edges
 
 RULES = {
     item.name: item
@@ -172,6 +171,13 @@ CASES = {
         b.requantize(b.requantize(x, FINE), None if hit else COARSE), FINE
     ),
     "absorb_requantize": lambda b, x, hit: b.requantize(b.Tanh(x) if hit else b.stored_as(b.Tanh(x), COARSE), FINE),
+    "compute_with_quantized_weights": lambda b, x, hit: b.Gather(
+        b.cast(
+            b.requantize(Value.constant(np.float32([[1, 2], [3, -4]])), Quantization(0.5, 0, "int8") if hit else None),
+            "float16",
+        ),
+        b.cast(b.Less(x, 0), "int64"),
+    ),
     "merge_transposes": lambda b, x, hit: b.Transpose(
         b.Transpose(x, perm=(0, 2, 3, 1)) if hit else x, perm=(1, 0, 2, 3)
     ),
@@ -242,10 +248,9 @@ def test_rule_keeps_the_result(name):
 
 
 @pytest.mark.parametrize("name", RULES)
-@settings(max_examples=3)
-@given(seeds)
-def test_rule_holds_at_the_edges(name, seed):
-    assert misses_at_edges(*rewritten(name, hit=True)[:2], IMAGE, seed) == {}
+def test_rule_holds_at_the_edges(name):
+    for seed in range(3):
+        assert misses_at_edges(*rewritten(name, hit=True)[:2], IMAGE, seed) == {}
 
 
 @pytest.mark.parametrize("name", RULES)

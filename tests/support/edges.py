@@ -19,8 +19,8 @@ seeds = st.integers(0, 2**32 - 1)
 
 
 def _with_masks_alike(x):
-    """ONNX Runtime's Clip makes minus infinity the lowest float."""
-    return np.where(x < -1e37, -np.inf, x)
+    """ONNX Runtime's Clip makes minus infinity the lowest float, which a factor may then scale."""
+    return np.where(np.abs(x) > 1e34, np.sign(x) * np.inf, x)
 
 
 def misses_at_edges(before, after, shape, seed, tolerance=1e-4, without=()):

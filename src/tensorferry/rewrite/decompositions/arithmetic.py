@@ -122,11 +122,14 @@ def area_function_as_log(b: Builder, root: Node, x: Value) -> Value:
     if root.op == "Atanh":
         return b.Mul(b.Sub(b.Log1p(x), b.Log1p(b.Neg(x))), 0.5)
     if root.op == "Acosh":
-        return b.Log(b.Add(x, b.Sqrt(b.Mul(b.Sub(x, 1), b.Add(x, 1)))))
-    square = b.Mul(x, x)
-    return b.Mul(b.Sign(x), b.Log1p(b.Add(b.Abs(x), b.Div(square, b.Add(b.Sqrt(b.Add(square, 1)), 1)))))
+        return b.Log(b.Add(x, b.Mul(b.Sqrt(b.Sub(x, 1)), b.Sqrt(b.Add(x, 1)))))
+    size = b.Abs(x)
+    bounded = b.Min(size, _LARGEST_SQUARED)
+    share = b.Div(bounded, b.Add(b.Sqrt(b.Add(b.Mul(bounded, bounded), 1)), 1))
+    return b.Mul(b.Sign(x), b.Log1p(b.Mul(size, b.Add(share, 1))))
 
 
+_LARGEST_SQUARED = 1e15
 _ERF_STEP, _ERF_SERIES = 0.3275911, (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
 
 
