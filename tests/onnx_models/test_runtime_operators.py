@@ -411,6 +411,14 @@ def test_a_decoder_step_keeps_its_lengths_open(tmp_path, target):
         assert_close((run_onnx if target == "onnx" else run_tflite)(result, inputs), run_onnx(source, inputs))
 
 
+def test_an_unknown_operator_does_not_condemn_those_after_it(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 20, "com.microsoft": 1, "own": 1]> net (float[4] x) => (float[4] y) {
+        strange = own.Strange(x)  smooth = com.microsoft.Gelu(strange)  y = Relu(smooth) }"""
+    with pytest.raises(tensorferry.UnsupportedError) as caught:
+        tensorferry.convert(onnx_model(tmp_path / "net.onnx", text), tmp_path / "net.tflite")
+    assert [problem.split()[0] for problem in caught.value.problems] == ["Strange"]
+
+
 def _tied(path):
     """As exporters store it: the table, and its transpose."""
     text = """<ir_version: 10, opset_import: ["": 20]> tied (int64[1, 3] ids) => (float[1, 3, 2000] y) {

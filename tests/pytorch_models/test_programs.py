@@ -314,3 +314,28 @@ def test_other_quantized_forms(path):
         ]
 
     assert_like_torch(exported(path, function, seeded(2, 8)), function, seeded(2, 8))
+
+
+@torch.library.custom_op("torchvision::nms", mutates_args=[])
+def _nms(boxes: torch.Tensor, scores: torch.Tensor, iou_threshold: float) -> torch.Tensor:
+    """Stands in for torchvision's, under its name."""
+    areas, kept = (boxes[:, 2:] - boxes[:, :2]).prod(1), []
+    for place in scores.argsort(descending=True).tolist():
+        shared = (boxes[kept, 2:].minimum(boxes[place, 2:]) - boxes[kept, :2].maximum(boxes[place, :2])).relu().prod(1)
+        kept += [] if (shared / (areas[kept] + areas[place] - shared) > iou_threshold).any() else [place]
+    return torch.tensor(kept)
+
+
+@_nms.register_fake
+def _(boxes, scores, iou_threshold):
+    return boxes.new_empty(torch.library.get_ctx().new_dynamic_size(), dtype=torch.long)
+
+
+def test_non_max_suppression(path):
+    def function(corners, scores):
+        boxes = torch.cat([corners, corners + 2], 1)
+        return boxes[_nms(boxes, scores, 0.3)]
+
+    inputs = seeded(20, 2), seeded(20)
+    assert 1 < len(function(*inputs)) < 15
+    assert_like_torch(exported(path, function, *inputs), function, *inputs)

@@ -43,7 +43,7 @@ def test_close_to_float_in_the_real_runtime(tmp_path, scheme, suffix, least):
     assert conversion.verification.status == "passed"
     assert conversion.facts["quantization"]["sqnr_db"] > least
     is_told_of_floats = any("in float" in note for note in conversion.notes)
-    assert scheme == "fixed-point" or is_told_of_floats == (scheme == "dynamic" and target == "onnx")
+    assert scheme == "fixed-point" or is_told_of_floats == (scheme == "dynamic" and suffix == "onnx")
 
 
 @pytest.mark.parametrize(

@@ -252,7 +252,7 @@ CASES = {
     "complement_as_subtraction": [lambda b, x: b.BitwiseNot(integers(b, x))],
     "divide_by_refinement": [
         lambda b, x: b.Mod(
-            b.Div(b.Mul(integers(b, x, "int64"), 3**30), np.array([1, -1, 7, -10, 2**33 + 1, 3**31])), 999
+            b.Div(b.Mul(integers(b, x, "int64"), 3**30), np.array([1, -1, 2, 7, -10, 2**33 + 1, 3**31])), 999
         ),
     ],
     "mean_as_sum": [lambda b, x: b.ReduceMean(x, [1, 2])],

@@ -9,8 +9,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as fb
 
 import tensorferry
+from tensorferry.ir import Value
 
-from support import assert_close, normal, run_onnx, run_tflite
+from support import assert_close, graph_of, normal, run_onnx, run_tflite, tflite_ops
 
 
 class Variable(NamedTuple):
@@ -115,3 +116,17 @@ def test_operator(name, tmp_path):
     assert_close(run_onnx(tmp_path / "net.onnx", x)[: len(expected)], expected)
     tensorferry.convert(source, tmp_path / "net.tflite")
     assert_close(run_tflite(tmp_path / "net.tflite", x, calls=3), run_tflite(source, x, calls=3))
+
+
+@pytest.mark.parametrize("ratio", [200, 300])
+def test_a_sum_far_beyond_its_range_saturates(tmp_path, ratio):
+    fine, coarse = (tensorferry.Quantization(0.01 * times, 0, "int8") for times in (1, ratio))
+    graph = graph_of(
+        lambda b, x, y: b.stored_as(b.Add(x, y), fine), *(Value(shape=(256,), quant=q) for q in (coarse, fine))
+    )
+    tensorferry.save(graph, tmp_path / "sum.tflite")
+    x = np.arange(-128, 128, dtype=np.int8)
+    assert_close(
+        run_tflite(tmp_path / "sum.tflite", [x, 0 * x]), [np.clip(x.astype(int) * ratio, -128, 127).astype(np.int8)]
+    )
+    assert ("DEQUANTIZE" in tflite_ops(tmp_path / "sum.tflite")) == (ratio == 300)

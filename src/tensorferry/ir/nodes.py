@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 REFUSAL = "why it is opaque"
 """The attribute of an opaque node that says what kept its reader from translating it."""
+UNTYPED_INPUT = "the type of its input is not known"
+"""A refusal that is no fault of the operator's own."""
 NON_NEGATIVE = "indices are not negative"
 """The attribute of a Gather or a GatherND whose source promises that. No file holds it."""
 

@@ -19,7 +19,7 @@ from tensorferry.formats.reading.module_paths import layer_names, result_of_modu
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.dims import dim_label, open_dim
-from tensorferry.ir.nodes import REFUSAL
+from tensorferry.ir.nodes import REFUSAL, UNTYPED_INPUT
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.onnx.functions import add_standard
 from tensorferry.ir.types import OPSET
@@ -95,7 +95,7 @@ class OnnxSource(Source):
             branch = attrs["then_branch" if inputs[0].scalar else "else_branch"]
             return self._inline(b, branch, dict(zip(layer.inputs, inputs, strict=True)))
         if any(protos.bodies(node)) or any(value and _is_untyped(value) for value in inputs):
-            return self._opaque(b, layer, inputs)
+            return self._opaque(b, layer, inputs, UNTYPED_INPUT if op in reads else None)
         refusal = None
         if op in reads:
             try:

@@ -23,6 +23,7 @@ from tensorferry.formats.pytorch.schema import (
     Reference,
     TensorType,
     UnknownArgument,
+    chosen,
     decode,
     flattened,
     referenced,
@@ -91,14 +92,14 @@ class ExportedSource(Source):
         """Gives the dotted name of each input that is stored in the file. Tied weights get the same."""
         stored: dict[str, str] = {}
         firsts: dict[object, str] = {}
-        for kind, spec in (next(iter(item.items())) for item in specs):
+        for kind, spec in map(chosen, specs):
             if kind in _STORED:
                 key = spec[_STORED[kind]]
                 stored[spec["arg"]["name"]] = firsts.setdefault(self._archive.identity_of(key), key)
             elif kind == "user_input" and isinstance(argument := decode(spec["arg"]), Reference):
                 self.inputs.append(argument.name)
                 if argument.name not in types:
-                    self.tensors[argument.name] = Value(argument.name, _NUMBER_TYPES[next(iter(spec["arg"]))], ())
+                    self.tensors[argument.name] = Value(argument.name, _NUMBER_TYPES[chosen(spec["arg"])[0]], ())
             elif kind not in ("user_input", "constant_input"):
                 raise UnsupportedError(
                     f"it takes a {kind.replace('_', ' ')}, which only PyTorch has", hint=HOW_TO_EXPORT
@@ -114,7 +115,7 @@ class ExportedSource(Source):
             name: program.current(name) for name in (*self._stored.values(), *self.inputs) if program.is_written(name)
         }
         holders = {name: name for name in changed}
-        for kind, spec in (next(iter(item.items())) for item in specs):
+        for kind, spec in map(chosen, specs):
             if kind == "user_output":
                 self._add_output(decode(spec["arg"]), outputs, program)
                 continue

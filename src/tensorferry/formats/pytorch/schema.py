@@ -111,9 +111,15 @@ class Subgraph:
     json: Mapping[str, Any] = field(repr=False)
 
 
+def chosen(union: Mapping[str, Any]) -> tuple[str, Any]:
+    """A union is an object with one key."""
+    (member,) = union.items()
+    return member
+
+
 def decode(argument: Mapping[str, Any]) -> Any:
     """One of the schema's unions, as a Python value."""
-    ((kind, item),) = argument.items()
+    kind, item = chosen(argument)
     if kind in _LITERALS:
         return item
     if kind in _SYMBOLIC:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorferry.formats.tflite import blocks
 from tensorferry.formats.tflite.builtins import builtin, kind_of
 from tensorferry.formats.tflite.schema import CUSTOM
@@ -32,6 +34,8 @@ _ONE_SCALE = (
     "SELECT_V2",
     "TOPK_V2",
 )
+_WIDEST_SUM = 2**15 - 2**8
+"""In steps of the result. LiteRT's 8-bit ADD narrows to 16 bits before it clamps, and so wraps a larger one around."""
 _HYBRID = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 
 
@@ -57,10 +61,16 @@ def runs_quantized(node: Node) -> bool:
         )
     if not all(_is_activation(value, quant) for value in reals):
         return False
+    if operator.op == "ADD" and result and result.bits == 8:
+        return _largest_sum(reals[:-1]) < _WIDEST_SUM * float(result.scale)
     if operator.op in _FIXED_RANGES:
         return result == fixed_quantization(operator.op, quant)
     has_one_scale = operator.op in _ONE_SCALE or keeps_quantization(node)
     return not has_one_scale or all(value.quant == quant for value in reals)
+
+
+def _largest_sum(operands: list[Value]) -> float:
+    return sum(float(np.abs(x.quant.dequantize(np.array(x.quant.limits))).max()) for x in operands if x.quant)
 
 
 def _is_activation(value: Value, like: Quantization) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from tensorferry.errors import Declined, UnknownOperatorError, UnsupportedError
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Graph, Node, Value
-from tensorferry.ir.nodes import REFUSAL
+from tensorferry.ir.nodes import REFUSAL, UNTYPED_INPUT
 from tensorferry.ir.onnx.protos import IF, STANDARD_DOMAIN
 
 Entry = Callable[[Node], Emit]
@@ -99,7 +99,7 @@ def _first_causes(errors: Mapping[Node, UnsupportedError], nodes: Sequence[Node]
 
 
 def _is_known(node: Node) -> bool:
-    return not node.is_opaque or node.op.startswith(f"{STANDARD_DOMAIN}::")
+    return not node.is_opaque or node.op.startswith(f"{STANDARD_DOMAIN}::") or node.attrs.get(REFUSAL) == UNTYPED_INPUT
 
 
 def _hint(graph: Graph, illegal: Collection[Node]) -> str | None:
