@@ -294,6 +294,7 @@ def test_pt2e_keeps_its_scales(path):
         tensorferry.Quantization(0.03125, 3, "int8"),
         tensorferry.Quantization(0.0625, -128, "int8"),
     )
+    assert conv.name in ("conv2d", "relu")
     assert np.array_equal(conv.inputs[1].quant.scale, scales)
     assert np.abs(converted(path, "onnx", [x])[0] - eager(function, x)[0]).max() <= 0.0626
 

@@ -27,6 +27,7 @@ def absorb_requantize(b: Builder, root: Node, x: Value) -> Value | None:
         return None
     if node.op in ("Cast", "Requantize", "DequantizeLinear"):
         return None
+    b.name = node.name
     if not keeps_quantization(node):
         return b.rebuild(node)[0]
     source = node.inputs[0]
