@@ -34,7 +34,7 @@ class Archive:
             raise UnsupportedError("it was saved on a big-endian machine")
         self.program: dict[str, Any] = self._json(f"models/{name}.json")
         if (major := self.program["schema_version"]["major"]) != _SCHEMA_MAJOR:
-            raise UnsupportedError(f"its schema has the version {major}, and only {_SCHEMA_MAJOR} is known")
+            raise UnsupportedError(f"its schema has the version {major!r}, and only {_SCHEMA_MAJOR} is known")
         self._payloads = {
             key: (f"data/{kind}/{entry['path_name']}", entry)
             for kind in ("weights", "constants")

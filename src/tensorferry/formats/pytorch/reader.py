@@ -190,6 +190,16 @@ class ExportedSource(Source):
     def knows(self, layer: Layer) -> bool:
         return layer.op in reads or (functional_twin(layer.op) or "") in reads
 
+    def explain(self, failed: Sequence[Layer]) -> str | None:
+        is_old_lstm = self.details["producer"].startswith("torch 2.9") and any(
+            layer.op == "aten.lstm.input" for layer in failed
+        )
+        return (
+            "torch 2.9 traces an LSTM's last states with an axis too many; export it with 2.13 or later"
+            if is_old_lstm
+            else None
+        )
+
     def resolve(self, name: str) -> str:
         return result_of_module(self.layers, name) or self._renamed.get(name, name)
 
@@ -211,8 +221,8 @@ class ExportedSource(Source):
             ]
         else:
             results = self._results(b, layer.raw, call.args, call.keywords)
-        for result, kind in zip(results, recorded, strict=False):
-            if kind:
+        for name, result, kind in zip(call.results, results, recorded, strict=False):
+            if kind and (name in self._read or len(call.results) == 1):
                 self._hold_to_record(b, result, kind)
         return results
 
