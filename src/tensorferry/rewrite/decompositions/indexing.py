@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir import Array, Builder, Node, Value
 from tensorferry.rewrite import const, op, optional, rule, var
 
 _MOST_RUNS = 256
@@ -63,13 +63,25 @@ def gather_nd_as_gather(b: Builder, root: Node, x: Value, indices: Value) -> Val
     return b.take(b.reshape(x, (-1, *x.shape[end:])), rows)
 
 
+def _add_to_known_rows(b: Builder, x: Value, rows: Array, updates: Value) -> Value | None:
+    """Each row gathers its own updates, and a row of zeros where it has fewer than the others."""
+    order, counts = np.argsort(rows, kind="stable"), np.bincount(rows, minlength=x.size(0))
+    if x.size(0) * counts.max(initial=0) > _MOST_COMPARISONS:
+        return None
+    sources = np.full((x.size(0), counts.max(initial=1)), len(rows))
+    sources[np.arange(sources.shape[1]) < counts[:, None]] = order
+    return b.Add(x, b.ReduceSum(b.Gather(b.pad(updates, [(0, 1), (0, 0)]), sources), [1], keepdims=0))
+
+
 def _scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: str) -> Value | None:
     """`x` [n, width] with `updates` [k, width] put at `rows` [k]."""
     if rows.is_constant and reduction == "none":
         source = np.arange(x.size(0))
         source[rows.stored] = x.size(0) + np.arange(rows.elements)
         return b.Gather(b.Concat(x, updates, axis=0), source)
-    if x.elements * rows.elements > _MOST_COMPARISONS:
+    if rows.is_constant and reduction == "add":
+        return _add_to_known_rows(b, x, rows.stored, updates)
+    if (x.size(0) if reduction == "none" else x.elements) * rows.elements > _MOST_COMPARISONS:
         return None
     hits = b.Equal(b.reshape(rows, (1, -1, 1)), np.arange(x.size(0)).reshape(-1, 1, 1))
     if reduction in ("max", "min"):
@@ -77,9 +89,8 @@ def _scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: 
         return b.add(reduction.title(), [x, b.add(f"Reduce{reduction.title()}", [spread, [1]], {"keepdims": 0})[0]])[0]
     if reduction == "mul":
         return b.Mul(x, b.ReduceProd(b.Where(hits, updates, 1), [1], keepdims=0))
-    total = b.ReduceSum(b.Where(hits, updates, 0), [1], keepdims=0)
     if reduction == "add":
-        return b.Add(x, total)
+        return b.Add(x, b.ReduceSum(b.Where(hits, updates, 0), [1], keepdims=0))
     last = b.ReduceMax(
         b.Where(hits, np.arange(rows.elements, dtype=np.int32).reshape(-1, 1), np.int32(-1)), [1], keepdims=0
     )
