@@ -340,3 +340,22 @@ def test_non_max_suppression(path):
     inputs = seeded(20, 2), seeded(20)
     assert 1 < len(function(*inputs)) < 15
     assert_like_torch(exported(path, function, *inputs), function, *inputs)
+
+
+class Namesakes(nn.Module):
+    """Its buffers and modules are called what nodes and inputs are."""
+
+    def __init__(self):
+        super().__init__()
+        self.sub, self.relu_1 = nn.Tanh(), nn.Sigmoid()
+        for seed, name in enumerate(("mean", "x", "add_1")):
+            self.register_buffer(name, seeded(4, seed=seed))
+
+    def forward(self, x):
+        y = self.sub(x - self.mean) * x.mean(0) + self.x
+        return self.relu_1(y.relu()) * y.neg().relu() + self.add_1, x, self.mean
+
+
+def test_equal_names_stand_for_different_tensors(path):
+    assert_like_torch(exported(path, Namesakes(), seeded(3, 4)), Namesakes(), seeded(3, 4))
+    tensorferry.convert(path, path.with_suffix(".onnx"), verify_with="torch")

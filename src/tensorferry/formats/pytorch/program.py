@@ -8,6 +8,7 @@ from typing import Any
 from tensorferry.errors import InvalidModelError
 from tensorferry.formats.pytorch.schema import Call, Reference, Subgraph, TensorType, decode, flattened, substituted
 from tensorferry.ir import limits
+from tensorferry.ir.naming import Namer
 
 CHOICE = "higher_order.cond"
 """In the list, it chooses between two results that are both computed."""
@@ -24,7 +25,8 @@ class Program:
         """Of tensors. Any other name is a number."""
         self.branches: dict[str, str] = {}
         """For each result within `torch.cond`, which branch it belongs to."""
-        self.outputs = self._inline(graph, {}, "", "", depth=0)
+        self._scopes = Namer()
+        self._inline(graph, {}, "", "", depth=0)
 
     def _inline(
         self, graph: Mapping[str, Any], given: dict[str, Any], scope: str, module: str, depth: int
@@ -41,7 +43,7 @@ class Program:
             call = _call(node, scope, module).mapped(lookup)
             if call.op in _WRAPPERS:
                 body, *operands = call.args[_WRAPPERS[call.op] :]
-                found = self._run(body, operands, call, f"{call.name}/", depth)
+                found = self._run(body, operands, call, f"{self._scopes(call.name)}/", depth)
                 parts = [("aten.alias", [result]) for result in found]
             elif call.op == CHOICE:
                 condition, *bodies, operands = call.args
@@ -63,7 +65,7 @@ class Program:
         return self._inline(body.json, given, scope, call.module, depth + 1)
 
     def _branch(self, body: Subgraph, operands: Sequence[Any], call: Call, side: str, depth: int) -> list[Any]:
-        start, scope = len(self.calls), f"{call.name}/{side}/"
+        start, scope = len(self.calls), self._scopes(f"{call.name}/{side}") + "/"
         results = self._run(body, operands, call, scope, depth)
         for inner in self.calls[start:]:
             for name in (inner.name, *inner.results):

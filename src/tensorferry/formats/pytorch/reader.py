@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,25 +22,21 @@ from tensorferry.formats.pytorch.schema import (
     Reference,
     TensorType,
     UnknownArgument,
-    chosen,
-    decode,
     flattened,
     referenced,
 )
+from tensorferry.formats.pytorch.signature import Inputs, Outputs
 from tensorferry.formats.pytorch.sizes import OpenSizes
 from tensorferry.formats.reading.integer_views import IntegerViews
 from tensorferry.formats.reading.module_paths import layer_names, result_of_module
 from tensorferry.formats.reading.source import Layer, Source, Variable
-from tensorferry.formats.reading.wrong_file_hints import HOW_TO_EXPORT
 from tensorferry.ir import Builder, Graph, Value
+from tensorferry.ir.naming import Namer
 from tensorferry.ir.semantics.inference import with_open_sizes
 from tensorferry.ir.types import compatible, format_shape
 
 METADATA = "pt2"
 _MOST_TOLD = 4
-_STORED = {"parameter": "parameter_name", "buffer": "buffer_name", "tensor_constant": "tensor_constant_name"}
-_MUTATED = {"buffer_mutation": "buffer_name", "parameter_mutation": "parameter_name"}
-_NUMBER_TYPES = {"as_sym_int": "int64", "as_sym_float": "float32", "as_sym_bool": "bool"}
 
 
 class Names(NamedTuple):
@@ -59,114 +54,57 @@ class ExportedSource(Source):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        self._archive = Archive(path)
-        module = self._archive.program["graph_module"]
-        self.details = {"producer": f"torch {self._archive.program.get('torch_version', '')}".strip()}
-        self._notes: list[str] = []
-        self._views = IntegerViews()
-        self._finals: dict[str, str] = {}
-        program = Program(module["graph"])
-        self._stored = self._read_inputs(module["signature"]["input_specs"], program.types)
-        self._sizes = OpenSizes(
-            {name: program.types[name] for name in self.inputs if name in program.types}, self._archive.program
-        )
-        for name in self.inputs:
-            if kind := program.types.get(name):
-                self.tensors[name] = Value(name, kind.dtype, with_open_sizes(self._sizes.shape_of(kind)))
-        program.types |= {key: program.types[name] for name, key in self._stored.items()}
-        program.calls = [call.mapped(self._reference) for call in program.calls]
+        archive = Archive(path)
+        module = archive.program["graph_module"]
+        self.details = {"producer": f"torch {archive.program.get('torch_version', '')}".strip()}
+        inputs, program = Inputs(module["signature"]["input_specs"], archive), Program(module["graph"])
+        program.calls = [call.mapped(inputs.reference) for call in program.calls]
         functional = FunctionalProgram(program, reads.__contains__)
-        self._types = functional.types
-        outputs, state = self._read_outputs(module["signature"]["output_specs"], functional)
-        self._read = {*outputs.values(), *state.values()}
-        self._read.update(name for call in functional.calls for name in referenced(call.arguments))
-        for key in self._read.intersection(self._stored.values()) | state.keys():
-            self.tensors[key] = Value.constant(self._archive.tensor(key), key)
-        self._name_layers(functional.calls, outputs)
-        self._keep_state(state)
+        self._outputs = Outputs(module["signature"]["output_specs"], inputs, functional)
+        self._types, self._views = functional.types, IntegerViews()
+        self._read = {name for call in functional.calls for name in referenced(call.arguments)}
+        self._read.update(self._outputs.tensors.values(), self._outputs.state, self._outputs.state.values())
+        self.inputs, self.outputs = inputs.of_user, list(self._outputs.tensors)
+        self._declare_inputs(inputs, archive)
+        stored = {name: key for name, key in inputs.stored.items() if name in self._read}
+        self._add_layers(functional.calls, stored)
+        self._load(stored, archive)
 
-    def _reference(self, name: str) -> Reference:
-        return Reference(self._stored.get(name, name))
+    def _declare_inputs(self, inputs: Inputs, archive: Archive) -> None:
+        kinds = {name: self._types[name] for name in inputs.of_user if name not in inputs.numbers}
+        self._sizes = OpenSizes(kinds, archive.program)
+        self.tensors = {name: Value(name, dtype, ()) for name, dtype in inputs.numbers.items()}
+        for name, kind in kinds.items():
+            self.tensors[name] = Value(name, kind.dtype, with_open_sizes(self._sizes.shape_of(kind)))
 
-    def _read_inputs(self, specs: Sequence[Mapping[str, Any]], types: Mapping[str, TensorType]) -> dict[str, str]:
-        """Gives the dotted name of each input that is stored in the file. Tied weights get the same."""
-        stored: dict[str, str] = {}
-        firsts: dict[object, str] = {}
-        for kind, spec in map(chosen, specs):
-            if kind in _STORED:
-                key = spec[_STORED[kind]]
-                stored[spec["arg"]["name"]] = firsts.setdefault(self._archive.identity_of(key), key)
-            elif kind == "user_input" and isinstance(argument := decode(spec["arg"]), Reference):
-                self.inputs.append(argument.name)
-                if argument.name not in types:
-                    self.tensors[argument.name] = Value(argument.name, _NUMBER_TYPES[chosen(spec["arg"])[0]], ())
-            elif kind not in ("user_input", "constant_input"):
-                raise UnsupportedError(
-                    f"it takes a {kind.replace('_', ' ')}, which only PyTorch has", hint=HOW_TO_EXPORT
-                )
-        return stored
+    def _load(self, stored: Mapping[str, str], archive: Archive) -> None:
+        sharing = Counter(map(archive.storage_of, stored.values()))
+        for name, key in stored.items():
+            own, array = self._renamed[name], archive.tensor(key)
+            self.tensors[own] = Value.constant(array, own)
+            if updated := self._outputs.state.get(name):
+                if sharing[archive.storage_of(key)] > 1:
+                    raise UnsupportedError(f"it changes '{key}' in place, which shares its memory with another buffer")
+                self.state[own] = Variable(self._renamed.get(updated, updated), np.array(array))
 
-    def _read_outputs(
-        self, specs: Sequence[Mapping[str, Any]], program: FunctionalProgram
-    ) -> tuple[dict[str, str], dict[str, str]]:
-        """The tensor that ends up in each output, and in each buffer that changes."""
-        outputs: dict[str, str] = {}
-        changed = {
-            name: program.current(name) for name in (*self._stored.values(), *self.inputs) if program.is_written(name)
-        }
-        holders = {name: name for name in changed}
-        for kind, spec in map(chosen, specs):
-            if kind == "user_output":
-                self._add_output(decode(spec["arg"]), outputs, program)
-                continue
-            if kind not in (*_MUTATED, "user_input_mutation"):
-                raise UnsupportedError("it is a graph for training, with a loss or gradients", hint=HOW_TO_EXPORT)
-            key = spec.get("user_input_name") or self._first_name(spec[_MUTATED[kind]])
-            holders[key] = spec["arg"]["name"]
-            changed[key] = program.current(self._reference(holders[key]).name)
-        for name in self.inputs:
-            if (tensor := changed.pop(name, None)) and tensor not in outputs.values():
-                outputs[f"{name}_updated"], self._finals[f"{name}_updated"] = tensor, holders[name]
-                self._notes.append(
-                    f"the model changes its input '{name}' in place; the output '{name}_updated' holds that"
-                )
-        return outputs, changed
-
-    def _first_name(self, key: str) -> str:
-        identity = self._archive.identity_of(key)
-        return next(name for name in self._stored.values() if self._archive.identity_of(name) == identity)
-
-    def _add_output(self, item: Any, outputs: dict[str, str], program: FunctionalProgram) -> None:
-        if isinstance(item, Reference):
-            is_taken = item.name in outputs or item.name in self.inputs
-            name = f"{item.name}_output_{len(outputs)}" if is_taken else item.name
-            outputs[name], self._finals[name] = program.current(self._reference(item.name).name), item.name
-        elif item is not None:
-            self._notes.append(f"the model also returns the constant {item!r:.60}, which is left out")
-
-    def _name_layers(self, calls: list[Call], outputs: dict[str, str]) -> None:
-        """Outputs keep their names. Any other tensor is named after its layer."""
+    def _add_layers(self, calls: list[Call], stored: Mapping[str, str]) -> None:
+        """Inputs and outputs keep their names, weights get their dotted ones, and any other tensor its layer's."""
+        unique, outputs = Namer(), self._outputs.tensors
+        for name in (*self.inputs, *outputs):
+            unique(name)
+        self._renamed = {name: unique(key) for name, key in stored.items()}
         names = layer_names([(call.module, call.name) for call in calls])
         owners = {tensor: name for name, tensor in reversed(outputs.items()) if tensor in self._types}
         lasts = dict(zip(names, calls, strict=True))
-        taken = {*self.tensors, *outputs}
-        self._renamed: dict[str, str] = {}
         for name, call in zip(names, calls, strict=True):
             for result in filter(None, call.results):
                 own = name if lasts[name] is call and len(call.results) == 1 else f"{call.module}.{result}".lstrip(".")
-                own = f"{own}#0" if own in taken else own
-                self._renamed[result] = owners.get(result, own)
-                taken.add(own)
-        copies = [
-            Call("aten.alias" if tensor in self._types else "aten.scalar_tensor", [Reference(tensor)], {}, [name])
-            for name, tensor in outputs.items()
-            if self._renamed.get(tensor) != name
-        ]
-        for name, call in zip(names, calls, strict=True):
+                self._renamed[result] = owners.get(result) or unique(own)
             self._add_layer(name, call, [self._renamed.get(result, "") for result in call.results])
-        for call in copies:
-            self._add_layer(call.results[0], dataclasses.replace(call, results=[""]), call.results)
-        self.outputs = list(outputs)
+        for name, tensor in outputs.items():
+            if self._renamed.get(tensor) != name:
+                op = "aten.alias" if tensor in self._types else "aten.scalar_tensor"
+                self._add_layer(name, Call(op, [Reference(tensor)], {}, [""]), [name])
 
     def _add_layer(self, name: str, call: Call, outputs: Sequence[str]) -> None:
         inputs = [self._renamed.get(tensor, tensor) for tensor in referenced(call.arguments)]
@@ -177,13 +115,6 @@ class ExportedSource(Source):
         }
         self.layers.append(Layer(call.op, name, inputs, outputs, attrs, call))
 
-    def _keep_state(self, state: Mapping[str, str]) -> None:
-        sharing = Counter(self._archive.storage_of(key) for key in set(self._stored.values()) if key in self.tensors)
-        for key, tensor in state.items():
-            if sharing[self._archive.storage_of(key)] > 1:
-                raise UnsupportedError(f"it changes '{key}' in place, which shares its memory with another buffer")
-            self.state[key] = Variable(self._renamed.get(tensor, tensor), np.array(self.tensors[key].stored))
-
     def accept_inputs(self, inputs: Mapping[str, Value]) -> None:
         self._sizes.accept(inputs)
 
@@ -191,14 +122,9 @@ class ExportedSource(Source):
         return layer.op in reads or (functional_twin(layer.op) or "") in reads
 
     def explain(self, failed: Sequence[Layer]) -> str | None:
-        is_old_lstm = self.details["producer"].startswith("torch 2.9") and any(
-            layer.op == "aten.lstm.input" for layer in failed
-        )
-        return (
-            "torch 2.9 traces an LSTM's last states with an axis too many; export it with 2.13 or later"
-            if is_old_lstm
-            else None
-        )
+        if self.details["producer"].startswith("torch 2.9") and any(layer.op == "aten.lstm.input" for layer in failed):
+            return "torch 2.9 traces an LSTM's last states with an axis too many; export it with 2.13 or later"
+        return None
 
     def resolve(self, name: str) -> str:
         return result_of_module(self.layers, name) or self._renamed.get(name, name)
@@ -256,9 +182,9 @@ class ExportedSource(Source):
         self._views.finish(graph)
         has_bfloat16 = any(kind.stored_dtype == BFLOAT16 for kind in self._types.values())
         nodes = {own: node for node, own in self._renamed.items() if "#" not in node and "/" not in node}
-        graph.metadata[METADATA] = Names(nodes, self._finals, has_bfloat16)
+        graph.metadata[METADATA] = Names(nodes, self._outputs.nodes, has_bfloat16)
         graph.example_sizes = self._sizes.examples
-        graph.notes += self._notes
+        graph.notes += self._outputs.notes
         if has_bfloat16:
             graph.notes.append("bfloat16 is read as float32, also in inputs and outputs")
         if assumptions := self._sizes.assumptions():
