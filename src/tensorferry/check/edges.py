@@ -42,7 +42,8 @@ def mismatch_at_edge(expected: Side, got: Side, sample: Sample) -> Mismatch | No
     if error <= bound:
         # Units that usual inputs leave dead may come to life here, and saturated probabilities would hide them.
         is_suspect = error > CLOSE or any(map(is_probability, expected.graph.outputs))
-        return judge(expected, got, [sample]).mismatch if is_suspect and got.traces([sample]) is not None else None
+        mismatch = judge(expected, got, [sample]).mismatch if is_suspect else None
+        return mismatch if mismatch and mismatch.is_linear else None
     if not _are_finite(found):
         is_explained = False
     elif is_coarse:

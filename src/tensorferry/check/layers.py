@@ -89,6 +89,8 @@ def relative_error(expected: Array, got: Array, least_size: float = 0) -> float:
 class Mismatch:
     layer: str
     reason: str
+    is_linear: bool = False
+    """Whether the layer is a product or a sum, with any clamp after it. Runtimes agree on those for any input."""
 
 
 @dataclass
@@ -157,7 +159,7 @@ def check_layers(
                 sensitivities = sensitivities or _sensitivities(executor, feed, computed)
                 reason = _small_errors(value, expected, got, tolerance, _ERROR_PER_NUDGE * sensitivities[place])
             if reason:
-                result.mismatch = Mismatch(_describe(value), reason)
+                result.mismatch = Mismatch(_describe(value), reason, _is_linear(value))
                 return result
     return result
 
@@ -220,6 +222,11 @@ def is_float_array(x: object) -> bool:
 def _fits(value: Value, array: Array) -> bool:
     sizes = zip(value.dims or (), array.shape, strict=False)
     return value.dims is None or (value.rank == array.ndim and all(isinstance(d, str) or d == n for d, n in sizes))
+
+
+def _is_linear(value: Value) -> bool:
+    node = source_of(value, lambda node: node.op in ("Clip", "Relu", "Requantize") or keeps_quantization(node)).producer
+    return bool(node and (node.op in WEIGHTED or node.op == "Add"))
 
 
 def _describe(value: Value) -> str:
