@@ -22,7 +22,8 @@ from tensorferry.ir.types import INT64, channels_first_perm, channels_last_perm,
 
 Operand: TypeAlias = Value | npt.ArrayLike | None
 
-_END = 2**63 - 1
+END = 2**63 - 1
+"""As a bound of a Slice: the end of the axis, however long."""
 
 
 class Builder:
@@ -143,7 +144,7 @@ class Builder:
         steps = [part.step or 1 for part in taken.values()]
         pairs = list(zip(taken.values(), steps, strict=True))
         starts = [(0 if step > 0 else -1) if part.start is None else part.start for part, step in pairs]
-        ends = [(_END if step > 0 else -_END) if part.stop is None else part.stop for part, step in pairs]
+        ends = [(END if step > 0 else -END) if part.stop is None else part.stop for part, step in pairs]
         return self.Slice(x, starts, ends, list(taken), steps if set(steps) != {1} else None)
 
     def pad(self, x: Value, widths: Sequence[Sequence[int]], fill: Operand = None, mode: str = "constant") -> Value:

@@ -98,6 +98,12 @@ class Quantization:
         shift, dtype = (half, np.uint8) if self.dtype.kind == "i" else (-half, np.int8)
         return self.changed(zero_point=self.zero_point + shift, dtype=dtype)
 
+    def as_signed(self, integers: Array) -> tuple[Quantization, Array]:
+        """The same numbers in int8, if they are in uint8."""
+        if self.dtype != "uint8":
+            return self, integers
+        return self.with_other_sign(), np.asarray(integers.astype(np.int16) - 2 ** (self.bits - 1)).astype(np.int8)
+
     def transposed(self, perm: Sequence[int]) -> Quantization:
         if self.axis is None:
             return self

@@ -25,9 +25,11 @@ _NAME_LENGTHS_AT, _LOCAL_HEADER_BYTES = 26, 30
 
 class Archive:
     def __init__(self, path: Path) -> None:
-        self._path, self._mapped = path, map_file(path)
+        self._mapped = map_file(path)
         with open_zip(path, HOW_TO_EXPORT) as archive:
             self._members = {info.filename.partition("/")[2] or info.filename: info for info in archive.infolist()}
+            compressed = (info for info in archive.infolist() if info.compress_type != zipfile.ZIP_STORED)
+            self._unpacked = {info: unpacked(archive, info) for info in compressed}
         self._storages: dict[str, memoryview] = {}
         name = self._program_name()
         if bytes(self._read("byteorder")) != b"little":
@@ -60,9 +62,8 @@ class Archive:
         """PyTorch does not compress, so a member is usually a view of the file."""
         if not (info := self._members.get(name)):
             raise InvalidModelError(f"it lacks {name}", hint="download or save it again")
-        if info.compress_type != zipfile.ZIP_STORED:
-            with open_zip(self._path, HOW_TO_EXPORT) as archive:
-                return memoryview(unpacked(archive, info))
+        if info in self._unpacked:
+            return memoryview(self._unpacked[info])
         lengths = struct.unpack_from("<HH", self._mapped, info.header_offset + _NAME_LENGTHS_AT)
         start = info.header_offset + _LOCAL_HEADER_BYTES + sum(lengths)
         data = self._mapped[start : start + info.file_size]

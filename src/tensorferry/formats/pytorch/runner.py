@@ -40,7 +40,9 @@ class TorchRuntime(Runtime):
 
     def reset(self) -> None:
         signature, stored = self._program.graph_signature, {**self._program.constants, **self._program.state_dict}
-        copies = {id(tensor): tensor.detach().clone() for tensor in stored.values()}
+        copies = {
+            id(tensor): tensor.detach().clone() if self._graph.state else tensor.detach() for tensor in stored.values()
+        }
         self._stored = {
             spec.arg.name: copies[id(stored[spec.target])] if spec.target else getattr(spec.arg, "value", _ABSENT)
             for spec in signature.input_specs

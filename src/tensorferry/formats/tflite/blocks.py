@@ -57,9 +57,9 @@ def _fitted(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
     """Zero points, and the shift that turns a negative scale around, act on the sum of each block of the input."""
     assert w.quant and w.quant.block_size
     size, scales, (rows, columns) = w.quant.block_size, w.quant.scale, w.static_shape
-    half = 8 * (w.quant.dtype == "uint8")
-    missing, zero_points = -columns % size, w.quant.zero_point - half
-    blocks = np.pad(w.stored.astype(np.int8) - half, [(0, 0), (0, missing)]).reshape(rows, -1, size)
+    signed, integers = w.quant.as_signed(w.stored)
+    missing, zero_points = -columns % size, signed.zero_point
+    blocks = np.pad(integers, [(0, 0), (0, missing)]).reshape(rows, -1, size)
     # Negating -8 would overflow, but -1 - q always fits.
     is_negative, must_shift = scales < 0, (blocks == -8).any(-1)
     signs = np.sign(scales).astype(np.int8)
@@ -76,11 +76,8 @@ def _fitted(b: Builder, x: Value, w: Value, bias: Value | None = None) -> Value:
 
 def widened(w: Value, result: Value) -> Emit:
     """The operators that make floats of any blocks, exactly. The file keeps the integers."""
-    quant = w.quant
-    assert quant and quant.block_size and quant.axis is not None
-    integers = w.stored
-    if quant.dtype == "uint8":
-        integers, quant = (integers - np.uint8(2 ** (quant.bits - 1))).view(np.int8), quant.with_other_sign()
+    assert w.quant
+    quant, integers = w.quant.as_signed(w.stored)
     assert quant.block_size and quant.axis is not None
     whole_numbers = Value.constant(integers, w.name, quant=Quantization(1, 0, quant.dtype, bits=quant.bits))
     blocks = ints(np.arange(w.size(quant.axis)) // quant.block_size)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.dims import Dim, Shape, total
 from tensorferry.ir.nodes import Node, Value
@@ -119,3 +121,15 @@ def _gather_axes(node: Node, position: int) -> list[Axis]:
         return [kept(axis + own) for own in range(indices.rank)]
     later = [kept(own + indices.rank - 1) for own in range(axis + 1, x.rank)]
     return [*map(kept, range(axis)), mixed(axis if indices.rank == 1 else None), *later]
+
+
+def overwrite_along(b: Builder, x: Value, axis: int, cells: Value, updates: Value) -> Value:
+    """`x` with the slices of `updates` at `cells`, without a scatter. Computed cells are compared with every place."""
+    places = np.arange(x.size(axis))
+    if cells.is_constant:
+        places[cells.stored] = x.size(axis) + np.arange(cells.elements)
+        return b.Gather(b.Concat(x, updates, axis=axis), places, axis=axis)
+    hits = b.Equal(places.astype(cells.dtype)[:, None], cells)
+    last = b.ReduceMax(b.Where(hits, np.arange(cells.elements, dtype=np.int32), np.int32(-1)), [1], keepdims=0)
+    is_kept = b.reshape(b.Less(last, 0), (-1, *[1] * (x.rank - 1 - axis)))
+    return b.Where(is_kept, x, b.take(updates, b.Max(last, 0), axis))

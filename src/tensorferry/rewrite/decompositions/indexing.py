@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir.ops.slicing import overwrite_along
 from tensorferry.rewrite import const, op, optional, rule, var
 
 _MOST_RUNS = 256
@@ -75,13 +76,12 @@ def _add_to_known_rows(b: Builder, x: Value, rows: Array, updates: Value) -> Val
 
 def _scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: str) -> Value | None:
     """`x` [n, width] with `updates` [k, width] put at `rows` [k]."""
-    if rows.is_constant and reduction == "none":
-        source = np.arange(x.size(0))
-        source[rows.stored] = x.size(0) + np.arange(rows.elements)
-        return b.Gather(b.Concat(x, updates, axis=0), source)
+    if reduction == "none":
+        is_cheap = rows.is_constant or x.size(0) * rows.elements <= _MOST_COMPARISONS
+        return overwrite_along(b, x, 0, rows, updates) if is_cheap else None
     if rows.is_constant and reduction == "add":
         return _add_to_known_rows(b, x, rows.stored, updates)
-    if (x.size(0) if reduction == "none" else x.elements) * rows.elements > _MOST_COMPARISONS:
+    if x.elements * rows.elements > _MOST_COMPARISONS:
         return None
     hits = b.Equal(b.reshape(rows, (1, -1, 1)), np.arange(x.size(0)).reshape(-1, 1, 1))
     if reduction in ("max", "min"):
@@ -89,12 +89,7 @@ def _scatter_rows(b: Builder, x: Value, rows: Value, updates: Value, reduction: 
         return b.add(reduction.title(), [x, b.add(f"Reduce{reduction.title()}", [spread, [1]], {"keepdims": 0})[0]])[0]
     if reduction == "mul":
         return b.Mul(x, b.ReduceProd(b.Where(hits, updates, 1), [1], keepdims=0))
-    if reduction == "add":
-        return b.Add(x, b.ReduceSum(b.Where(hits, updates, 0), [1], keepdims=0))
-    last = b.ReduceMax(
-        b.Where(hits, np.arange(rows.elements, dtype=np.int32).reshape(-1, 1), np.int32(-1)), [1], keepdims=0
-    )
-    return b.Where(b.Less(last, 0), x, b.take(updates, b.Max(b.reshape(last, (-1,)), 0)))
+    return b.Add(x, b.ReduceSum(b.Where(hits, updates, 0), [1], keepdims=0))
 
 
 @rule(op.ScatterElements(var.x, var.indices, var.updates) | op.ScatterND(var.x, var.indices, var.updates))

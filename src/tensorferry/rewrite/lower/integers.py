@@ -30,7 +30,7 @@ def to_signed(graph: Graph) -> Iterator[str]:
     for value, unsigned in quantized_values.items():
         signed = unsigned.with_other_sign()
         if value.is_constant:
-            value.data = (value.stored.astype(np.int16) - 2 ** (signed.bits - 1)).astype(np.int8)
+            _, value.data = unsigned.as_signed(value.stored)
         elif value.producer is None:
             b.name, readers = value.label, value.consumers
             inner = b.requantize(value, signed)

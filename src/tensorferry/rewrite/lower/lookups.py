@@ -19,8 +19,8 @@ def look_up_before_dequantizing(b: Builder, root: Node, table: Value, ids: Value
     quant, integers = table.quant, table.stored
     if not quant or root.output.quant or (quant.block_size and quant.axis == 0):
         return None
-    if quant.bits == 4 and quant.dtype == "uint8":
-        quant, integers = quant.with_other_sign(), integers.view(np.int8) - 8
+    if quant.bits == 4:  # TFLite looks up no unsigned ones.
+        quant, integers = quant.as_signed(integers)
 
     def for_each_column(by_row: Value) -> Value:
         if quant.axis == 1 and not quant.block_size:

@@ -10,7 +10,6 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.formats.pytorch.reads.shapes import (
-    END,
     as_strided,
     broadcast_together,
     diagonal,
@@ -33,6 +32,7 @@ from tensorferry.formats.pytorch.schema import TensorType
 from tensorferry.formats.reading.operators import arithmetic, indexing
 from tensorferry.formats.reading.operators.sizes import Size, as_tensor, as_vector, reshaped, size_of, sizes_of
 from tensorferry.ir import Builder, DType, Value
+from tensorferry.ir.builder import END
 from tensorferry.ir.types import INT32, INT64, inverse, permuted
 
 Indices = Sequence[Value | None]
@@ -66,12 +66,13 @@ def gather(b: Builder, x: Value, dim: int, index: Value) -> Value:
 def take_along(b: Builder, x: Value, index: Value, dim: int | None = None) -> Value:
     if dim is None:
         return b.Gather(b.reshape(x, (-1,)), b.reshape(index, (-1,)))
-    others = [1 if axis == axis_of(x, dim) else -1 for axis in range(x.rank)]
-    x, index = (
-        b.Expand(own, as_vector(b, [size_of(b, other, axis) if kept == -1 else 1 for axis, kept in enumerate(others)]))
-        for own, other in ((x, index), (index, x))
-    )
-    return gather(b, x, dim, index)
+
+    def spread(own: Value, other: Value) -> Value:
+        sizes = sizes_of(b, other)
+        sizes[dim] = 1
+        return b.Expand(own, as_vector(b, sizes))
+
+    return gather(b, spread(x, index), dim, spread(index, x))
 
 
 aten("take")(lambda b, x, index: b.Gather(b.reshape(x, (-1,)), index))

@@ -24,10 +24,10 @@ from tensorferry.formats.pytorch.schema import TensorType
 from tensorferry.formats.reading.operators import arithmetic, indexing, slicing
 from tensorferry.formats.reading.operators.sizes import Size, as_tensor, as_vector, reshaped, size_of, sizes_of
 from tensorferry.ir import Array, Builder, DType, Value, limits
+from tensorferry.ir.builder import END
 from tensorferry.ir.types import INT64
 
 Sizes = Sequence[Size]
-END = 2**63 - 1
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 aten("alias detach contiguous lift_fresh positive resolve_conj resolve_neg")(lambda b, x: x)

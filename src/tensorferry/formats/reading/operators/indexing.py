@@ -9,6 +9,7 @@ import numpy as np
 from tensorferry.formats.reading.operators import slicing
 from tensorferry.formats.reading.operators.sizes import as_tensor, reshaped, size_of, sizes_of
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.ops.slicing import overwrite_along
 from tensorferry.ir.types import inverse
 
 _MOST_COMPARED = 2**20
@@ -63,21 +64,14 @@ def put_along(b: Builder, x: Value, axis: int, cells: Value, updates: Value) -> 
     """`x` with the slices of `updates` at `cells`, a vector of places on one axis, none of them negative."""
     if cells.shape == (0,):
         return x
-    if cells.is_constant and isinstance(x.shape[axis], int):
-        source = np.arange(x.size(axis))
-        source[cells.stored] = x.size(axis) + np.arange(cells.elements)
-        return b.Gather(b.Concat(x, updates, axis=axis), source, axis=axis)
-    places = b.cast(b.positions(x, axis), cells.dtype)
+    is_fixed = isinstance(x.shape[axis], int) and cells.is_static
+    if is_fixed and (cells.is_constant or (cells.elements > 1 and x.size(axis) * cells.elements <= _MOST_COMPARED)):
+        return overwrite_along(b, x, axis, cells, updates)
     if cells.shape == (1,):
-        return b.Where(b.Equal(places, cells), updates, x)
-    is_small = isinstance(x.shape[axis], int) and cells.is_static and x.size(axis) * cells.elements <= _MOST_COMPARED
-    if not is_small:
-        perm = (axis, *range(axis), *range(axis + 1, x.rank))
-        rows = b.ScatterND(b.transpose(x, perm), b.Unsqueeze(b.cast(cells, "int64"), [1]), b.transpose(updates, perm))
-        return b.transpose(rows, inverse(perm))
-    hits = b.Equal(b.reshape(places, (-1, 1)), cells)
-    last = b.ReduceMax(b.Where(hits, np.arange(cells.elements, dtype=np.int32), np.int32(-1)), [1], keepdims=0)
-    return b.Where(b.reshape(b.Less(last, 0), places.shape), x, b.take(updates, b.Max(last, 0), axis))
+        return b.Where(b.Equal(b.cast(b.positions(x, axis), cells.dtype), cells), updates, x)
+    perm = (axis, *range(axis), *range(axis + 1, x.rank))
+    rows = b.ScatterND(b.transpose(x, perm), b.Unsqueeze(b.cast(cells, "int64"), [1]), b.transpose(updates, perm))
+    return b.transpose(rows, inverse(perm))
 
 
 def write_from(

@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.builder import END
 from tensorferry.ir.dims import open_dim
 from tensorferry.ir.folding import known_elements
-
-_END = 2**63 - 1
 
 
 def _element(b: Builder, vector: Value, position: int) -> Value:
@@ -46,16 +45,16 @@ def strided_slice(
             result_axis += 1
         elif shrink_axis_mask >> i & 1:
             start = Value.constant([0]) if begin_mask >> i & 1 else _element(b, begin, i)
-            bounds[axis] = start, b.Where(b.Equal(start, -1), [_END], b.Add(start, 1)), 1
+            bounds[axis] = start, b.Where(b.Equal(start, -1), [END], b.Add(start, 1)), 1
             dropped.append(axis)
             axis += 1
         else:
             first = [0 if step > 0 else -1] if begin_mask >> i & 1 else _element(b, begin, i)
-            last = [_END if step > 0 else -_END] if end_mask >> i & 1 else _element(b, end, i)
+            last = [END if step > 0 else -END] if end_mask >> i & 1 else _element(b, end, i)
             size = x.shape[axis]
             if step < 0 and isinstance(first, Value) and isinstance(size, int) and (first.scalar or 0) < -size:
                 last = [0]  # ONNX would move such a start onto the first element, and take that.
-            if (first, last, step) != ([0], [_END], 1):
+            if (first, last, step) != ([0], [END], 1):
                 bounds[axis] = first, last, step
             axis, result_axis = axis + 1, result_axis + 1
     if bounds:
@@ -68,7 +67,7 @@ def strided_slice(
 def sized_slice(b: Builder, x: Value, begin: Value, size: Value) -> Value:
     """`size` cells from `begin` on each axis, where -1 takes the rest."""
     begin, size = b.cast(begin, "int64"), b.cast(size, "int64")
-    y = b.Slice(x, begin, b.Where(b.Equal(size, -1), [_END], b.Add(begin, size)))
+    y = b.Slice(x, begin, b.Where(b.Equal(size, -1), [END], b.Add(begin, size)))
     known = known_elements(size)
     if known is not None and not y.is_constant:
         y.dims = tuple(dim if wanted in (None, -1) else wanted for dim, wanted in zip(y.shape, known, strict=True))
