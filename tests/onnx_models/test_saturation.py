@@ -9,7 +9,7 @@ from tensorferry import VerificationError
 from tensorferry.formats.onnx import runner
 from tensorferry.ir import Value
 
-from support import evaluate, graph_of, normal, onnx_model, run_onnx
+from support import assert_close, evaluate, graph_of, normal, onnx_model, run_onnx
 
 OPTION = "session.x64quantprecision"
 WEIGHTS = np.sign(normal(32, 32))
@@ -82,3 +82,12 @@ def test_a_default_session_that_goes_wrong_fails_the_check(tmp_path, monkeypatch
     monkeypatch.setattr(runner, "open_default_session", lambda path, **how: opened(tmp_path / "other.onnx", **how))
     with pytest.raises(VerificationError, match="default session"):
         tensorferry.save(graph_of(lambda b, x: b.Sin(x), (1, 8)), tmp_path / "net.onnx")
+
+
+def test_large_tied_integers_stay_untied_when_equal_weights_are_shared(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 20]> net (uint8[2, 80] a, uint8[2, 80] c)
+        => (int32[2, 80] y, int32[2, 80] z) { y = MatMulInteger(a, w)  z = MatMulInteger(c, w) }"""
+    random = np.random.default_rng(0)
+    w, x = random.integers(-127, 128, (80, 80), np.int8), random.integers(0, 256, (2, 80), np.uint8)
+    tensorferry.convert(onnx_model(tmp_path / "tied.onnx", text, w=w), tmp_path / "result.onnx")
+    assert_close(run_onnx(tmp_path / "result.onnx", [x, x]), [x.astype(np.int32) @ w] * 2)

@@ -359,3 +359,10 @@ class Namesakes(nn.Module):
 def test_equal_names_stand_for_different_tensors(path):
     assert_like_torch(exported(path, Namesakes(), seeded(3, 4)), Namesakes(), seeded(3, 4))
     tensorferry.convert(path, path.with_suffix(".onnx"), verify_with="torch")
+
+
+def test_a_range_of_open_length_may_count_from_the_end(path):
+    def function(x):
+        return x[torch.arange(x.shape[0]), torch.arange(-x.shape[0], 0)]
+
+    assert_like_torch(exported(path, function, seeded(3, 9), open_axes=[{0: Dim.AUTO}]), function, seeded(4, 9))

@@ -9,6 +9,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as fb
 
 import tensorferry
+from tensorferry.formats.tflite.packing import Container
 from tensorferry.ir import Value
 
 from support import assert_close, graph_of, normal, run_onnx, run_tflite, tflite_ops
@@ -130,3 +131,9 @@ def test_a_sum_far_beyond_its_range_saturates(tmp_path, ratio):
         run_tflite(tmp_path / "sum.tflite", [x, 0 * x]), [np.clip(x.astype(int) * ratio, -128, 127).astype(np.int8)]
     )
     assert ("DEQUANTIZE" in tflite_ops(tmp_path / "sum.tflite")) == (ratio == 300)
+
+
+def test_weights_share_a_buffer_with_their_bytes_and_with_their_equals():
+    container, weights = Container(), normal(20, 30)
+    places = container.add_bytes(memoryview(weights).cast("B")), *map(container.add_array, (weights, weights.copy()))
+    assert places == (1, 1, 1) and container.add_array(weights + 1) == 2

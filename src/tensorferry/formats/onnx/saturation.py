@@ -80,12 +80,19 @@ def avoid_signed_factors(graph: Graph) -> None:
         store_tied_weights_unsigned(graph)
 
 
-def untie_signed_operands(graph: Graph) -> None:
-    """Give each node whose weights the option changes its own copy of them and of their zero point."""
+def signed_operands(graph: Graph) -> Iterator[tuple[Node, int, Value]]:
+    """The weights and zero points that the option changes, each with its reader and its position there."""
     for node in graph.nodes:
         kind = node.op.rpartition("::")[2]
         for factor in (Factor(0, 2),) if kind == "DequantizeLinear" else INTEGER_PRODUCTS.get(kind, ()):
             w = node.argument(factor.integers)
             for position in factor if w and w.is_constant and _is_large_and_signed(w) else ():
-                if (value := node.argument(position)) and value.is_constant and len(value.uses) > 1:
-                    node.set_argument(position, value.detached())
+                if (value := node.argument(position)) and value.is_constant:
+                    yield node, position, value
+
+
+def untie_signed_operands(graph: Graph) -> None:
+    """Give each node whose weights the option changes its own copy of them and of their zero point."""
+    for node, position, value in signed_operands(graph):
+        if len(value.uses) > 1:
+            node.set_argument(position, value.detached())

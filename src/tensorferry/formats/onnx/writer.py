@@ -138,8 +138,9 @@ def _store_halves(graph: Graph) -> None:
 
 
 def _store_equal_weights_once(graph: Graph) -> None:
-    """A matrix that is another's transpose is made from it when the model loads."""
+    """A matrix that is another's transpose is made from it when the model loads. What was untied stays so."""
     arrays, holders = SharedArrays(), dict[int, Value]()
+    untied = {value for _, _, value in saturation.signed_operands(graph)}
     for value in graph.values:
         if not value.is_constant or value.elements < _FEWEST_SHARED or value.dtype.kind == "O":
             continue
@@ -147,8 +148,12 @@ def _store_equal_weights_once(graph: Graph) -> None:
         if twin is not None:
             value.data = None
             Node("Transpose", [holders[id(twin)]], {"perm": (1, 0)}, [value], value.name)
-        elif (holder := holders.setdefault(id(arrays.add(value.stored)), value)) is not value:
+        elif (holder := holders.setdefault(id(arrays.add(value.stored)), value)) is not value and not {
+            value,
+            holder,
+        } <= untied:
             graph.replace(value, holder)
+            untied.update([holder] if value in untied else [])
 
 
 def _restore_metadata(model: onnx.ModelProto, graph: Graph) -> None:

@@ -58,7 +58,12 @@ class Container:
     def add_array(self, array: Array) -> int:
         if not array.size:
             return 0
-        key = array.tobytes() if array.nbytes <= _SHARED_UP_TO_BYTES else id(self._arrays.add(array))
+        if array.nbytes <= _SHARED_UP_TO_BYTES:
+            key: object = array.tobytes()
+        else:
+            # By its memory, since a graph that is carried over has the same weights as plain bytes.
+            array = self._arrays.add(array)
+            key = (array.ctypes.data, array.nbytes) if array.flags.c_contiguous else id(array)
         if key not in self._shared:
             self._shared[key] = len(self._buffers)
             self._buffers.append(_Buffer(array))

@@ -108,6 +108,12 @@ class _Selection(NamedTuple):
     """What brought the indexed axes together."""
 
 
+def _counts_from_front(index: Value) -> bool:
+    steps = index.produced_by("Range")
+    known = steps.inputs[::2] if steps else [index]  # Its start and its step.
+    return all(value.is_constant and value.stored.min(initial=0) >= 0 for value in known)
+
+
 def _selection(b: Builder, x: Value, indices: Indices) -> _Selection:
     spread = [part for index in indices for part in (_true_cells(b, index) if index and _is_mask(index) else [index])]
     given = {axis: index for axis, index in enumerate(spread) if index}
@@ -120,11 +126,7 @@ def _selection(b: Builder, x: Value, indices: Indices) -> _Selection:
     for axis, index in given.items():
         size = size_of(b, x, axis)
         index = b.cast(index, INT64)
-        index = (
-            index
-            if index.produced_by("Range") or (index.is_constant and index.stored.min(initial=0) >= 0)
-            else b.Mod(index, size)
-        )
+        index = index if _counts_from_front(index) else b.Mod(index, size)
         flat = b.Add(b.Mul(flat, size), index) if flat else index
     assert flat is not None
     start = perm.index(axes[0])
