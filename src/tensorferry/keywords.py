@@ -21,6 +21,7 @@ class ReadKeywords(TypedDict, total=False):
 
 class WriteKeywords(TypedDict, total=False):
     target_format: str
+    runtime: str
     opset: int
     cpu: str
     max_ram: int

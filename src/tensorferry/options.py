@@ -77,6 +77,8 @@ class WriteOptions(Options):
     """What is written. Most of these belong to one format."""
 
     target_format: str | None = None
+    runtime: str | None = None
+    """Write what this runtime takes whole."""
     opset: int | None = None
     cpu: str | None = None
     max_ram: int | None = None
@@ -146,6 +148,11 @@ class QuantizeOptions(DataOptions):
     """The least and the greatest number of some activations, by layer or tensor. On the command line use a file."""
     encodings: StrPath | None = None
     save_encodings: StrPath | None = None
+
+    @property
+    def names_inner_tensors(self) -> bool:
+        """Whether they must stay what they are in the source."""
+        return bool(self.ranges or self.encodings or self.save_encodings or not self.equalize)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -17,9 +17,11 @@ from tensorferry.check.sides import from_source
 from tensorferry.check.verification import Checked, File, Verification, verify
 from tensorferry.errors import UsageError
 from tensorferry.formats.base import Format
+from tensorferry.formats.keeping import lower_keeping_runtimes
 from tensorferry.formats.lowering import lower_for
+from tensorferry.formats.reading.source import Source
 from tensorferry.formats.reading.translation import read_graph
-from tensorferry.formats.registry import check_pairing, source_format, target_format
+from tensorferry.formats.registry import check_pairing, source_format, writer_for
 from tensorferry.formats.writing.written import Written, WrittenByPlugin
 from tensorferry.ir import Graph
 from tensorferry.ir.float16 import widen_halves
@@ -49,12 +51,11 @@ def convert(source: SourceModel, destination: StrPath, **options: Unpack[Convert
     with _as_file(source, accept(options, ConvertKeywords)) as (path, keywords):
         parsed = ConversionOptions.parse(keywords)
         reader = source_format(path, parsed.formats.source_format)
-        writer = target_format(Path(destination), parsed.formats.target_format)
-        check_pairing(parsed.formats, reader, writer)
+        writer = writer_for(Path(destination), parsed.formats, reader)
         check_destination(Path(destination), [path], writer.is_replaceable_folder)
         model, graph = read_graph(reader, path, parsed.formats)
         files = [path, *model.files]
-        conversion = _convert_graph(File(reader, path, graph, files), graph, writer, Path(destination), parsed)
+        conversion = _convert_graph(File(reader, path, graph, files), graph, writer, Path(destination), parsed, model)
         name = str(source) if isinstance(source, str | PathLike) else type(source).__name__
         conversion.source = ModelFile(name, reader.name, len(model.layers), size_on_disk(files))
     return conversion
@@ -86,33 +87,42 @@ def _as_file(source: SourceModel, keywords: dict[str, Any]) -> Iterator[tuple[Pa
 def save(graph: Graph, destination: StrPath, **options: Unpack[SaveKeywords]) -> Conversion:
     """Like `convert`, from a graph, which is left as it is."""
     parsed = ConversionOptions.parse(accept(options, SaveKeywords))
-    writer = target_format(Path(destination), parsed.formats.target_format)
-    check_pairing(parsed.formats, None, writer)
+    writer = writer_for(Path(destination), parsed.formats, None)
     return _convert_graph(None, graph.with_origins(), writer, Path(destination), parsed)
 
 
 def _convert_graph(
-    source: File | None, as_read: Graph, writer: Format, destination: Path, options: ConversionOptions
+    source: File | None,
+    as_read: Graph,
+    writer: Format,
+    destination: Path,
+    options: ConversionOptions,
+    model: Source | None = None,
 ) -> Conversion:
     if writer.needs_fixed_shapes:
         as_read = with_batch_of_one(as_read)
         require_fixed_inputs(as_read, writer.title)
     _require_known_rules(options.skip_rules, as_read, writer, options.formats)
-    simplifying = functools.partial(_simplify, writer=writer, options=options.formats)
-    lowering = functools.partial(_lower, writer=writer, options=options.formats)
+    simplifying = functools.partial(_simplify, writer=writer, options=options)
     given = None if options.check_data is None else users_inputs(options.check_data, as_read, options.quantization)
     with journal(options.skip_rules) as log:
         simplified = simplifying(as_read.copy())
-        # What quantizing loses is no fault, so the check has one leg before it and one after.
-        if quantized := _quantize(simplified, writer, options, given):
-            reference = quantized.graph.with_origins()
+        quantized = _quantize(simplified, writer, options, given)
+        reference = quantized.graph.with_origins() if quantized else simplified
+        writer, final, is_copy = lower_keeping_runtimes(
+            model, writer, options.formats, lambda form: _lower(reference.copy(), form, options.formats), destination
+        )
+        lowering = functools.partial(_lower, writer=writer, options=options.formats)
+        if is_copy:
+            legs, quantized = [Leg("copying", as_read, final, [])], None
+        elif quantized:  # What that loses is no fault, so the check has one leg before it and one after.
             legs = [
                 Leg("simplifying", as_read, simplified, [simplifying]),
-                Leg("lowering", reference, lowering(reference.copy()), [lowering]),
+                Leg("lowering", reference, final, [lowering]),
             ]
         else:
-            legs = [Leg("rewriting", as_read, lowering(simplified), [simplifying, lowering])]
-        final, fired = legs[-1].after, dict(log.fired.most_common())
+            legs = [Leg("rewriting", as_read, final, [simplifying, lowering])]
+        fired = {} if is_copy else dict(log.fired.most_common())
         with staged(destination, source.files if source else (), writer.is_replaceable_folder) as path:
             written, size = _write(final, writer, path, options.formats), size_on_disk([path.parent])
             check = Checked(Verification("skipped"))
@@ -134,12 +144,15 @@ def _require_known_rules(names: Collection[str], graph: Graph, writer: Format, o
         REGISTRY.require_known(names, type(writer).__module__.rpartition(".")[0])
 
 
-def _simplify(graph: Graph, writer: Format, options: FormatOptions) -> Graph:
-    if options.io_type or options.quantize not in (None, "float16") or not writer.has_float16:
+def _simplify(graph: Graph, writer: Format, options: ConversionOptions) -> Graph:
+    formats = options.formats
+    if formats.io_type or formats.quantize not in (None, "float16") or not writer.has_float16:
         widen_halves(graph)
-    if options.layout:
-        change_layout(graph, options.layout)
+    if formats.layout:
+        change_layout(graph, formats.layout)
     simplify(graph)
+    if not options.quantization.names_inner_tensors:
+        writer.arrange(graph, formats)
     return graph
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tensorferry.execute.runtime import Figures, Measurements
 from tensorferry.ir import Graph, Value
 from tensorferry.ir.types import format_shape
 from tensorferry.text import printable
 
 if TYPE_CHECKING:
     from tensorferry.check.verification import Verification
-    from tensorferry.execute.runtime import Measurements
     from tensorferry.execute.samples import Sample
     from tensorferry.formats.writing.written import Written
     from tensorferry.quantization.result import QuantizationReport
@@ -75,7 +75,7 @@ class Findings(NamedTuple):
 
     quantization: QuantizationReport | None
     written: Written
-    measured: Measurements | None
+    measured: Figures | None
 
 
 @dataclass
@@ -111,7 +111,9 @@ class Conversion:
         """The same for people."""
         found = self._findings
         quantization = found.quantization.rows() if found.quantization else {}
-        return {**quantization, **found.written.rows(Path(self.target.path), found.measured)}
+        emulated = found.measured if isinstance(found.measured, Measurements) else None
+        own = found.measured.rows() if found.measured else {}
+        return {**quantization, **found.written.rows(Path(self.target.path), emulated), **own}
 
     @property
     def inputs(self) -> list[dict[str, Any]]:

@@ -33,6 +33,8 @@ CLOSE_ENOUGH = 2e-3
 """What rounding may add up to over a whole float model, where the layers cannot be seen."""
 INTEGER_DRIFT = 0.3
 """The same for right integer kernels, which differ by up to 72 of 255 steps at the output of a small CNN."""
+_DRIFTS_APART = 3
+"""A model that magnifies rounding may go further: by this many times what two right runs are apart."""
 _BIT_FOR_BIT, _NUDGE = 1e-6, 2**-22
 _OUTPUT_SPREAD = 30
 _MOST_TRACED_BYTES = 2**28
@@ -128,13 +130,21 @@ def errors_beyond_rounding(expected: Side, wanted: Outputs, got: Side, samples: 
         # An index that is picked among rounded scores may well flip.
         compared = [place for place, value in enumerate(graph.outputs) if value.dtype.kind == "f" or not is_coarse]
         error = max((relative_error(ours[i], theirs[i], sizes[i]) for i in compared), default=0.0)
-        if (
-            error > INTEGER_DRIFT
-            if is_coarse
-            else error > CLOSE_ENOUGH and (graph.state or _is_steady(expected, sample, ours))
-        ):
-            errors.append(error)
+        if is_coarse:
+            is_beyond = error > INTEGER_DRIFT and error > _DRIFTS_APART * _drift(expected, sample, ours, compared)
+        else:
+            is_beyond = error > CLOSE_ENOUGH and bool(graph.state or _is_steady(expected, sample, ours))
+        errors += [error] * is_beyond
     return errors
+
+
+def _drift(side: Side, sample: Sample, outputs: list[Array], compared: Sequence[int]) -> float:
+    """How far other right kernels, those of our simulation, end up from this side's."""
+    try:
+        (simulated,) = [outputs] if side.graph.state else Side.simulated(side.graph).outputs([sample])
+    except ExecutionError:
+        return 0.0
+    return max((relative_error(outputs[i], simulated[i]) for i in compared), default=0.0)
 
 
 def is_rounded_coarsely(graph: Graph) -> bool:

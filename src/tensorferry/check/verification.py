@@ -15,9 +15,9 @@ from tensorferry.check.inputs import GivenInputs, usable_samples
 from tensorferry.check.layers import Mismatch
 from tensorferry.check.outputs import Outputs, Verdict, errors_beyond_rounding, judge
 from tensorferry.check.sides import Side, from_source
-from tensorferry.errors import TensorferryError, VerificationError, first_line
+from tensorferry.errors import TensorferryError, UnsupportedError, VerificationError, first_line
 from tensorferry.execute.floating import ExecutionError, InvalidGraphError
-from tensorferry.execute.runtime import Deployment, Measurements, MissingRuntimeError
+from tensorferry.execute.runtime import Deployment, Figures, MissingRuntimeError
 from tensorferry.execute.samples import Sample, edge_samples
 from tensorferry.formats.base import Format
 from tensorferry.formats.reading.constants import source_runtime
@@ -69,7 +69,7 @@ class File(NamedTuple):
 class Checked(NamedTuple):
     report: Verification
     samples: Sequence[Sample] = ()
-    measured: Measurements | None = None
+    measured: Figures | None = None
 
 
 def verify(
@@ -151,6 +151,11 @@ def _check_deployment(
     if not errors:
         return
     problem = f"in {name}, an output is off by {max(errors):.2g} of its largest number"
+    if deployment.is_asked_for:
+        hint = "--no-verify writes the file anyway"
+        raise VerificationError(
+            "the runtime does not compute what the written file says", problems=[problem], hint=hint
+        )
     if len(errors) == len(samples) and not deployment.is_warned_of:
         raise VerificationError(
             "the runtime's optimizer changes what the written file computes", problems=[problem], hint=_OUR_FAULT
@@ -213,6 +218,8 @@ def _written(
     except MissingRuntimeError as error:
         _require_asked_runtime(target, options, error.message)
         return _stand_in(target, error.message, report), []
+    except UnsupportedError:
+        raise
     except Exception as error:
         if must_load:
             problems = error.problems if isinstance(error, TensorferryError) else []
@@ -221,6 +228,7 @@ def _written(
         report.notes.append("the runtime loads neither the source nor the written file")
         return None, []
     report.target_runtime = runtime.name
+    report.notes += runtime.notes
     return Side(target.graph, runtime), deployments
 
 

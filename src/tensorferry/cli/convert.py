@@ -29,6 +29,7 @@ from tensorferry.options import ImageLayout, IoType
     type=click.Choice(get_args(IoType)),
     help="The type of a quantized model's inputs and outputs.",
 )
+@flags.runtime
 @flags.writing
 @click.option(
     "--prune-channels/--no-prune-channels", default=None, help="Remove provably constant or unused channels. On for C."

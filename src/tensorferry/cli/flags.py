@@ -82,6 +82,11 @@ reading = together(
         help="Give an input one value for good, such as a sample rate or a training flag.",
     ),
 )
+runtime = click.option(
+    "--runtime",
+    metavar="NAME",
+    help="Write what it takes whole. TFLite: micro, ethos-u, xnnpack or gpu. ONNX: onnxruntime.",
+)
 writing = together(
     click.option("--opset", type=int, metavar="N", help="ONNX: the opset. By default the lowest from 13 that will do."),
     click.option(

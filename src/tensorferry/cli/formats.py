@@ -22,6 +22,7 @@ def formats(as_json: bool) -> None:
             "suffixes": list(form.suffixes),
             "schemes": list(form.schemes),
             "runtime": form.installed_runtime(),
+            **({"runtimes": list(form.runtimes)} if form.runtimes else {}),
             **({"cpus": list(form.cpus)} if form.cpus else {}),
         }
         for form in sorted(all_formats().values(), key=lambda form: form.name)
@@ -33,5 +34,7 @@ def formats(as_json: bool) -> None:
         ways = ", ".join(way for way, able in (("read", form.can_read), ("write", form.can_write)) if able)
         runtime = form.installed_runtime() or "none installed"
         click.echo(f"{form.name:12}{ways:13}{runtime:30}{', '.join(form.schemes)}".rstrip())
+        if form.runtimes:
+            click.echo(f"{'':12}--runtime {', '.join(form.runtimes)}")
         if form.cpus:
             click.echo(f"{'':12}--cpu {', '.join(form.cpus)}")

@@ -15,6 +15,7 @@ from tensorferry.cli.report_flag import check_report, report_flag, write_report
 @click.argument("model", type=flags.PATH)
 @flags.reading
 @click.option("--for", "target", metavar="FORMAT", help="Say whether the model converts to this, and if not, why.")
+@flags.runtime
 @flags.writing
 @click.option("--tensorboard", type=flags.PATH, metavar="DIR", help="Write the graph for TensorBoard.")
 @report_flag

@@ -16,7 +16,16 @@ class MissingRuntimeError(UnsupportedError):
 
 
 @dataclass(frozen=True)
-class Measurements:
+class Figures:
+    """What an engine tells of a model. A subclass's fields become keys of `--json`."""
+
+    def rows(self) -> dict[str, str]:
+        """The same for people."""
+        return {}
+
+
+@dataclass(frozen=True)
+class Measurements(Figures):
     """Of one inference on an emulated microcontroller."""
 
     instructions: int
@@ -32,8 +41,10 @@ class Runtime(ABC):
     """What to call the engine in a summary, with its version."""
     tolerance = 0.0
     """The error, relative to a tensor's largest number, that its own approximations may add."""
-    measured: Measurements | None = None
+    measured: Figures | None = None
     """Of its last call, if the engine can tell."""
+    notes: Sequence[str] = ()
+    """What the user should know of how the file is run."""
 
     @abstractmethod
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -59,3 +70,5 @@ class Deployment(NamedTuple):
     runtime: Runtime
     is_warned_of: bool = False
     """Whether the summary says that these settings can give wrong results."""
+    is_asked_for: bool = False
+    """Whether the file was written for it, so that one wrong result is too many."""

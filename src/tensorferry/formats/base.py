@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,6 +53,10 @@ class Format:
     """The quantization schemes that it can hold."""
     cpus: tuple[str, ...] = ()
     """The choices of `--cpu`."""
+    runtimes: tuple[str, ...] = ()
+    """The choices of `--runtime`."""
+    strict_runtimes: tuple[str, ...] = ()
+    """Those that do not load a model at all unless they take it whole."""
     needs_fixed_shapes = False
     has_float16 = True
     """If not, a float16 model gets inputs and outputs in float32."""
@@ -80,6 +84,13 @@ class Format:
     def parse(self, path: Path, options: FormatOptions) -> Source:
         """The model in its own terms. Nothing is translated yet, so this works on a model that cannot be converted."""
         raise UnsupportedError(f"{self.title} can be written but not read")
+
+    def for_runtime(self, name: str | None, destination: Path) -> Format:
+        """The writer that `--runtime`, or the destination's name, asks for."""
+        return self
+
+    def arrange(self, graph: Graph, options: FormatOptions) -> None:
+        """Rewrite a simplified graph in place into the layers that its runtimes do best, before it is quantized."""
 
     def adapts(self, graph: Graph, options: FormatOptions) -> bool:
         """Whether `adapt` has to be asked, which costs a copy of the graph."""
@@ -110,6 +121,10 @@ class Format:
         Returns more keys for the summary.
         """
         raise UnsupportedError(f"{self.title} can be read but not written")
+
+    def runtime_problems(self, graph: Graph) -> Mapping[str, Sequence[str]]:
+        """For each of its runtimes, what that one would not take of a lowered graph."""
+        return {}
 
     def is_replaceable_folder(self, folder: Path) -> bool:
         """Whether an existing folder holds a model of this format and nothing else, so that nothing else is lost."""

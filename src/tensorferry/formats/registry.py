@@ -96,9 +96,22 @@ def check_pairing(options: FormatOptions, reader: Format | None, writer: Format 
     if options.verify_with and not any(form and form.runs_in(options.verify_with) for form in (reader, writer)):
         owners = " or ".join(form.title for form in all_formats().values() if form.runs_in(options.verify_with))
         raise UsageError(f"--verify-with {options.verify_with} is only for {owners}")
+    if writer and options.runtime and options.runtime not in writer.runtimes:
+        raise UsageError(
+            f"{writer.title} has no runtime '{options.runtime}'", hint=f"choose {' or '.join(writer.runtimes)}"
+        )
     if writer and options.quantize and options.quantize not in writer.schemes:
         hint = f"it takes {', '.join(writer.schemes)}" if writer.schemes else "leave out --quantize"
         is_known = any(options.quantize in form.schemes for form in all_formats().values())
         raise (UnsupportedError if is_known else UsageError)(
             f"{writer.title} cannot hold the scheme '{options.quantize}'", hint=hint
         )
+
+
+def writer_for(destination: Path, options: FormatOptions, reader: Format | None) -> Format:
+    """The format to write, as it is for the chosen runtime, once the options are found to fit it."""
+    writer = target_format(destination, options.target_format)
+    check_pairing(options, reader, writer)
+    tailored = writer.for_runtime(options.runtime, destination)
+    check_pairing(options, reader, tailored)
+    return tailored

@@ -147,8 +147,10 @@ class Graph:
         twin = self.copy()
         values = [value for value in (*twin.sources, *twin.sinks, *twin.values) if not value.is_constant]
         taken = {value.origin.name for value in values if value.origin}
+        stored: dict[str, object] = {}
         for value in values:
-            if value.origin is None:
+            # A tensor and its rounded copy may have one origin, and must not be taken for each other.
+            if value.origin is None or stored.setdefault(value.origin.name, value.quant) != value.quant:
                 name = value.name or (f"{value.producer.name}/{value.producer.op}" if value.producer else "input")
                 value.origin = Origin(f"{name} {len(taken)}" if name in taken else name)
                 taken.add(value.origin.name)

@@ -17,14 +17,28 @@ from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
 def set_io_type(graph: Graph, io_type: IoType) -> None:
     """Store each real input and output as `io_type`, with the range that it has inside the model."""
-    real = [value for value in (*graph.inputs, *graph.outputs) if value.dtype == "float32"]
-    inner = {value: value.quant or (_after(value) if value in graph.inputs else _before(value)) for value in real}
+    inner = _inner_quantizations(graph)
     if io_type != "float32" and (floats := [value.label for value, quant in inner.items() if quant is None]):
         hint = "it is in a part of the model that runs in float" if graph.is_quantized else "add --quantize"
         raise TensorferryError(f"'{floats[0]}' is not quantized, so it cannot be {io_type}", hint=hint)
     for value, quant in inner.items():
         store_as(graph, value, None if io_type == "float32" or quant is None else _as_type(quant, np.dtype(io_type)))
     settle(graph, [*CLEAN_UP, *rules_in(quantized)])
+
+
+def store_boundary_as_inside(graph: Graph) -> list[str]:
+    """Give float inputs and outputs the integers that they have inside the model. Returns their names."""
+    inner = {value: quant for value, quant in _inner_quantizations(graph).items() if quant and not value.quant}
+    names = [value.label for value in inner]
+    for value, quant in inner.items():
+        store_as(graph, value, quant)
+    settle(graph, [*CLEAN_UP, *rules_in(quantized)])
+    return names
+
+
+def _inner_quantizations(graph: Graph) -> dict[Value, Quantization | None]:
+    real = [value for value in (*graph.inputs, *graph.outputs) if value.dtype == "float32"]
+    return {value: value.quant or (_after(value) if value in graph.inputs else _before(value)) for value in real}
 
 
 def _converts(node: Node) -> bool:

@@ -18,9 +18,10 @@ from tensorferry.quantization.fit.assembly import Assembly, drop_idle_clamps
 from tensorferry.quantization.fit.recipes import Recipe, Tuner
 from tensorferry.quantization.plan import hazards
 from tensorferry.quantization.plan.channels import Channels
+from tensorferry.quantization.plan.forms import first_placement
 from tensorferry.quantization.plan.overrides import Overrides, nodes_named, scales_by_name, some
-from tensorferry.quantization.plan.placement import Placement, layer_name, operands, signal_nodes
-from tensorferry.quantization.plan.preparation import has_kernel, prepare
+from tensorferry.quantization.plan.placement import layer_name, operands, signal_nodes
+from tensorferry.quantization.plan.preparation import has_kernel
 from tensorferry.quantization.result import QuantizationReport, Quantized, float_note, layers_of
 from tensorferry.quantization.schemes import Range, Scheme
 
@@ -32,13 +33,14 @@ class IntegerQuantizer:
         self._options = options
         self._recurrent = {node.name for node in graph.nodes if node.op in RECURRENT or node.op.endswith("LSTM")}
         kept = nodes_named(graph, options.keep_float)
-        self._placement = placement = Placement(prepare(graph, scheme, {node.name for node in kept}), scheme, {})
+        self._placement = placement = first_placement(graph, scheme, {node.name for node in kept})
         self._encodings = encodings.read_encodings(Path(options.encodings)) if options.encodings else {}
         self._overrides(options.ranges or {})  # Wrong names are told before the long work.
         self._calibration = Calibration()
         if options.calibration is not None:
             tracks = Channels(placement).tracks
             watched = [value for node in placement.schemes for value in (*operands(node), *node.outputs)]
+            watched += [*placement.graph.inputs, *placement.graph.outputs]
             axes = {
                 value: tracks[value].axis if value in tracks else None
                 for value in watched
@@ -116,7 +118,10 @@ class IntegerQuantizer:
         ]
         computing = [node for node in signal_nodes(placement.graph) if not keeps_quantization(node)]
         lacking = [n for n in computing if n.output.dtype.kind == "f" and n.op != "Cast" and not has_kernel(scheme, n)]
-        return notes + float_note(scheme, [node for node in lacking if node.output.name not in tuner.exceptions])
+        chosen = {*scheme.exceptions, *tuner.exceptions}
+        if count := len(placement.dynamic):
+            notes.append(f"around normalizations and attention, {count} layers have integer weights and float tensors")
+        return notes + float_note(scheme, [node for node in lacking if node.output.name not in chosen])
 
 
 def _rename_equalized(assembly: Assembly, factors: Mapping[str, object]) -> None:

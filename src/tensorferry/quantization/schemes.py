@@ -109,22 +109,30 @@ class Scheme:
     fixed_ranges: Mapping[str, Range] = field(default_factory=lambda: _FIXED, hash=False)
     has_groups: bool = True
     """Whether a convolution may have groups without being depthwise."""
-    wider: str | None = None
+    wider: Scheme | None = None
     """The scheme of a layer that is raised to 16 bits."""
+    spells_norms: bool = False
+    """Whether normalizations run on integers too, as arithmetic of 16 bits."""
+    has_float_regions: bool = False
+    """Whether all around a normalization or attention stays in float, with dynamic-range layers in it."""
+    exceptions: Mapping[str, Scheme | None] = field(default_factory=dict, hash=False)
+    """For one model, the nodes that those two give another scheme, by the name of their result. None is float."""
     needs_integer_outputs: bool = False
     """Whether the end of the model must be quantized even where it had better stay in float."""
 
 
+_UINT8, _INT16 = Grid("uint8", 8, is_symmetric=False), Grid("int16", 16, is_symmetric=True)
+_FILTERS = Grid("int8", 8, is_symmetric=True, is_per_channel=True)
+_WIDE_KERNELS = _KERNELS - op_names("HardSwish PRelu") | op_names("Abs Exp")
+_INT16X8 = Scheme("int16x8", _FILTERS, _INT16, bias="int64", kernels=_WIDE_KERNELS)
 _INT8 = Scheme(
     "int8",
-    Grid("int8", 8, is_symmetric=True, is_per_channel=True),
+    _FILTERS,
     Grid("int8", 8, is_symmetric=False),
     kernels=_KERNELS | op_names("Abs Elu Exp Gelu LogSoftmax ReduceSum"),
     spelled=_SPELLED | op_names("Celu Elu Selu"),
-    wider="int16x8",
+    wider=_INT16X8,
 )
-_UINT8, _INT16 = Grid("uint8", 8, is_symmetric=False), Grid("int16", 16, is_symmetric=True)
-_WIDE_KERNELS = _KERNELS - op_names("HardSwish PRelu") | op_names("Abs Exp")
 
 SCHEMES = {
     scheme.name: scheme
@@ -136,7 +144,7 @@ SCHEMES = {
             _UINT8,
             kernels=_KERNELS - {"MatMul"} | op_names("LogSoftmax ReduceSum"),
         ),
-        Scheme("int16x8", _INT8.weights, _INT16, bias="int64", kernels=_WIDE_KERNELS),
+        _INT16X8,
         Scheme("int16", _INT16, _INT16, kernels=_WIDE_KERNELS),
         dataclasses.replace(_INT8, name="int4", weights=Grid("int8", 4, is_symmetric=True, is_per_channel=True)),
         Scheme("dynamic", _INT8.weights),

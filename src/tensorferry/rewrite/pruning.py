@@ -13,6 +13,7 @@ from tensorferry.ir.facts import axes
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.axes import Role
 from tensorferry.ir.semantics.families import RESHAPES, UNARY
+from tensorferry.rewrite.arrange.cells import constant_cells
 from tensorferry.rewrite.engine.passes import graph_pass
 from tensorferry.rewrite.lower.integers import bias_quantization
 
@@ -203,8 +204,7 @@ def _needed(reader: Node, given: _Range) -> Array:
 def _take(node: Node, position: int, kept: Array, axis: int) -> None:
     value = node.argument(position)
     if value and value.elements > 1:
-        quant = value.quant.along(axis, kept) if value.quant and value.quant.axis == axis else value.quant
-        node.set_argument(position, Value.constant(value.stored.compress(kept, axis), value.name, quant=quant))
+        node.set_argument(position, constant_cells(value, axis, np.flatnonzero(kept)))
 
 
 def _fold_into_bias(reader: Node, constants: Array) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 import re
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tensorferry.errors import UsageError
 from tensorferry.ir import Array, DType
 
 TYPES = {
@@ -58,3 +60,17 @@ def comment(text: str) -> str:
     """Without any character that could end the comment, continue its line or form a trigraph."""
     safe = re.sub(r"[^A-Za-z0-9 _.,:;'()\[\]=+/-]", "_", text)
     return f"/* {safe if len(safe) <= _LONGEST_COMMENT else safe[: _LONGEST_COMMENT - 3] + '...'} */"
+
+
+def prefix_of(path: Path) -> str:
+    """What the names in a file begin with."""
+    name = re.sub(r"[^A-Za-z0-9_]", "_", path.stem)
+    return name if name[:1].isalpha() else f"net_{name}"
+
+
+def header_beside(path: Path) -> Path:
+    header = path.with_suffix(".h")
+    if header == path or re.search(r'["\\\x00-\x1f]|\?\?', header.name):
+        hint = f"choose a name such as net{path.suffix if header != path else '.c'}"
+        raise UsageError(f"a C file named {path.name!r} cannot include its header", hint=hint)
+    return header

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from pathlib import Path
 
@@ -10,10 +9,9 @@ import numpy as np
 
 from tensorferry.codegen.emit import literals, structs
 from tensorferry.codegen.emit.library import Library
-from tensorferry.codegen.emit.literals import TYPES, comment
+from tensorferry.codegen.emit.literals import TYPES, comment, header_beside, prefix_of
 from tensorferry.codegen.plan.program import Program
 from tensorferry.codegen.select.steps import Call, Operand, Part, Scratch, size_of
-from tensorferry.errors import UsageError
 from tensorferry.ir import Array, Graph, Node, Value
 from tensorferry.ir.types import format_shape
 
@@ -30,11 +28,6 @@ _STRINGS_PREAMBLE = """\
 #endif"""
 
 
-def prefix_of(path: Path) -> str:
-    name = re.sub(r"[^A-Za-z0-9_]", "_", path.stem)
-    return name if name[:1].isalpha() else f"net_{name}"
-
-
 def accessors(prefix: str, graph: Graph, side: str) -> dict[str, Value]:
     values = graph.inputs if side == "input" else graph.outputs
     return {f"{prefix}_{side}_{number}": value for number, value in enumerate(values)}
@@ -46,9 +39,7 @@ def results_of(graph: Graph) -> list[Value]:
 
 
 def write_c(program: Program, path: Path) -> None:
-    header = path.with_suffix(".h")
-    if header == path or re.search(r'["\\\x00-\x1f]|\?\?', header.name):
-        raise UsageError(f"a C file named {path.name!r} cannot include its header", hint="choose a name such as net.c")
+    header = header_beside(path)
     header.write_text(_header(program, prefix_of(path)), encoding="ascii")
     with path.open("w", encoding="utf-8", errors="surrogateescape") as file:
         file.writelines(f"{part}\n\n" for part in _Source(program, prefix_of(path)).parts(header.name))

@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorferry.codegen.emit.writer import accessors, prefix_of, results_of
+from tensorferry.codegen.emit.literals import prefix_of
+from tensorferry.codegen.emit.writer import accessors, results_of
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.steps import size_of
 from tensorferry.errors import TensorferryError

@@ -77,5 +77,17 @@ class Source(ABC):
         """A hint that is better than the general one, for layers that cannot be translated."""
         return None
 
+    def verbatim(self) -> Source | None:
+        """The same model with every operator opaque, if the format's writer can copy those."""
+        return None
+
+    def has_stated_sizes(self, graph: Graph) -> bool:
+        """Whether the inputs' fixed sizes are those that the file's other tensors were sized for."""
+        return True
+
+    def runtime_problems(self) -> Mapping[str, Sequence[str]]:
+        """For each of the format's runtimes, what that one does not take of the file."""
+        return {}
+
     def finish(self, graph: Graph) -> None:  # noqa: B027
         """Last touches to the graph that was built."""

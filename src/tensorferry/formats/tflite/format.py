@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tensorferry.errors import UsageError
 from tensorferry.formats.base import Format, Probe
-from tensorferry.formats.tflite import IDENTIFIER
+from tensorferry.formats.tflite import ARRAY_SUFFIX, IDENTIFIER
+from tensorferry.formats.tflite.runtimes import TITLES
 from tensorferry.formats.writing.written import Written
 from tensorferry.options import FormatOptions
 
@@ -20,11 +22,30 @@ if TYPE_CHECKING:
     from tensorferry.ir import Graph, Node
 
 
+_SCHEMES = {"micro": ("int8", "int16x8", "int4", "float16"), "ethos-u": ("int8", "int16x8", "int4")}
+"""Of the runtimes that take fewer than LiteRT."""
+
+
 class TFLite(Format):
-    name, title, suffixes = "tflite", "TFLite", (".tflite", ".lite")
-    options = ("signature",)
-    schemes = ("int8", "uint8", "int16x8", "int4", "dynamic", "float16")
+    name, title, suffixes = "tflite", "TFLite", (".tflite", ".lite", ARRAY_SUFFIX)
+    options = ("signature", "runtime")
+    schemes: tuple[str, ...] = ("int8", "uint8", "int16x8", "int4", "dynamic", "float16")
+    runtimes, strict_runtimes = tuple(TITLES), ("micro",)
     runtime_package = "ai-edge-litert"
+
+    def __init__(self, runtime: str | None = None) -> None:
+        self._runtime = runtime
+        if runtime:
+            self.title, self.schemes = TITLES[runtime], _SCHEMES.get(runtime, self.schemes)
+            self.needs_fixed_shapes, self.has_float16 = runtime != "xnnpack", False
+
+    def for_runtime(self, name: str | None, destination: Path) -> Format:
+        if destination.suffix.lower() == ARRAY_SUFFIX:
+            if name not in (None, "micro"):
+                hint = "Vela compiles a .tflite file for your own NPU and its memory" if name == "ethos-u" else None
+                raise UsageError(f"a {ARRAY_SUFFIX} file is for --runtime micro", hint=hint)
+            name = "micro"
+        return TFLite(name) if name else self
 
     def recognises(self, probe: Probe) -> bool:
         return probe.head[4:8] == IDENTIFIER
@@ -34,26 +55,41 @@ class TFLite(Format):
 
         return read_tflite(path, options.signature)
 
+    def arrange(self, graph: Graph, options: FormatOptions) -> None:
+        from tensorferry.rewrite.arrange import arrange
+
+        arrange(graph)
+
     def adapts(self, graph: Graph, options: FormatOptions) -> bool:
-        return any(value.quant and value.quant.block_size for value in graph.values)
+        has_kernel = self._runtime in (None, "xnnpack")
+        return has_kernel and any(value.quant and value.quant.block_size for value in graph.values)
 
     def adapt(self, graph: Graph, options: FormatOptions) -> bool:
         from tensorferry.formats.tflite.blocks import fit_to_kernel
 
-        return fit_to_kernel(graph)
+        return self.adapts(graph, options) and fit_to_kernel(graph)
 
     def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
-        from tensorferry.formats.tflite.target import TARGET
+        from tensorferry.formats.tflite.runtimes.targets import target_for
 
-        return TARGET
+        return target_for(self._runtime, bool(options.io_type))
+
+    def runtime_problems(self, graph: Graph) -> Mapping[str, Sequence[str]]:
+        from tensorferry.formats.tflite.delivery import packed_for
+
+        return packed_for(self._runtime, graph).runtime_problems()
 
     def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
-        from tensorferry.formats.tflite.writer import write_tflite
+        from tensorferry.formats.tflite.delivery import deliver
 
-        return Written(write_tflite(graph, path))
+        return deliver(self._runtime, graph, path)
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
-        from tensorferry.formats.tflite.runner import open_runtime
+        if self._runtime:
+            from tensorferry.formats.tflite.engines.choice import open_for
+
+            return open_for(self._runtime, path, graph)
+        from tensorferry.formats.tflite.engines.litert import open_runtime
 
         return open_runtime(path, graph)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.formats.tflite import blocks
-from tensorferry.formats.tflite.builtins import builtin, kind_of
+from tensorferry.formats.tflite.builtins import builtin, kind_of, tensors_of
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.formats.tflite.writes import writes
-from tensorferry.formats.tflite.writes.table import tensors_of
+from tensorferry.formats.tflite.writes.table import OperatorTable
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization, output_channel_axis
@@ -46,8 +46,8 @@ def fixed_quantization(name: str, like: Quantization) -> Quantization:
     return Quantization((high - low) / 256, round(like.limits[0] - low * 256 / (high - low)), like.dtype)
 
 
-def runs_quantized(node: Node) -> bool:
-    operator = writes.translate(node)
+def runs_quantized(node: Node, table: OperatorTable = writes) -> bool:
+    operator = table.translate(node)
     reals = [value for value in (*tensors_of(operator), *operator.outputs) if value and value.dtype.kind == "f"]
     moving = [value for value in reals if not value.is_constant]
     if operator.native or operator.op.startswith(CUSTOM) or not any(value.quant for value in moving):
@@ -107,3 +107,17 @@ def has_hybrid_kernel(node: Node, operator: Emit) -> bool:
     is_per_channel = bool(w and w.axis is not None)
     is_plain = node.attrs.get("group", 1) == 1 and (is_per_channel or operator.op != "DEPTHWISE_CONV_2D")
     return bool(w and w.bits == 8) and is_plain and _is_signed_filter(node)
+
+
+def in_float(node: Node) -> Node:
+    """A twin outside the graph, on float tensors."""
+    arguments = [value and _unquantized(value) for value in node.arguments]
+    return Node(node.op, arguments, node.attrs, [Value("", value.dtype, value.dims) for value in node.outputs])
+
+
+def _unquantized(value: Value) -> Value:
+    if not value.quant:
+        return value.detached()
+    if value.is_constant and value.elements > 1:  # Nothing depends on a weight's numbers, and they can be many.
+        return Value.constant(np.broadcast_to(np.float32(0), value.static_shape))
+    return Value.constant(value.array) if value.is_constant else Value(shape=value.dims)

@@ -41,3 +41,8 @@ class Verbatim:
 
 def boundary_of(graph: Graph) -> list[tuple[Any, ...]]:
     return [(value.name, value.stored_dtype, value.quant, value.origin) for value in (*graph.inputs, *graph.outputs)]
+
+
+def signature_key(kept: Kept | None) -> str:
+    """Of the graph that is converted."""
+    return str(kept.signature.signatureKey.decode(errors="replace")) if kept and kept.signature else "serving_default"

@@ -78,13 +78,23 @@ class Container:
     def code_like(self, code: Any) -> int:
         return self.code(max(code.builtinCode, code.deprecatedBuiltinCode), code.version, code.customCode)
 
-    def save(self, path: Path, description: str | bytes) -> None:
+    @property
+    def buffers(self) -> list[memoryview | None]:
+        """As a reader would find them."""
+        arrays = (buffer.array for buffer in self._buffers)
+        return [None if x is None else np.ascontiguousarray(x).reshape(-1).view(np.uint8).data for x in arrays]
+
+    def model(self, description: str | bytes = "") -> Any:
         codes = [
             fb.OperatorCodeT(min(number, _LAST_OLD_CODE), custom, version, number)
             for number, version, custom in self._codes
         ]
         model = fb.ModelT(_SCHEMA_VERSION, codes, self.subgraphs, description, self._buffers)
         model.metadata, model.signatureDefs = self.metadata or None, self.signatures
+        return model
+
+    def save(self, path: Path, description: str | bytes) -> None:
+        model = self.model(description)
         filled = [(buffer, buffer.array) for buffer in self._buffers if buffer.array is not None]
         size = sum(array.nbytes for _, array in filled)
         outside = filled if size > LARGEST_FLATBUFFER_BYTES else []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -16,27 +17,18 @@ from tensorferry.formats.reading.source import Layer, Source, Variable
 from tensorferry.formats.tflite import IDENTIFIER, schema
 from tensorferry.formats.tflite.kept import Kept, Verbatim, boundary_of
 from tensorferry.formats.tflite.reads import reads
-from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb
+from tensorferry.formats.tflite.runtimes.survey import problems_by_runtime
+from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb, indices, operator_name, tensor_value
 from tensorferry.ir import Builder, Graph, Value, limits
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.nodes import REFUSAL
 from tensorferry.ir.ops import control
+from tensorferry.ir.types import compatible
 from tensorferry.rewrite.boundary import store_as
 from tensorferry.rewrite.folding import fold_built
 
 ALIAS = "ALIAS"
 _LARGEST_OPTIONS = 4096
-
-
-def operator_name(code: Any) -> str:
-    number = max(code.builtinCode, code.deprecatedBuiltinCode)
-    if number == fb.BuiltinOperator.CUSTOM:
-        return CUSTOM + (code.customCode or b"").decode(errors="replace")
-    return schema.names_of("BuiltinOperator").get(number, f"builtin {number}")
-
-
-def _indices(vector: Any) -> list[int]:
-    return [] if vector is None else [int(index) for index in vector]
 
 
 def read_tflite(path: Path, signature: str | None) -> TFLiteSource:
@@ -56,18 +48,22 @@ class TFLiteSource(Source):
         super().__init__()
         self._kept, self._is_called, model, chosen = kept, is_called, kept.model, kept.signature
         self._called: dict[int, TFLiteSource] = {}
+        self._is_verbatim = False
         self._subgraph = subgraph = model.subgraphs[kept.subgraph]
         self._namer = Namer()
-        tensors, boundary = subgraph.tensors or [], [*_indices(subgraph.inputs), *_indices(subgraph.outputs)]
+        tensors, boundary = subgraph.tensors or [], [*indices(subgraph.inputs), *indices(subgraph.outputs)]
         order = dict.fromkeys([*boundary, *range(len(tensors))])
         self._names = {
             i: self._namer((tensors[i].name or b"").decode(errors="replace") or f"tensor_{i}") for i in order
         }
         self._names[-1] = ""
-        self.tensors = {self._names[i]: self._value(tensor, self._names[i]) for i, tensor in enumerate(tensors)}
-        self.inputs = [self._names[i] for i in _indices(subgraph.inputs)]
-        self.outputs = [self._names[i] for i in _indices(subgraph.outputs)]
-        self._kept.default_shapes = {self._names[i]: _indices(tensors[i].shape) for i in _indices(subgraph.inputs)}
+        self.tensors = {
+            self._names[i]: tensor_value(subgraph, tensor, self._names[i], kept.buffers)
+            for i, tensor in enumerate(tensors)
+        }
+        self.inputs = [self._names[i] for i in indices(subgraph.inputs)]
+        self.outputs = [self._names[i] for i in indices(subgraph.outputs)]
+        self._kept.default_shapes = {self._names[i]: indices(tensors[i].shape) for i in indices(subgraph.inputs)}
         for entry in (*(chosen.inputs or ()), *(chosen.outputs or ())) if chosen else ():
             self._kept.keys[self._names[entry.tensorIndex]] = entry.name.decode(errors="replace")
         self.details = {
@@ -77,16 +73,6 @@ class TFLiteSource(Source):
         self._read_layers()
         self._mark_hybrid_weights()
 
-    def _value(self, tensor: Any, name: str) -> Value:
-        data = self._kept.buffers[tensor.buffer] if tensor.buffer else None
-        blocks = schema.blocks_of(tensor)
-        scales = self._subgraph.tensors[blocks.scales] if blocks else None
-        require(not scales or not schema.blocks_of(scales), "the scales of its blocks are in blocks")
-        value = schema.value_of(tensor, name, data, self._value(scales, name).array if scales else None)
-        if data is None and value.dims and 0 in value.dims and value.is_static:
-            return Value.constant(np.zeros(value.static_shape, value.stored_dtype), name, quant=value.quant)
-        return value
-
     def _read_layers(self) -> None:
         """Variables become plain data flow: each read takes whatever was last assigned."""
         latest: dict[str, str] = {}
@@ -94,7 +80,7 @@ class TFLiteSource(Source):
         starts: dict[str, Value] = {}
         for operator in self._subgraph.operators or ():
             op = operator_name(self._kept.model.operatorCodes[operator.opcodeIndex])
-            inputs, outputs = ([self._names[i] for i in _indices(side)] for side in (operator.inputs, operator.outputs))
+            inputs, outputs = ([self._names[i] for i in indices(side)] for side in (operator.inputs, operator.outputs))
             if op == "CALL_ONCE":
                 self._kept.initializers.append(operator.builtinOptions.initSubgraphIndex)
                 starts |= self._start_values(self._kept.model.subgraphs[self._kept.initializers[-1]])
@@ -133,7 +119,7 @@ class TFLiteSource(Source):
         starts: dict[str, Value],
     ) -> None:
         tensors = self._subgraph.tensors
-        variables = [self._names[i] for i in _indices(operator.inputs) if i >= 0 and tensors[i].isVariable]
+        variables = [self._names[i] for i in indices(operator.inputs) if i >= 0 and tensors[i].isVariable]
         inputs = [latest.get(name, name) for name in inputs]
         for name in variables:
             starts[name] = self.tensors[name].detached()
@@ -141,9 +127,9 @@ class TFLiteSource(Source):
             latest[name] = self._namer(f"{name}/updated")
             self.tensors[latest[name]] = starts[name]
         code = self._kept.model.operatorCodes[operator.opcodeIndex]
-        intermediates = [tensors[i] for i in _indices(operator.intermediates)]
+        intermediates = [tensors[i] for i in indices(operator.intermediates)]
         raw = Verbatim(
-            code, operator, intermediates, len(variables), [tensors[i].type for i in _indices(operator.outputs)]
+            code, operator, intermediates, len(variables), [tensors[i].type for i in indices(operator.outputs)]
         )
         attrs = _custom_attrs(operator) if op.startswith(CUSTOM) else schema.options_as_attrs(operator.builtinOptions)
         self.layers.append(Layer(op, outputs[0], inputs, [*outputs, *(latest[name] for name in variables)], attrs, raw))
@@ -166,10 +152,22 @@ class TFLiteSource(Source):
                 handles[operator.outputs[0]] = self._variable_name(operator.builtinOptions)
             elif op == "ASSIGN_VARIABLE":
                 name = handles[operator.inputs[0]]
-                starts[name] = self._value(subgraph.tensors[operator.inputs[1]], name)
+                starts[name] = tensor_value(subgraph, subgraph.tensors[operator.inputs[1]], name, self._kept.buffers)
                 if not starts[name].is_constant:
                     raise UnsupportedError(f"the start value of the variable '{name}' is computed")
         return starts
+
+    def verbatim(self) -> Source:
+        copied = TFLiteSource(dataclasses.replace(self._kept, handles={}, initializers=[]))
+        copied._is_verbatim = True
+        return copied
+
+    def has_stated_sizes(self, graph: Graph) -> bool:
+        stated = {self._names[i]: tuple(indices(tensor.shape)) for i, tensor in enumerate(self._subgraph.tensors)}
+        return all(compatible(value.dims, stated[value.name]) for value in graph.inputs)
+
+    def runtime_problems(self) -> dict[str, list[str]]:
+        return problems_by_runtime(self._kept.model, self._kept.buffers)
 
     def resolve(self, name: str) -> str:
         return next((tensor for tensor, key in self._kept.keys.items() if key == name), name)
@@ -180,6 +178,7 @@ class TFLiteSource(Source):
             return inputs
         offered = {"declared": declared, "verbatim": layer.raw, "subgraph": self._subgraph_at}
         try:
+            require(not self._is_verbatim, "it is copied")
             results = reads.translate(b, layer.op, inputs, layer.attrs, **offered)
         except UnsupportedError as error:
             if self._is_called:

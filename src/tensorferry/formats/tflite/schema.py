@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
@@ -77,6 +77,28 @@ def type_of(dtype: DType) -> int:
     if not hasattr(fb.TensorType, name) or name in _PACKED:
         raise UnsupportedError(f"TFLite has no type {dtype}")
     return int(getattr(fb.TensorType, name))
+
+
+def operator_name(code: Any) -> str:
+    number = max(code.builtinCode, code.deprecatedBuiltinCode)
+    if number == fb.BuiltinOperator.CUSTOM:
+        return CUSTOM + (code.customCode or b"").decode(errors="replace")
+    return names_of("BuiltinOperator").get(number, f"builtin {number}")
+
+
+def indices(vector: Any) -> list[int]:
+    return [] if vector is None else [int(index) for index in vector]
+
+
+def tensor_value(subgraph: Any, tensor: Any, name: str, buffers: Sequence[memoryview | None]) -> Value:
+    data = buffers[tensor.buffer] if tensor.buffer else None
+    blocks = blocks_of(tensor)
+    scales = subgraph.tensors[blocks.scales] if blocks else None
+    require(not scales or not blocks_of(scales), "the scales of its blocks are in blocks")
+    value = value_of(tensor, name, data, tensor_value(subgraph, scales, name, buffers).array if scales else None)
+    if data is None and value.dims and 0 in value.dims and value.is_static:
+        return Value.constant(np.zeros(value.static_shape, value.stored_dtype), name, quant=value.quant)
+    return value
 
 
 def blocks_of(tensor: Any) -> Any:

@@ -10,13 +10,14 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from tensorferry.formats.tflite import blocks, schema
-from tensorferry.formats.tflite.builtins import builtin, kind_of
-from tensorferry.formats.tflite.integers import has_hybrid_kernel
+from tensorferry.formats.tflite.builtins import builtin, kind_of, tensors_of, version_of
+from tensorferry.formats.tflite.integers import has_hybrid_kernel, in_float
 from tensorferry.formats.tflite.kept import Kept
+from tensorferry.formats.tflite.narrowing import is_idle_cast, narrow_operator, narrow_value
 from tensorferry.formats.tflite.packing import Container
 from tensorferry.formats.tflite.schema import CUSTOM, fb
 from tensorferry.formats.tflite.writes import writes
-from tensorferry.formats.tflite.writes.table import as_int32, ints, tensors_of
+from tensorferry.formats.tflite.writes.table import OperatorTable, as_int32, ints
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Graph, Node, Shape, State, Value
 from tensorferry.ir.dims import open_dim
@@ -27,12 +28,17 @@ from tensorferry.ir.types import INT32
 
 
 class SubgraphWriter:
-    def __init__(self, container: Container, default_shapes: Mapping[str, Shape] = {}) -> None:
-        self._container, self._default_shapes = container, default_shapes
+    def __init__(
+        self, container: Container, default_shapes: Mapping[str, Shape] = {}, table: OperatorTable = writes
+    ) -> None:
+        self._container, self._default_shapes, self._table = container, default_shapes, table
+        self.widened: set[str] = set()
+        """The types of the weights that the runtime made it store as float32."""
         self.subgraph = fb.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
         self._indices: dict[Value, int] = {}
         self._as_float: dict[Value, Value] = {}
         self._namer, self._named, self._owner = Namer(), set[Value](), "tensor"
+        self._named_for_callers: set[int] = set()
         self._halves = False
 
     def write_graph(self, graph: Graph, kept: Kept | None) -> None:
@@ -40,7 +46,7 @@ class SubgraphWriter:
         for value in self._named:
             self._namer(value.name)
         self.subgraph.inputs = [self.tensor(value) for value in graph.inputs]
-        nodes = writes.translate_graph(graph)
+        nodes = self._table.translate_graph(graph)
         in_place = {
             entry.value for entry in graph.state if (node := entry.updated.producer) and _updates(nodes[node], entry)
         }
@@ -50,63 +56,69 @@ class SubgraphWriter:
         handles = self._read_variables(resources, kept)
         for node, operator in nodes.items():
             self._owner = node.name or node.output.name
-            self._add(self._with_float_constants(node, operator))
+            self.add(self._with_float_constants(node, operator))
         for entry, handle in zip(resources, handles, strict=True):
-            self._add(Emit("ASSIGN_VARIABLE", [handle, entry.updated]))
+            self.add(Emit("ASSIGN_VARIABLE", [handle, entry.updated]))
         self.subgraph.outputs = [self.tensor(value) for value in graph.outputs]
 
     def _with_float_constants(self, node: Node, operator: Emit) -> Emit:
         values = [value for value in (*tensors_of(operator), *operator.outputs) if value]
         if operator.native or any(value.quant and not value.is_constant for value in values):
             return operator
-        if node.op == "Gather" and node.inputs[0].quant and node.inputs[0].quant.axis is None:
+        is_lookup = node.op == "Gather" and node.inputs[0].quant and node.inputs[0].quant.axis is None
+        if is_lookup and (self._table.has_fallback or self._table.takes(_lookup(node, operator))):
             return _lookup(node, operator)
-        weights = node.inputs[1] if is_hybrid(node) and has_hybrid_kernel(node, operator) else None
+        has_kernel = is_hybrid(node) and has_hybrid_kernel(node, operator) and self._table.takes(operator)
+        weights = node.inputs[1] if has_kernel else None
         if weights is None and any(value.quant for value in values):
-            operator.version = writes.translate(_in_float(node)).version
+            operator.version = self._table.translate(in_float(node)).version
         operator.inputs = [
             self._float(item) if isinstance(item, Value) and item is not weights else item for item in operator.inputs
         ]
         return operator
 
     def _float(self, value: Value) -> Value:
-        """Small weights stay small in the file, and are widened when the model loads."""
+        """Small weights stay small in the file, and are widened when the model loads, if its runtime can do that."""
         if not value.is_constant or value.dtype != "float32":
             return value
-        if value not in self._as_float and value.quant and value.quant.block_size:
-            self._as_float[value] = Value(f"{value.name}/float", shape=value.dims)
-            self._add(blocks.widened(value, self._as_float[value]))
         if value not in self._as_float:
-            half = as_half(value) if self._halves else None
-            small = value if value.quant else None if half is None else Value.constant(half, f"{value.name}/half")
-            if (
-                small
-                and kind_of(small) in builtin("DEQUANTIZE").versions
-                and (not small.quant or small.quant.bits == 8)
-            ):
-                self._as_float[value] = Value(f"{value.name}/float", shape=value.dims)
-                version = 5 if small.quant and small.quant.axis is not None else 1
-                self._add(Emit("DEQUANTIZE", [small], outputs=[self._as_float[value]], version=version))
+            widening = self._widening(value, Value(f"{value.name}/float", shape=value.dims))
+            if widening and self._table.widens(widening):
+                self.add(widening)
+                self._as_float[value] = widening.outputs[0]
             else:
+                self.widened.update(["integer" if value.quant else "float16"] if widening else [])
                 self._as_float[value] = Value.constant(value.array, value.name) if value.quant else value
         return self._as_float[value]
+
+    def _widening(self, value: Value, result: Value) -> Emit | None:
+        if not (quant := value.quant):
+            half = as_half(value) if self._halves else None
+            if half is None:
+                return None
+            return Emit("DEQUANTIZE", [Value.constant(half, f"{value.name}/half")], outputs=[result])
+        if quant.block_size:
+            return blocks.widened(value, result)
+        if quant.bits == 8 and kind_of(value) in builtin("DEQUANTIZE").versions:
+            return Emit("DEQUANTIZE", [value], outputs=[result], version=1 if quant.axis is None else 5)
+        return None
 
     def _read_variables(self, state: list[State], kept: Kept | None) -> list[Value]:
         """Variables that the source had keep their handles, and the subgraph that gives them their start."""
         known = kept.handles if kept and kept.initializers else {}
         starts = list(kept.initializers) if kept else []
         if fresh := [entry for entry in state if entry.value.name not in known]:
-            start = SubgraphWriter(self._container)
+            start = SubgraphWriter(self._container, table=self._table)
             for entry in fresh:
                 initial = Value.constant(entry.initial, entry.value.name, quant=entry.value.quant)
-                start._add(Emit("ASSIGN_VARIABLE", [start._handle(entry, None), initial]))
+                start.add(Emit("ASSIGN_VARIABLE", [start._handle(entry, None), initial]))
             starts.append(len(self._container.subgraphs))
             self._container.subgraphs.append(start.subgraph)
         for index in starts:
-            self._add(Emit("CALL_ONCE", [], {"init_subgraph_index": index}))
+            self.add(Emit("CALL_ONCE", [], {"init_subgraph_index": index}))
         handles = [self._handle(entry, known.get(entry.value.name)) for entry in state]
         for entry, handle in zip(state, handles, strict=True):
-            self._add(Emit("READ_VARIABLE", [handle], outputs=[entry.value]))
+            self.add(Emit("READ_VARIABLE", [handle], outputs=[entry.value]))
         return handles
 
     def _handle(self, entry: State, options: Any) -> Value:
@@ -116,27 +128,41 @@ class SubgraphWriter:
             "container": options.container if options else "",
             "shared_name": options.sharedName if options else entry.value.name,
         }
-        self._add(Emit("VAR_HANDLE", [], names, [handle]))
+        self.add(Emit("VAR_HANDLE", [], names, [handle]))
         return handle
 
-    def _add(self, emit: Emit) -> None:
+    def add(self, emit: Emit) -> None:
         for operator in emit.flattened():
             self._add_one(operator)
 
     def _add_one(self, operator: Emit) -> None:
         inputs = [self.tensor(value) if value else -1 for value in tensors_of(operator)]
+        stored = operator
+        if not self._table.has_int64:
+            if is_idle_cast(operator) and self._share_tensor(inputs[0], operator.outputs[0]):
+                return
+            stored = narrow_operator(operator)
         outputs = [self.tensor(value) for value in operator.outputs]
-        written = self._verbatim(operator.native, outputs) if operator.native else self._builtin(operator)
+        written = self._verbatim(operator.native, outputs) if operator.native else self._builtin(stored)
         written.inputs, written.outputs = inputs, outputs
         self.subgraph.operators.append(written)
+
+    def _share_tensor(self, index: int, copy: Value) -> bool:
+        """Inputs and outputs each need a tensor of their own, for their names."""
+        if copy.is_output:
+            if index in self._named_for_callers or self.subgraph.tensors[index].buffer:
+                return False
+            self.subgraph.tensors[index].name = copy.name
+            self._named_for_callers.add(index)
+        self._indices[copy] = index
+        return True
 
     def _builtin(self, operator: Emit) -> Any:
         if operator.op.startswith(CUSTOM):
             code = self._container.code(fb.BuiltinOperator.CUSTOM, 1, operator.op.removeprefix(CUSTOM).encode())
             return fb.OperatorT(opcodeIndex=code, customOptions=list(flexbuffers.Dumps(operator.attrs)))
-        facts, data = builtin(operator.op), tensors_of(operator)[operator.data] if operator.inputs else None
-        version = max(operator.version, facts.versions.get(kind_of(data), 1) if data else 1)
-        written = fb.OperatorT(opcodeIndex=self._container.code(facts.code, version))
+        facts = builtin(operator.op)
+        written = fb.OperatorT(opcodeIndex=self._container.code(facts.code, version_of(operator)))
         if facts.options and (operator.attrs or operator.op not in ("CAST", "RESHAPE")):
             written.builtinOptionsType = getattr(fb.BuiltinOptions, facts.options)
             written.builtinOptions = schema.attrs_as_options(facts.options, operator.attrs)
@@ -158,10 +184,13 @@ class SubgraphWriter:
             described = self._describe(value)
             self._indices[value] = len(self.subgraph.tensors)
             self.subgraph.tensors.append(described)
+            if value.is_output or (value in self._named and not value.producer):
+                self._named_for_callers.add(self._indices[value])
         return self._indices[value]
 
     def _describe(self, value: Value) -> Any:
         name = value.name if value in self._named else self._namer(value.name or f"{self._owner}/operand")
+        value = value if self._table.has_int64 else narrow_value(value)
         stated = self._default_shapes.get(value.name, value.dims or ())
         tensor = fb.TensorT(
             np.array([dim if isinstance(dim, int) else 1 for dim in stated], np.int32),
@@ -206,7 +235,7 @@ def _lookup(node: Node, gather: Emit) -> Emit:
         return Emit("DEQUANTIZE", [Emit("GATHER", gather.inputs, gather.attrs, [rows])], outputs=[y])
     count = ids.elements if ids.is_static else open_dim()
     listed = Emit("RESHAPE", [as_int32(ids), ints([-1])], outputs=[Value("", INT32, [count])])
-    found = Emit("EMBEDDING_LOOKUP", [listed, table], outputs=[Value(shape=[count, table.size(1)])], version=4, data=1)
+    found = Emit("EMBEDDING_LOOKUP", [listed, table], outputs=[Value(shape=[count, table.size(1)])], version=4)
     if sum(isinstance(dim, str) for dim in y.shape) <= 1:
         return Emit("RESHAPE", [found, ints([dim if isinstance(dim, int) else -1 for dim in y.shape])], outputs=[y])
     sizes = Emit("SHAPE", [ids], {"out_type": schema.type_of(INT32)}, [Value("", INT32, [ids.rank])])
@@ -217,10 +246,3 @@ def _lookup(node: Node, gather: Emit) -> Emit:
 def _updates(operator: Emit, entry: State) -> bool:
     """Whether the operator itself leaves the new state in the variable."""
     return bool(operator.native) and entry.value in operator.inputs and entry.updated not in operator.outputs
-
-
-def _in_float(node: Node) -> Node:
-    arguments = [
-        Value("", shape=value.dims) if value and value.quant else value and value.detached() for value in node.arguments
-    ]
-    return Node(node.op, arguments, node.attrs, [value.detached() for value in node.outputs])

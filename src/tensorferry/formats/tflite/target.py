@@ -8,9 +8,9 @@ import math
 from tensorferry.formats.tflite.blocks import note_widened
 from tensorferry.formats.tflite.builtins import L2_FLOOR
 from tensorferry.formats.tflite.integers import runs_quantized
+from tensorferry.formats.tflite.runtimes.micro import MOST_JOINED
 from tensorferry.formats.tflite.suppression import suppress_each_class
 from tensorferry.formats.tflite.writes import writes
-from tensorferry.formats.tflite.writes.movement import MOST_JOINED
 from tensorferry.formats.writing.target import IntegerKernels, Target
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.ops.composites import UPSAMPLING
@@ -26,17 +26,22 @@ from tensorferry.rewrite.lower.legalize import decompose
 from tensorferry.rewrite.lower.lookups import look_up_before_dequantizing
 
 
+def concat_batches(b: Builder, concat: Node, most: int) -> Value | None:
+    parts, axis = concat.inputs, concat.attrs["axis"]
+    if len(parts) <= most:
+        return None
+    batches = [parts[start : start + most] for start in range(0, len(parts), most)]
+    joined = [
+        b.stored_as(b.Concat(*batch, axis=axis), concat.output.quant) if len(batch) > 1 else batch[0]
+        for batch in batches
+    ]
+    return b.Concat(*joined, axis=axis)
+
+
 @rule(op.Concat(...))
 def concat_in_batches(b: Builder, root: Node) -> Value | None:
     """Concat(many) -> Concat(Concat(some), Concat(some), ...)"""
-    parts, axis = root.inputs, root.attrs["axis"]
-    if len(parts) <= MOST_JOINED:
-        return None
-    batches = [parts[start : start + MOST_JOINED] for start in range(0, len(parts), MOST_JOINED)]
-    joined = [
-        b.stored_as(b.Concat(*batch, axis=axis), root.output.quant) if len(batch) > 1 else batch[0] for batch in batches
-    ]
-    return b.Concat(*joined, axis=axis)
+    return concat_batches(b, root, MOST_JOINED)
 
 
 _LEAST_FLOOR = 1e-12

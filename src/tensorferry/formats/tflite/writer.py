@@ -6,13 +6,15 @@ import contextlib
 import copy
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorferry.errors import TensorferryError
-from tensorferry.formats.tflite.kept import Kept, boundary_of
+from tensorferry.formats.tflite.kept import Kept, boundary_of, signature_key
 from tensorferry.formats.tflite.packing import Container
+from tensorferry.formats.tflite.runtimes.survey import problems_by_runtime
 from tensorferry.formats.tflite.schema import fb
 from tensorferry.formats.tflite.subgraph import SubgraphWriter
+from tensorferry.formats.tflite.writes.table import OperatorTable
 from tensorferry.ir import Graph, Shape, Value, limits
 from tensorferry.rewrite.input_shapes import with_input_shapes
 
@@ -21,11 +23,28 @@ _STALE_METADATA = (b"min_runtime_version", b"OfflineMemoryAllocation", b"COMPRES
 _DESCRIBES_BOUNDARY = b"TFLITE_METADATA"
 
 
-def write_tflite(graph: Graph, path: Path) -> int:
-    """Returns the number of operators."""
+class Packed(NamedTuple):
+    """A model that is ready to be saved."""
+
+    container: Container
+    operators: int
+    notes: list[str]
+
+    def runtime_problems(self) -> dict[str, list[str]]:
+        return problems_by_runtime(self.container.model(), self.container.buffers)
+
+
+def save(packed: Packed, graph: Graph, path: Path) -> None:
+    kept: Kept | None = graph.metadata.get("tflite")
+    packed.container.save(path, (kept and kept.model.description) or "tensorferry")
+    if kept:
+        _append_files(kept.path, path)
+
+
+def pack(graph: Graph, table: OperatorTable) -> Packed:
     kept: Kept | None = graph.metadata.get("tflite")
     container = Container()
-    main = SubgraphWriter(container, _default_shapes(graph, kept))
+    main = SubgraphWriter(container, _default_shapes(graph, kept), table)
     container.subgraphs = (
         [_carry_over(container, kept, i) for i in range(len(kept.model.subgraphs))] if kept else [None]
     )
@@ -34,16 +53,14 @@ def write_tflite(graph: Graph, path: Path) -> int:
     container.subgraphs[index] = main.subgraph
     main.subgraph.name = kept.model.subgraphs[index].name if kept else "main"
     container.signatures = _signatures(graph, kept, main)
+    notes = [f"{kind} weights of float layers are stored as float32, as {table.title} needs" for kind in main.widened]
     is_same = bool(kept and kept.boundary == boundary_of(graph))
     for entry in (kept.model.metadata or ()) if kept else ():
         if entry.name == _DESCRIBES_BOUNDARY and not is_same:
-            graph.notes.append("the source's TFLITE_METADATA describes other inputs and outputs, and was left out")
+            notes.append("the source's TFLITE_METADATA describes other inputs and outputs, and was left out")
         elif kept and entry.name not in _STALE_METADATA:
             container.metadata.append(fb.MetadataT(entry.name, container.add_bytes(kept.buffers[entry.buffer])))
-    container.save(path, (kept and kept.model.description) or "tensorferry")
-    if kept:
-        _append_files(kept.path, path)
-    return len(main.subgraph.operators)
+    return Packed(container, len(main.subgraph.operators), sorted(notes))
 
 
 def _default_shapes(graph: Graph, kept: Kept | None) -> dict[str, Shape]:
@@ -90,8 +107,9 @@ def _signatures(graph: Graph, kept: Kept | None, main: SubgraphWriter) -> list[A
     def entries(values: list[Value]) -> list[Any]:
         return [fb.TensorMapT(kept.keys.get(v.name, v.name) if kept else v.name, main.tensor(v)) for v in values]
 
-    key = kept.signature.signatureKey if kept and kept.signature else "serving_default"
-    ours = fb.SignatureDefT(entries(graph.inputs), entries(graph.outputs), key, kept.subgraph if kept else 0)
+    ours = fb.SignatureDefT(
+        entries(graph.inputs), entries(graph.outputs), signature_key(kept), kept.subgraph if kept else 0
+    )
     theirs = (kept.model.signatureDefs or []) if kept else []
     if not kept or not theirs:
         return [ours]

@@ -24,8 +24,6 @@ class Emit:
     _: KW_ONLY
     then: Sequence[Emit] = ()
     """Operators that follow it, to give the node's other results."""
-    data: int = 0
-    """The input whose type chooses the kernel."""
     version: int = 1
     """The least version of the operator that has its attributes."""
     native: Any = None

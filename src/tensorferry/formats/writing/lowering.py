@@ -115,4 +115,4 @@ def _fit_integer_kernels(graph: Graph, kernels: IntegerKernels, title: str) -> l
     computing = [node.op for node in lacking if not keeps_quantization(node)]
     if lacking and not fall_back_to_float(graph, lacking):
         raise UnsupportedError(f"{title} has no integer kernel for these", problems=map(str, lacking))
-    return computing
+    return [] if kernels.is_float_faster else computing

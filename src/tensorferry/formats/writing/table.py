@@ -46,7 +46,7 @@ class Legality(ABC):
             count = f"{len(errors)} of {len(nodes)} operators {'has' if len(errors) == 1 else 'have'}"
             problems = dict.fromkeys(f"{node}: {error.message}" for node, error in errors.items())
             hint = next((error.hint for error in errors.values() if error.hint), None) or _hint(graph, errors)
-            raise UnsupportedError(f"{count} no {self.title} form", problems=problems, hint=hint)
+            raise UnsupportedError(f"{count} no {self.title.removeprefix('the ')} form", problems=problems, hint=hint)
 
 
 class WriterTable(Legality):

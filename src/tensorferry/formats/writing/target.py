@@ -27,6 +27,8 @@ class IntegerKernels(NamedTuple):
     """Whether a node has a kernel for its mix of quantized and float tensors. If not, it runs in float."""
     steps: Sequence[Step] = (align_operands,)
     """What gives a legal graph the types and scales that those kernels take."""
+    is_float_faster: bool = False
+    """Whether layers run in float because that is the fast way there, which needs no note."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,19 @@ def swish(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     return b.Mul(x, b.Sigmoid(x if alpha == 1 else b.Mul(x, alpha)))
 
 
+@operator("Rsqrt")
+def rsqrt(b: Builder, x: Value) -> Value:
+    """For integers, whose kernels do not round the root."""
+    return b.Reciprocal(b.Sqrt(x))
+
+
+@operator("SquaredDifference")
+def squared_difference(b: Builder, x: Value, y: Value) -> Value:
+    """For integers, whose kernels do not round the difference."""
+    difference = b.Sub(x, y)
+    return b.Mul(difference, difference)
+
+
 @SHAPES.of(*ARITHMETIC)
 def _broadcast_shape(node: Node) -> Shape:
     shape: list[Dim] = []

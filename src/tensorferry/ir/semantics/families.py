@@ -9,8 +9,8 @@ def op_names(text: str) -> frozenset[str]:
 
 UNARY = op_names(
     """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Erfc Exp Expm1 Floor Gelu
-    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Requantize Round Selu
-    Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
+    HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log Log1p Mish Neg Not Reciprocal Relu Requantize Round Rsqrt
+    Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu"""
 )
 """Each result depends on the same element of the first input; any other input is a scalar."""
 
@@ -21,7 +21,8 @@ COMMUTATIVE = op_names(
 )
 
 BROADCASTING = COMMUTATIVE | op_names(
-    "BitShift ClampedDiv ClampedSub Div Greater GreaterOrEqual Less LessOrEqual Mod Pow PRelu Sub Where"
+    """BitShift ClampedDiv ClampedSub Div Greater GreaterOrEqual Less LessOrEqual Mod Pow PRelu SquaredDifference Sub
+    Where"""
 )
 
 REDUCTIONS = op_names(
@@ -48,6 +49,8 @@ CHANNELS_FIRST = POOLS | op_names(
 WEIGHTED = op_names("Conv Conv2D Conv3D ConvTranspose ConvTranspose2D Dense DepthwiseConv2D")
 """The inputs are data, weights and an optional bias."""
 
+NORMS = op_names("GroupNormalization InstanceNormalization LayerNormalization RMSNormalization")
+"""Those that measure their input as they run."""
 RECURRENT = op_names("GRU LSTM RNN")
 
 RANDOM = op_names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -13,7 +14,7 @@ from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.quantization.fit import weights
 from tensorferry.quantization.plan.placement import Placement, operands
 from tensorferry.quantization.schemes import Grid, Range, Scheme
-from tensorferry.rewrite.boundary import return_floats
+from tensorferry.rewrite.boundary import return_floats, wrap_input, wrap_output
 from tensorferry.rewrite.engine.passes import graph_pass
 
 Ranges = Callable[[Value, Grid], Range]
@@ -38,6 +39,8 @@ class Assembly:
         for node, scheme in placement.schemes.items():
             if node.op in WEIGHTED:
                 self._round_parameters(node, scheme)
+        for node, scheme in placement.dynamic.items():
+            self._round_weights_alone(node, scheme)
         self._close()
 
     def twin(self, node: Node) -> Node:
@@ -104,6 +107,14 @@ class Assembly:
         if node.argument(2):
             weights.set_bias(twin, scheme, bias)
 
+    def _round_weights_alone(self, node: Node, scheme: Scheme) -> None:
+        assert scheme.weights
+        for position, w, axis in weights.worth_rounding(node):
+            quant = weights.weight_quantization(scheme.weights, w.array, axis).changed(is_hybrid=True)
+            if (w, quant) not in self._converted:
+                self._converted[w, quant] = weights.quantized_constant(w.array, quant, w)
+            self.twin(node).set_argument(position, self._converted[w, quant])
+
     def _close(self) -> None:
         """Outputs are float again. State is kept as the integers that it is computed as."""
         for entry in self.graph.state:
@@ -117,7 +128,26 @@ class Assembly:
                     elif reader.output.quant == quant:
                         self.graph.replace(reader.output, entry.value)
         return_floats(self.graph)
+        if self.placement.scheme.needs_integer_outputs:
+            self._round_float_regions_at_the_boundary()
         self.graph.prune()
+
+    def _round_float_regions_at_the_boundary(self) -> None:
+        """So that `--io-type` finds a range for them."""
+        graph, grid, chosen = self.placement.graph, self.placement.scheme.activations, self.placement.scheme.exceptions
+        assert grid
+        for value in (value for value in (*graph.inputs, *graph.outputs) if value.dtype == "float32"):
+            nodes, twin = [value.producer] if value.producer else value.consumers, self.twins[value]
+            if nodes and all(node.output.name in chosen and node not in self.placement.schemes for node in nodes):
+                rounded = functools.partial(_through_integers, quant=grid.spanning(*self._ranges(value, grid)))
+                if value.producer:
+                    wrap_output(self.graph, twin, rounded)
+                else:
+                    wrap_input(self.graph, twin, Value(shape=twin.dims), rounded)
+
+
+def _through_integers(b: Builder, x: Value, quant: Quantization) -> Value:
+    return b.requantize(b.requantize(x, quant), None)
 
 
 @graph_pass

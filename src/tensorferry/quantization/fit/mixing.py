@@ -10,7 +10,7 @@ from tensorferry.progress import progress
 from tensorferry.quantization.fit.assembly import Assembly
 from tensorferry.quantization.fit.recipes import Recipe, Tuner
 from tensorferry.quantization.plan.placement import Placement
-from tensorferry.quantization.schemes import SCHEMES, Scheme
+from tensorferry.quantization.schemes import Scheme
 
 _MOST_SECOND_THOUGHTS = 8
 
@@ -44,7 +44,7 @@ def raise_until(tuner: Tuner, recipe: Recipe, order: Sequence[str], target: floa
     def suffices(raised: tuple[str, ...], scheme: Scheme | None) -> bool:
         return tuner.judge.loss(build(raised, scheme).graph).sqnr >= target
 
-    scheme = SCHEMES[wider] if wider and suffices(tuple(order), SCHEMES[wider]) else None
+    scheme = wider if wider and suffices(tuple(order), wider) else None
     count = bisect.bisect(range(len(order)), False, lo=1, key=lambda count: suffices(tuple(order[:count]), scheme))
     raised = tuple(order[:count])
     for name in raised[-2::-1][:_MOST_SECOND_THOUGHTS]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tensorferry.ir import Array, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import output_channel_axis
+from tensorferry.ir.semantics.families import RECURRENT, WEIGHTED
 from tensorferry.quantization.schemes import Grid, Scheme
 from tensorferry.rewrite.lower.integers import bias_quantization
 
@@ -13,6 +16,10 @@ _LARGEST_BIAS = {"int32": 2.0**30, "int64": 2.0**45}
 """What leaves the accumulator room for the products. Kernels keep 48 bits of a 64-bit one."""
 _SMALLEST_MULTIPLIER_BITS = 14
 """A step of a weight that moves the result by under 2 ** -14 of a step is not worth a shift that kernels lack."""
+
+
+_SHORTEST_FILTER = 16
+"""A shorter one is no smaller with its scale and zero point than as floats."""
 
 
 def filters(weights: Array, axis: int) -> Array:
@@ -55,3 +62,15 @@ def set_bias(node: Node, scheme: Scheme, bias: Array) -> None:
     x, w = node.inputs[0].quant, node.inputs[1].quant
     assert x and w
     node.set_argument(2, quantized_constant(bias, bias_quantization(x, w, scheme.bias), node.argument(2)))
+
+
+def worth_rounding(node: Node) -> Iterator[tuple[int, Value, int]]:
+    """The weights that a float layer can have as integers, each with its position and its axis of filters."""
+    if node.op not in WEIGHTED | RECURRENT | {"Gather"}:
+        return
+    for role, w in node.weights.items():
+        if role != "bias" and w.stored_dtype == "float32" and w.rank >= 2:
+            # A recurrent layer's first axis is its directions.
+            axis = 1 if node.op in RECURRENT else output_channel_axis(node)
+            if w.elements >= _SHORTEST_FILTER * w.size(axis) > 0 and np.isfinite(w.stored).all():
+                yield node.arguments.index(w), w, axis

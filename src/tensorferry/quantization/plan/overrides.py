@@ -17,7 +17,7 @@ from tensorferry.quantization.encodings import Encoding
 from tensorferry.quantization.fit.assembly import Assembly
 from tensorferry.quantization.fit.weights import filters
 from tensorferry.quantization.plan.placement import Placement, layer_name
-from tensorferry.quantization.schemes import SCHEMES, Range, Scheme
+from tensorferry.quantization.schemes import Range, Scheme
 
 _MOST_NAMES_SHOWN = 4
 
@@ -127,7 +127,7 @@ class Overrides:
         elif encoding.bits <= 16:
             self.given[owner.name] = encoding
             if encoding.bits > scheme.activations.bits and scheme.wider and owner.producer:
-                self._set_scheme(owner.producer, SCHEMES[scheme.wider])
+                self._set_scheme(owner.producer, scheme.wider)
 
     def _adopt_weights(self, layers: list[Node], encoding: Encoding) -> bool:
         w, grid = layers[0].inputs[1], self._placement.scheme.weights

@@ -50,7 +50,10 @@ class Placement:
         """The scheme of each operator that runs on integers."""
         self.fused: set[Value] = set()
         """The results that go into a clamp before they are rounded."""
+        self.dynamic: dict[Node, Scheme] = {}
+        """The layers that have integer weights between float tensors."""
         self._movers: list[Node] = []
+        exceptions = {**scheme.exceptions, **exceptions}
         for node in signal_nodes(graph):
             self._place(node, exceptions)
         for node in reversed(self._movers):
@@ -64,6 +67,9 @@ class Placement:
         if before and fused_clamp(self.scheme, before) is node:
             own = self.schemes.get(before)
             self.fused.update(node.inputs[:1] if own else ())
+        if own and not own.activations:
+            self.dynamic[node] = own
+            return
         if not own or not has_kernel(own, node):
             return
         if not keeps_quantization(node):

@@ -130,3 +130,28 @@ def matmul_on_fewer_axes(b: Builder, root: Node, x: Value, y: Value) -> list[Val
     if y.rank < 2 or len(runs) == len(shape):
         return None
     return _restore(b, root, [b.MatMul(_join(b, x, runs, len(shape)), _join(b, y, runs, len(shape)))])
+
+
+@rule(op.Dense(var.x.where(lambda x: x.rank > _EASY_RANK), ...))
+def dense_on_fewer_axes(b: Builder, root: Node, x: Value) -> list[Value]:
+    """Join all axes but the last."""
+    return _restore(b, root, b.rebuild(root, [b.reshape(x, (-1, x.size(-1))), *root.arguments[1:]]))
+
+
+@rule(op.Gather(var.x, var.indices).where(lambda node: max(node.inputs[0].rank, node.output.rank) > _EASY_RANK))
+def gather_on_fewer_axes(b: Builder, root: Node, x: Value, indices: Value) -> list[Value]:
+    """Join the axes before the indexed one, those after it, and those of the indices."""
+    axis, shape = root.attrs["axis"], x.static_shape
+    rows = b.reshape(x, (math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])))
+    return _restore(b, root, b.rebuild(root, [rows, b.reshape(indices, (-1,))], axis=1))
+
+
+@rule(op["Expand", "Tile"](var.x, ...).where(lambda node: node.output.rank > _EASY_RANK))
+def repeat_on_fewer_axes(b: Builder, root: Node, x: Value) -> list[Value]:
+    """Repeat one axis at a time, with the axes before it and after it joined."""
+    shape = [1] * (root.output.rank - x.rank) + list(x.static_shape)
+    for axis, size in enumerate(root.output.static_shape):
+        if size != shape[axis]:
+            rows = b.reshape(x, (math.prod(shape[:axis]), 1, math.prod(shape[axis:])))
+            x, shape[axis] = b.Expand(rows, [1, size // shape[axis], 1]), size
+    return _restore(b, root, [x])

@@ -19,6 +19,7 @@ from tensorferry.formats.base import Format
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.reading.translation import parse_source, read_graph, survey
 from tensorferry.formats.registry import check_pairing, source_format, target_format
+from tensorferry.formats.runtimes import runtimes_json, runtimes_row
 from tensorferry.ir import Graph, Value
 from tensorferry.ir.facts import macs
 from tensorferry.ir.graph import nodes_between
@@ -62,9 +63,11 @@ class Inspection:
     notes: list[str] = field(default_factory=list)
     graph: Graph | None = field(default=None, repr=False)
     """Simplified, or as the target takes it."""
+    runtimes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For a TFLite file: whether each runtime takes it whole, and if not, why."""
 
     def to_json(self) -> dict[str, Any]:
-        return {key: item for key, item in vars(self).items() if key != "graph"}
+        return {key: item for key, item in vars(self).items() if key != "graph" and (item or key != "runtimes")}
 
     def rows(self) -> list[tuple[str, str]]:
         kinds = Counter(operator["op"] for operator in self.operators).most_common()
@@ -79,6 +82,7 @@ class Inspection:
         rows += [] if self.macs is None else [("MACs", f"{self.macs:,}")]
         if self.peak_activation_bytes is not None:
             rows.append(("activations", f"{format_bytes(self.peak_activation_bytes)} at the peak"))
+        rows += _runtime_rows(self.runtimes)
         rows += [("" if place else "problem", problem) for place, problem in enumerate(self.problems)]
         if target := self.target:
             sizes = f"converts: {target.get('operators')} operators, {format_bytes(target.get('bytes', 0))}"
@@ -93,6 +97,14 @@ class Inspection:
 
     def __str__(self) -> str:
         return self.text()
+
+
+def _runtime_rows(runtimes: dict[str, dict[str, Any]]) -> list[tuple[str, str]]:
+    problems = {name: entry["problems"] for name, entry in runtimes.items()}
+    rows = [("runtimes", runtimes_row(problems))] if problems else []
+    for name, own in problems.items():
+        rows += [(f"  {name}", own[0] + f"; and {len(own) - 1} more" * (len(own) > 1))] if own else []
+    return rows
 
 
 def _tensor(entry: Entry) -> str:
@@ -146,6 +158,7 @@ def inspect(
         result = _readable(path, reader, source, graph, parsed)
         if writer:
             _try_target(result, graph, writer, parsed)
+    result.runtimes = runtimes_json(source.runtime_problems())
     if tensorboard:
         from tensorferry.tools.inspect.tensorboard import FILE_NAME, write_events
 

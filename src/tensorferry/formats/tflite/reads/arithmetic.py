@@ -57,10 +57,12 @@ reads("GELU")(lambda b, x, *, approximate=False: b.Gelu(x, approximate="tanh" if
 reads("LEAKY_RELU")(lambda b, x, *, alpha: b.LeakyRelu(x, alpha=alpha))
 reads("LOG_SOFTMAX")(lambda b, x: b.LogSoftmax(x))
 reads("NOT_EQUAL")(arithmetic.not_equal)
-reads("RSQRT")(arithmetic.rsqrt)
+reads("RSQRT")(lambda b, x: b.Rsqrt(x) if x.quant else arithmetic.rsqrt(b, x))
 reads("SELECT")(slicing.select)
 reads("SQUARE")(arithmetic.square)
-reads("SQUARED_DIFFERENCE")(arithmetic.squared_difference)
+reads("SQUARED_DIFFERENCE")(
+    lambda b, x, y: b.SquaredDifference(x, y) if x.quant else arithmetic.squared_difference(b, x, y)
+)
 reads("DENSIFY")(lambda b, x: x)
 
 

@@ -23,7 +23,7 @@ def plain(node: Node) -> Emit:
     require(len(node.inputs) == 2 or node.op not in ("Max", "Min"), "it takes two inputs")
     require(node.op != "Pow" or node.inputs[1].dtype == node.inputs[0].dtype, "its inputs must have one type")
     require(node.op != "Pow" or node.inputs[1].scalar != 2, "a square is a Mul, which more runtimes have")
-    return Emit(PLAIN[node.op], node.inputs, data=int(node.op == "Where"))
+    return Emit(PLAIN[node.op], node.inputs)
 
 
 @writes(*_FUSING, *(f"Clamped{op}" for op in _FUSING))
@@ -72,6 +72,11 @@ def reciprocal(node: Node) -> Emit:
     require(root and not root.output.quant, "TFLite has it only after a square root")
     assert root is not None
     return Emit("RSQRT", root.inputs)
+
+
+@writes("Rsqrt", "SquaredDifference")
+def fused(node: Node) -> Emit:
+    return Emit("RSQRT" if node.op == "Rsqrt" else "SQUARED_DIFFERENCE", node.inputs)
 
 
 @writes("Atan")

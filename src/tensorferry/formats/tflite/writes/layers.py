@@ -100,7 +100,7 @@ def conv_transpose_2d(node: Node) -> Emit:
     require(padding, "its padding must be what TensorFlow calls SAME or VALID")
     options = {"padding": padding, "stride_h": strides[0], "stride_w": strides[1], **_activation(node)}
     version = 4 if options["fused_activation_function"] != "NONE" else 3 if node.argument(2) else 1
-    return Emit("TRANSPOSE_CONV", [_output_shape(node), w, x, *node.inputs[2:]], options, data=2, version=version)
+    return Emit("TRANSPOSE_CONV", [_output_shape(node), w, x, *node.inputs[2:]], options, version=version)
 
 
 @writes("AveragePool2D", "MaxPool2D")

@@ -5,15 +5,13 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.errors import require
+from tensorferry.formats.tflite.runtimes.micro import MOST_JOINED
 from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Operand, as_int32, ints, like, writes
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Value
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.types import INT32, INT64
-
-MOST_JOINED = 10
-"""TFLite Micro's limit on the inputs of a concatenation."""
 
 
 @writes("Identity")
@@ -48,7 +46,7 @@ def split(node: Node) -> Emit:
     x, axis, options = node.inputs[0], node.attrs["axis"], {"num_splits": len(node.outputs)}
     sizes = [value.size(axis) for value in node.outputs]
     if len(set(sizes)) == 1 and x.dtype != INT64:
-        return Emit("SPLIT", [ints(axis), x], options, data=1)
+        return Emit("SPLIT", [ints(axis), x], options)
     return Emit("SPLIT_V", [x, ints(sizes), ints(axis)], options)
 
 
@@ -165,7 +163,7 @@ def expand(node: Node) -> Emit:
 @writes("ConstantOfShape")
 def fill(node: Node) -> Emit:
     number = Value.constant(node.attrs.get("value", np.zeros(1, np.float32)).reshape(()))
-    return Emit("FILL", [as_int32(node.inputs[0]), number], data=1)
+    return Emit("FILL", [as_int32(node.inputs[0]), number])
 
 
 @writes("Range")

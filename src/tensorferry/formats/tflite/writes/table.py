@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorferry.errors import UnsupportedError, require
-from tensorferry.formats.tflite.builtins import builtin
+from tensorferry.formats.tflite.builtins import builtin, data_of, tensors_of
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.formats.writing.table import WriterTable
@@ -19,13 +19,24 @@ Operand: TypeAlias = "Value | Emit | None"
 _INT32_LIMIT = 2**31 - 1
 
 
-def tensors_of(operator: Emit) -> list[Value | None]:
-    """Its inputs as the file has them."""
-    return [item.outputs[0] if isinstance(item, Emit) else item for item in operator.inputs]
-
-
-class _Table(WriterTable):
+class OperatorTable(WriterTable):
     """`Emit.native` is the `Verbatim` of an operator that is written back as it was read."""
+
+    has_fallback = True
+    """Whether LiteRT's own kernels run what the runtime does not take."""
+    has_int64 = True
+    """If not, every such tensor is int32 in the file."""
+
+    def takes(self, operator: Emit) -> bool:
+        """Whether the runtime that the file is for has a kernel for the operator as it is. LiteRT has."""
+        return True
+
+    def takes_node(self, node: Node) -> bool:
+        return self.is_legal(node) and self.takes(self.translate(node))
+
+    def widens(self, widening: Emit) -> bool:
+        """Whether these operators should make floats of small weights. If not, the file has the floats."""
+        return True
 
     def translate(self, node: Node) -> Emit:
         if node.op.startswith(DOMAIN):
@@ -36,25 +47,28 @@ class _Table(WriterTable):
                 outputs=node.outputs[: len(node.outputs) - verbatim.variables],
                 native=verbatim,
             )
-        operator = super().translate(node)
-        operator.outputs = operator.outputs or node.outputs
-        for each in operator.flattened():
-            _check(each)
-        return operator
+        return completed(super().translate(node), node)
+
+
+def completed(operator: Emit, node: Node) -> Emit:
+    """What an entry gave, with its results, if LiteRT has kernels for it."""
+    operator.outputs = operator.outputs or node.outputs
+    for each in operator.flattened():
+        _check(each)
+    return operator
 
 
 def _check(operator: Emit) -> None:
     if operator.native or operator.op.startswith(CUSTOM):
         return
-    facts, values = builtin(operator.op), tensors_of(operator)
-    data = values[operator.data]
+    facts, values, data = builtin(operator.op), tensors_of(operator), data_of(operator)
     assert data is not None
     require(operator.op == "DEQUANTIZE" or data.dtype.name in facts.versions, f"its kernel does not take {data.dtype}")
     ranks = [len(value.dims or ()) for value in (*values, *operator.outputs) if value]
     require(max(ranks) <= facts.most_axes, f"its kernel takes at most {facts.most_axes} axes")
 
 
-writes = _Table("TFLite")
+writes = OperatorTable("TFLite")
 
 
 def ints(numbers: Any) -> Value:

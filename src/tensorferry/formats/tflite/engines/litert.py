@@ -21,7 +21,7 @@ _NAME = f"LiteRT {ai_edge_litert.__version__}"
 
 def open_runtime(path: Path, graph: Graph) -> Runtime:
     kept = graph.metadata.get("tflite")
-    return _SignatureRuntime(path, graph, kept) if kept and kept.subgraph else _FirstGraphRuntime(path, graph)
+    return _SignatureRuntime(path, graph, kept) if kept and kept.subgraph else FirstGraphRuntime(path, graph)
 
 
 class _SignatureRuntime(Runtime):
@@ -44,13 +44,13 @@ class _SignatureRuntime(Runtime):
         return [results[key] for key in self._outputs]
 
 
-class _FirstGraphRuntime(Runtime):
+class FirstGraphRuntime(Runtime):
     """`run` uses the defaults, XNNPACK included; `trace` uses LiteRT's own kernels, which keep every tensor."""
 
     name = _NAME
 
-    def __init__(self, path: Path, graph: Graph) -> None:
-        self._path, self._graph = path, graph
+    def __init__(self, path: Path, graph: Graph, *, uses_xnnpack: bool = True) -> None:
+        self._path, self._graph, self._uses_xnnpack = path, graph, uses_xnnpack
         self._opened: dict[bool, _Session] = {}
         if [detail["name"] for detail in self._open(False).inputs] != [value.name for value in graph.inputs]:
             raise MissingRuntimeError("the model is cut at other inputs than its own")
@@ -61,7 +61,7 @@ class _FirstGraphRuntime(Runtime):
 
     def _open(self, tracing: bool) -> _Session:
         if tracing not in self._opened:
-            self._opened[tracing] = _Session(self._path, tracing)
+            self._opened[tracing] = _Session(self._path, tracing, self._uses_xnnpack)
         return self._opened[tracing]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -88,8 +88,8 @@ class _FirstGraphRuntime(Runtime):
         }
 
 
-def _interpreter(path: Path, tracing: bool) -> Any:
-    kernels = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES if tracing else OpResolverType.AUTO
+def _interpreter(path: Path, tracing: bool, uses_xnnpack: bool = True) -> Any:
+    kernels = OpResolverType.AUTO if uses_xnnpack and not tracing else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     with native_logs_hidden(), warnings.catch_warnings(action="ignore"):
         return Interpreter(
             str(path), num_threads=1, experimental_op_resolver_type=kernels, experimental_preserve_all_tensors=tracing
@@ -97,8 +97,8 @@ def _interpreter(path: Path, tracing: bool) -> Any:
 
 
 class _Session:
-    def __init__(self, path: Path, tracing: bool) -> None:
-        self._lite = _interpreter(path, tracing)
+    def __init__(self, path: Path, tracing: bool, uses_xnnpack: bool) -> None:
+        self._lite = _interpreter(path, tracing, uses_xnnpack)
         self.inputs, self.outputs = self._lite.get_input_details(), self._lite.get_output_details()
         self._shapes: list[tuple[int, ...]] | None = None
         self.results: dict[str, int] = {}

@@ -1,0 +1,1 @@
+"""The programs that run or compile a TFLite file, for the check."""

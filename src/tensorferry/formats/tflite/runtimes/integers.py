@@ -1,0 +1,94 @@
+"""Steps that fit a quantized graph to one runtime's kernels. None of them changes its numbers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorferry.errors import UnsupportedError
+from tensorferry.formats.tflite.writes.table import OperatorTable
+from tensorferry.ir import Builder, Graph, Node, Quantization, Value
+from tensorferry.ir.semantics.families import WEIGHTED
+from tensorferry.quantization.boundary import store_boundary_as_inside
+from tensorferry.rewrite import op, optional, rule, var, weight
+from tensorferry.rewrite.engine.passes import graph_pass
+
+_TAME_RANGE = 64
+"""A table of 256 chords follows 1 / sqrt(x) to 0.3 % from this part of its range on."""
+
+
+def _has_four_bits(node: Node) -> bool:
+    w = node.inputs[1].quant if node.op in WEIGHTED else None
+    return bool(w and w.bits == 4 and not w.block_size and node.inputs[1].is_constant)
+
+
+@rule(op.Dense(var.x.where(lambda x: x.quant), weight.w, optional(var.bias)).where(_has_four_bits))
+def dense_as_convolution(b: Builder, root: Node, x: Value, w: Value, bias: Value | None) -> Value | None:
+    """Dense(x) -> Reshape(Conv2D(Reshape(x))), which in TFLite Micro takes 4 bits with a scale for each filter"""
+    if not w.quant or w.quant.axis is None:
+        return None
+    filters = Value.constant(w.stored[:, None, None], w.name, quant=w.quant)
+    y = b.Conv2D(b.reshape(x, (1, 1, -1, w.size(1))), filters, bias, clamp=root.attrs["clamp"])
+    return b.reshape(b.stored_as(y, root.output.quant), root.output.shape, x)
+
+
+@graph_pass
+def store_four_bits_as_bytes(graph: Graph, table: OperatorTable) -> Iterator[str]:
+    """Where the runtime has no kernel for them."""
+    unfit = [node for node in graph.nodes if _has_four_bits(node) and not table.takes_node(node)]
+    for w in dict.fromkeys(node.inputs[1] for node in unfit):
+        w.quant = w.quant and w.quant.changed(bits=8)
+        yield w.label
+    if unfit:
+        graph.notes.append(f"{table.title} has no 4-bit kernel for {len(unfit)} layers, whose weights take a byte each")
+
+
+@graph_pass
+def sign_weights_of_float_layers(graph: Graph) -> Iterator[str]:
+    """XNNPACK dequantizes only int8 as it loads a model."""
+    for w in graph.values:
+        is_of_floats = not any(x.quant and not x.is_constant for node in w.uses for x in (*node.inputs, *node.outputs))
+        if w.is_constant and w.quant and w.quant.dtype == "uint8" and w.quant.bits == 8 and is_of_floats:
+            w.quant, w.data = w.quant.as_signed(w.stored)
+            yield w.label
+
+
+@graph_pass
+def root_in_two_steps(graph: Graph) -> Iterator[str]:
+    """Rsqrt(x) -> r * Rsqrt(x * r * r), where r is Rsqrt(x + c).
+
+    The Ethos-U interpolates a 16-bit function in a table, which is far off where it is steep. Neither root comes near 0
+    for any but the least x, and the second undoes what the first gets wrong.
+    """
+    for node in graph.nodes:
+        x, y = node.inputs[0] if node.inputs else None, node.output
+        if node.op != "Rsqrt" or not x or not x.quant or x.quant.bits != 16 or not y.quant:
+            continue
+        b, largest = Builder(node.name), float(x.quant.scale) * x.quant.limits[1]
+        floor = largest / _TAME_RANGE
+        lifted = _within(b, b.Add(x, b.requantize(Value.constant(np.float32(floor)), x.quant)), largest + floor)
+        first = _within(b, b.Rsqrt(lifted), 1.01 / math.sqrt(floor))
+        share = _within(b, b.Mul(x, _within(b, b.Mul(first, first), 1.03 / floor)), 1.03)
+        most = max(float(y.quant.scale) * y.quant.limits[1] * math.sqrt(floor), 1) + 1
+        graph.replace(y, b.stored_as(b.Mul(first, _within(b, b.Rsqrt(share), most)), y.quant))
+        yield node.name
+
+
+def _within(b: Builder, y: Value, largest: float) -> Value:
+    return b.stored_as(y, Quantization(largest / np.iinfo(np.int16).max, 0, np.int16))
+
+
+def require_integers(graph: Graph) -> None:
+    if not any(value.quant and not value.is_constant for value in graph.values):
+        hint = "add --quantize int8 and --calibration"
+        raise UnsupportedError("the Ethos-U computes on quantized integers only", hint=hint)
+
+
+def give_integers_at_the_boundary(graph: Graph) -> None:
+    """Converting floats would be work for the CPU."""
+    if changed := store_boundary_as_inside(graph):
+        graph.notes.append(
+            f"the Ethos-U has no floats, so these are integers, with the scales above: {', '.join(changed)}"
+        )

@@ -1,0 +1,46 @@
+"""A normalization's gain and offset, moved into the dense layers that read it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.rewrite.engine.passes import graph_pass
+
+_LARGEST_OFFSET = 16
+"""A larger one would leave the sums to cancel in float32."""
+
+
+@graph_pass
+def fold_gains_into_readers(graph: Graph) -> Iterator[str]:
+    """Dense(Norm(x) * g + c, w) -> Dense(Norm(x), w * g, w @ c). Channels of one size also round better."""
+    for norm in graph.nodes:
+        if norm.op not in ("LayerNormalization", "RMSNormalization") or not _is_foldable(norm):
+            continue
+        y, gain, offset = norm.output, norm.inputs[1], norm.argument(2)
+        for dense in y.consumers:
+            w, bias = dense.inputs[1], dense.argument(2)
+            dense.set_argument(1, Value.constant(w.stored * gain.stored, w.name))
+            if offset:
+                moved = w.stored @ offset.stored + (bias.stored if bias else 0)
+                dense.set_argument(2, Value.constant(moved, bias.name if bias else ""))
+        plain = Builder(norm.name).rebuild(norm, [norm.inputs[0], np.ones_like(gain.stored)])[0]
+        y.name, y.origin = "", None
+        graph.replace(y, plain)
+        yield norm.name
+
+
+def _is_foldable(norm: Node) -> bool:
+    y, offset = norm.output, norm.argument(2)
+    if y.is_output or y.quant or y.dims is None or any(value.uses or value.is_output for value in norm.outputs[1:]):
+        return False
+    if not all(dense.op == "Dense" and dense.inputs[0] is y and len(dense.inputs[1].uses) == 1 for dense in y.uses):
+        return False
+    constants = [value for node in (norm, *y.uses) for value in node.inputs[1:]]
+    if not all(value.is_constant and value.stored_dtype == "float32" for value in constants):
+        return False
+    is_by_channel = all(value.shape == y.shape[-1:] for value in norm.inputs[1:])
+    is_idle = (norm.inputs[1].stored == 1).all() and not offset
+    return is_by_channel and not is_idle and not (offset and np.abs(offset.stored).max() > _LARGEST_OFFSET)
