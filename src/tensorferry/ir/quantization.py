@@ -94,15 +94,14 @@ class Quantization:
 
     def with_other_sign(self) -> Quantization:
         """The same numbers in uint8 if this is int8, and the other way around."""
-        half = 2 ** (self.bits - 1)
-        shift, dtype = (half, np.uint8) if self.dtype.kind == "i" else (-half, np.int8)
+        shift, dtype = _other_sign(self.dtype, self.bits)
         return self.changed(zero_point=self.zero_point + shift, dtype=dtype)
 
     def as_signed(self, integers: Array) -> tuple[Quantization, Array]:
         """The same numbers in int8, if they are in uint8."""
         if self.dtype != "uint8":
             return self, integers
-        return self.with_other_sign(), np.asarray(integers.astype(np.int16) - 2 ** (self.bits - 1)).astype(np.int8)
+        return self.with_other_sign(), with_other_sign(integers, self.bits)
 
     def transposed(self, perm: Sequence[int]) -> Quantization:
         if self.axis is None:
@@ -140,3 +139,14 @@ class Quantization:
             return f"{kind}(scale {self.scale:.6g}, zero point {self.zero_point})"
         blocks = f", for blocks of {self.block_size}" if self.block_size else ""
         return f"{kind}({self.scale.size} scales on axis {self.axis}{blocks})"
+
+
+def with_other_sign(integers: Array, bits: int = 8) -> Array:
+    """int8 as uint8 or the other way around, moved by half their range as their zero point is."""
+    shift, dtype = _other_sign(integers.dtype, bits)
+    return np.asarray(integers.astype(np.int16) + shift).astype(dtype)
+
+
+def _other_sign(dtype: DType, bits: int) -> tuple[int, str]:
+    half = 2 ** (bits - 1)
+    return (half, "uint8") if dtype.kind == "i" else (-half, "int8")

@@ -31,7 +31,8 @@ class WrittenOnnx(Written):
 
 class Onnx(Format):
     name, title, suffixes = "onnx", "ONNX", (".onnx",)
-    options = ("opset",)
+    options = ("opset", "runtime")
+    runtimes = ("onnxruntime",)
     schemes = ("int8", "uint8", "int16x8", "int16", "int4", "dynamic", "float16", "fixed-point")
     runtime_package = "onnxruntime"
 
@@ -48,10 +49,16 @@ class Onnx(Format):
 
         return OnnxSource(path)
 
+    def arrange(self, graph: Graph, options: FormatOptions) -> None:
+        if options.runtime:
+            from tensorferry.rewrite.arrange import arrange
+
+            arrange(graph)
+
     def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
         from tensorferry.formats.onnx.target import target_for
 
-        return target_for(graph, options.opset)
+        return target_for(graph, options.opset, bool(options.runtime))
 
     def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.formats.onnx.writer import write_onnx

@@ -7,13 +7,16 @@ from collections.abc import Iterator
 import numpy as np
 import onnx
 
+from tensorferry.errors import UnsupportedError
 from tensorferry.execute.saturation import INTEGER_PRODUCTS, LARGEST_SAFE_WEIGHT, PRECISE_OPTION, Factor
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.onnx import protos
+from tensorferry.ir.quantization import with_other_sign
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.walks import source_of
 from tensorferry.rewrite import apply_rules, op, rule, var
 from tensorferry.rewrite.engine.passes import graph_pass
+from tensorferry.rewrite.lower.integers import to_unsigned
 
 NOTE = (
     "on x86 without VNNI, ONNX Runtime's int8 products can saturate and give wrong results: "
@@ -69,7 +72,7 @@ def store_tied_weights_unsigned(graph: Graph) -> Iterator[str]:
     for value in graph.values:
         is_tied = value.is_constant and sum(value.uses.values()) > 1
         if is_tied and value.quant and value.quant.bits == 8 and _is_large_and_signed(value):
-            value.data, value.quant = value.stored.view(np.uint8) ^ np.uint8(128), value.quant.with_other_sign()
+            value.data, value.quant = with_other_sign(value.stored), value.quant.with_other_sign()
             yield value.label
 
 
@@ -78,6 +81,39 @@ def avoid_signed_factors(graph: Graph) -> None:
     if graph.is_quantized:
         apply_rules(graph, [unsigned_second_factor])
         store_tied_weights_unsigned(graph)
+
+
+@rule(op[_FUSED_PRODUCTS](var.x, var.w, ...).where(_can_saturate))
+def hide_integers_from_a_float_layer(b: Builder, root: Node, x: Value, w: Value) -> Value | None:
+    """f(dequantized, float weights) -> f(Max(dequantized, the lowest float), ...), which the optimizer leaves in float"""
+    if w.stored_dtype.kind != "f":
+        return None
+    return b.rebuild(root, [b.Max(x, np.finfo(x.dtype).min), *root.arguments[1:]])[0]
+
+
+@graph_pass
+def store_integer_weights_unsigned(graph: Graph) -> Iterator[str]:
+    """Those of the operators that multiply plain integers, where their input is not signed."""
+    for node in graph.nodes:
+        for factor in INTEGER_PRODUCTS.get(node.op.rpartition("::")[2], ()):
+            w, zero_point = (node.argument(position) for position in factor)
+            is_constant = w and w.is_constant and (not zero_point or zero_point.is_constant)
+            if w and is_constant and _is_large_and_signed(w) and node.inputs[0].dtype != "int8":
+                zero = zero_point.stored if zero_point else np.zeros((), np.int8)
+                node.set_argument(factor.integers, Value.constant(with_other_sign(w.stored), w.name))
+                node.set_argument(factor.zero_point, Value.constant(with_other_sign(zero)))
+                yield node.name
+
+
+def prevent_saturation(graph: Graph) -> None:
+    """uint8 times uint8 is exact on every processor, and holds the same numbers."""
+    if can_saturate(graph):
+        to_unsigned(graph)
+        store_integer_weights_unsigned(graph)
+        apply_rules(graph, [hide_integers_from_a_float_layer])
+    if risky := [f"{node}: it multiplies by signed bytes" for node in graph.nodes if _can_saturate(node)]:
+        hint = f"without --runtime it is written for sessions that set {PRECISE_OPTION}"
+        raise UnsupportedError("these can saturate on x86 without VNNI", problems=risky, hint=hint)
 
 
 def signed_operands(graph: Graph) -> Iterator[tuple[Node, int, Value]]:

@@ -60,7 +60,7 @@ def _note_risks(graph: Graph) -> None:
         )
 
 
-def target_for(graph: Graph, opset: int | None) -> Target:
+def target_for(graph: Graph, opset: int | None, is_for_default_sessions: bool = False) -> Target:
     return Target(
         OpsetTable(graph, highest_opset(graph, opset)),
         rules=[quantized_dense_as_gemm, group_norm_as_instance_norm, expand_in_float16],
@@ -70,5 +70,5 @@ def target_for(graph: Graph, opset: int | None) -> Target:
             applying(reduction_as_global_pool, move_before_dequantizing, absorb_requantize),
             saturation.avoid_signed_factors,
         ],
-        finish=[_note_risks],
+        finish=[*[saturation.prevent_saturation] * is_for_default_sessions, _note_risks],
     )

@@ -57,7 +57,11 @@ class TFLite(Format):
 
     def arrange(self, graph: Graph, options: FormatOptions) -> None:
         from tensorferry.rewrite.arrange import arrange
+        from tensorferry.rewrite.lower.legalize import decompose
+        from tensorferry.rewrite.simplify import simplify
 
+        if decompose(graph, lambda node: node.op != "Attention"):
+            simplify(graph)
         arrange(graph)
 
     def adapts(self, graph: Graph, options: FormatOptions) -> bool:

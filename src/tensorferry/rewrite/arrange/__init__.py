@@ -9,14 +9,12 @@ from tensorferry.rewrite.arrange.gains import fold_gains_into_readers
 from tensorferry.rewrite.arrange.unpacking import unpack_at_the_source
 from tensorferry.rewrite.engine.driver import apply_rules
 from tensorferry.rewrite.engine.rules import rules_in
-from tensorferry.rewrite.lower.legalize import decompose
 from tensorferry.rewrite.simplify import simplify
 
 
 def arrange(graph: Graph) -> None:
     """For a simplified graph, which stays one."""
     changes = [
-        decompose(graph, lambda node: node.op != "Attention"),
         unpack_at_the_source(graph),
         apply_rules(graph, rules_in(heads, unpacking)),
         absorb_channel_shuffles(graph),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from tensorferry.ir import Builder, Graph, Node, Quantization, Value
+from tensorferry.ir.quantization import with_other_sign
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.semantics.families import BROADCASTING, WEIGHTED
 from tensorferry.rewrite import apply_rules
@@ -25,29 +26,41 @@ def bias_quantization(x: Quantization, w: Quantization, dtype: str | None = None
 @graph_pass
 def to_signed(graph: Graph) -> Iterator[str]:
     """Store as int8 what is stored as uint8. The inputs, the outputs and the state keep their type."""
+    yield from _change_sign(
+        graph, {value: value.quant for value in graph.values if value.quant and value.quant.dtype == "uint8"}
+    )
+
+
+@graph_pass
+def to_unsigned(graph: Graph) -> Iterator[str]:
+    """The other way around."""
+    quantized_values = {value: value.quant for value in graph.values if value.quant and value.quant.bits == 8}
+    yield from _change_sign(graph, {value: quant for value, quant in quantized_values.items() if quant.dtype == "int8"})
+
+
+def _change_sign(graph: Graph, changing: Mapping[Value, Quantization]) -> Iterator[str]:
     b, sinks = Builder(), set(graph.sinks)
-    quantized_values = {value: value.quant for value in graph.values if value.quant and value.quant.dtype == "uint8"}
-    for value, unsigned in quantized_values.items():
-        signed = unsigned.with_other_sign()
+    for value, old in changing.items():
+        new = old.with_other_sign()
         if value.is_constant:
-            _, value.data = unsigned.as_signed(value.stored)
+            value.data = with_other_sign(value.stored, old.bits)
         elif value.producer is None:
             b.name, readers = value.label, value.consumers
-            inner = b.requantize(value, signed)
+            inner = b.requantize(value, new)
             for reader in readers:
                 reader.replace_input(value, inner)
             continue
-        value.quant = signed
+        value.quant = new
         if value in sinks:
-            store_as(graph, value, unsigned)
+            store_as(graph, value, old)
     for node in graph.nodes:
         # Two steps of which one only changes the sign are one step.
         inner_node = node.inputs[0].produced_by("Requantize") if node.op == "Requantize" else None
         if inner_node and (_differ_in_sign(inner_node) or (_differ_in_sign(node) and node.inputs[0].sole_consumer)):
             node.replace_input(node.inputs[0], inner_node.inputs[0])
     apply_rules(graph, [quantized.drop_requantize])
-    if quantized_values:
-        yield next(iter(quantized_values)).label
+    if changing:
+        yield next(iter(changing)).label
 
 
 def _differ_in_sign(node: Node) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from tensorferry.errors import require
 from tensorferry.formats.tflite.runtimes.micro import plain_lstm
@@ -140,12 +141,24 @@ def _short_strides(operator: Emit) -> None:
     require(max(strides_of(operator)) <= _MOST_STRIDE, f"its strides must be at most {_MOST_STRIDE}")
 
 
+def _is_padded(operator: Emit, window: Sequence[int]) -> bool:
+    x, y, strides = operands(operator)[0], operator.outputs[0], strides_of(operator)
+    return any((y.size(1 + i) - 1) * strides[i] + window[i] > x.size(1 + i) for i in (0, 1))
+
+
+@PROFILE.form("CONV_2D")
+def _plain_long_strides(operator: Emit) -> None:
+    is_dilated = max(operator.attrs.get(f"dilation_{axis}_factor", 1) for axis in "hw") > 1
+    if is_dilated or _is_padded(operator, operands(operator)[1].static_shape[1:3]):
+        _short_strides(operator)
+
+
 @PROFILE.form("AVERAGE_POOL_2D", "MAX_POOL_2D")
 def _padded_pool(operator: Emit) -> None:
-    x, y, window, strides = operands(operator)[0], operator.outputs[0], window_of(operator), strides_of(operator)
+    window = window_of(operator)
     require(window[0] <= 256 and math.prod(window) <= _LONGEST, "its window is too large for the Ethos-U")
-    if any((y.size(1 + i) - 1) * strides[i] + window[i] > x.size(1 + i) for i in (0, 1)):
-        require(max(strides) <= _MOST_STRIDE, f"with padding, its strides must be at most {_MOST_STRIDE}")
+    if _is_padded(operator, window):
+        _short_strides(operator)
         is_small = operator.op == "MAX_POOL_2D" or max(window) <= _WIDEST_PADDED_AVERAGE
         require(is_small, f"with padding, its window must be at most {_WIDEST_PADDED_AVERAGE} wide")
 
@@ -156,7 +169,7 @@ def _doubles_at_most(operator: Emit) -> None:
     is_flat = [x.size(1 + i) == w.size(1 + i) == 1 for i in (0, 1)]
     is_doubling = all(stride == 2 or (stride == 1 and flat) for stride, flat in zip(strides, is_flat, strict=True))
     require(strides == (1, 1) or is_doubling, "its strides must be 1 or 2")
-    beyond = [0 if operator.attrs["padding"] == "SAME" else w.size(1 + i) - strides[i] for i in (0, 1)]
+    beyond = [0 if operator.attrs["padding"] == "SAME" else max(w.size(1 + i) - strides[i], 0) for i in (0, 1)]
     require(all(y.size(1 + i) == x.size(1 + i) * strides[i] + beyond[i] for i in (0, 1)), "it takes no output padding")
 
 

@@ -153,7 +153,7 @@ def _broadcasting(operator: Emit) -> None:
     has_batch = fixed.rank == y.rank > 0 and fixed.size(0) > 1
     _require_right(x.rank == y.rank and (not has_batch or (y.rank == 4 and x.size(0) > 1)))
     if fixed.dtype.kind != "f" and fixed.elements > 1:
-        _require_right(fixed.rank in (1, 4) and (fixed is inputs[1] or operator.op in _COMMUTATIVE))
+        _require_right(fixed.rank == 4 and (fixed is inputs[1] or operator.op in _COMMUTATIVE))
 
 
 @PROFILE.types(*_BINARY)
@@ -198,6 +198,16 @@ def _not_before_a_pool(operator: Emit) -> None:
     is_least = fill[0].scalar == np.finfo(np.float32).min or fill[0].scalar == -np.inf if fill else is_rectified
     if pool.startswith("averagepool") or (pool.startswith("maxpool") and not is_least):
         raise Declined("the GPU delegate gives wrong numbers for a pool after it")
+
+
+@PROFILE.form("CONV_2D", "DEPTHWISE_CONV_2D")
+def _pointwise(operator: Emit) -> None:
+    """It takes such a layer for a dense one, or for a product by channel, and then forgets the rest."""
+    x, w = operands(operator)[:2]
+    if w.shape[1:3] == (1, 1):
+        _require_right(
+            w.size(3) == x.size(3) if operator.op != "CONV_2D" else not w.quant or strides_of(operator) == (1, 1)
+        )
 
 
 @PROFILE.form("TRANSPOSE_CONV")

@@ -234,6 +234,19 @@ def gather_by_a_vector(b: Builder, root: Node, x: Value, indices: Value) -> list
     return _as_it_was(b, root, b.rebuild(root, [x, b.reshape(indices, (-1,))]))
 
 
+@rule(op["Conv2D", "DepthwiseConv2D"](var.x, var.w.where(lambda w: w.shape[1:3] == (1, 1)), optional(var.bias)))
+def pick_cells_before_a_pointwise_layer(b: Builder, root: Node, x: Value, w: Value, bias: Value | None) -> Value | None:
+    """A convolution of 1 x 1 with strides or a depth multiplier -> one without, on the cells that it would read"""
+    if any(root.attrs.get("pads", (1,))):
+        return None
+    picked = b.slice(
+        x, {axis: slice(None, None, step) for axis, step in enumerate(root.attrs["strides"], 1) if step > 1}
+    )
+    if root.op == "DepthwiseConv2D" and w.size(3) > x.size(3):
+        picked = b.Gather(picked, np.arange(w.size(3)) // (w.size(3) // x.size(3)), axis=3)
+    return None if picked is x else b.rebuild(root, [picked, w, bias], strides=(1, 1))[0]
+
+
 @rule(op.PRelu(var.x, const.slope))
 def one_slope_as_leaky_relu(b: Builder, x: Value, slope: Value) -> Value | None:
     """PRelu(x, one number) -> LeakyRelu(x)"""

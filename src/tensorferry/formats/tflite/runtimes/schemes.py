@@ -9,8 +9,10 @@ from tensorferry.ir.semantics.families import op_names
 from tensorferry.quantization.schemes import SCHEMES, Scheme
 
 _INT8, _WIDE = SCHEMES["int8"], SCHEMES["int16x8"]
-_FUNCTIONS = op_names("Cos Erf Gelu HardSigmoid Mish Sin Softplus Softsign Swish")
-"""Of one number. Where any such function of a byte is a table, they are rounded once, and not after each step."""
+_FUNCTIONS = op_names("Cos Erf Gelu Mish Sin Softplus Softsign")
+"""These are rounded once, and not after each step: TFLite Micro looks them up, and XNNPACK computes them in float.
+Swish and HardSigmoid are faster in both as two integer operators.
+"""
 
 
 def _with_fewer_bits(int8: Scheme) -> dict[str, Scheme]:
@@ -28,9 +30,7 @@ def _all_in_integers(kernels: frozenset[str], wide_kernels: frozenset[str], **ch
 
 
 SCHEMES_BY_RUNTIME = {
-    "micro": _all_in_integers(
-        _INT8.kernels | _FUNCTIONS - {"HardSigmoid", "Swish"} | {"ReduceMax", "ReduceMin"}, _WIDE.kernels - {"Exp"}
-    ),
+    "micro": _all_in_integers(_INT8.kernels | _FUNCTIONS | {"ReduceMax", "ReduceMin"}, _WIDE.kernels - {"Exp"}),
     "ethos-u": _all_in_integers(
         _INT8.kernels - {"LogSoftmax", "Where"}, _WIDE.kernels - {"MatMul", "Where"}, needs_integer_outputs=True
     ),

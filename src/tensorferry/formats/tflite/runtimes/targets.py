@@ -95,6 +95,7 @@ def _gpu() -> Target:
         rules.broadcast_first,
         rules.compute_the_first_operand,
         rules.gather_by_a_vector,
+        rules.pick_cells_before_a_pointwise_layer,
     ]
     return dataclasses.replace(_strict(table, own_rules, [_bytes_for(table)]), keeps_state=False)
 
