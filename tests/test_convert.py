@@ -28,7 +28,7 @@ def test_layout_removes_the_input_transpose(tmp_path):
 def test_summary_and_json(tmp_path):
     source = cnn(tmp_path)
     lines = command("convert", source, tmp_path / "cnn.tflite").out.splitlines()
-    assert [line.split()[0] for line in lines] == ["read", "wrote", "input", "output", "checked", "error"]
+    assert [line.split()[0] for line in lines] == ["read", "wrote", "input", "output", "runtimes", "checked", "error"]
     told = command("convert", source, tmp_path / "cnn.tflite", "--json", "--inputs", "2x3x8x8").json
     assert told["outputs"] == [{"name": "scores", "shape": [2, 5], "dtype": "float32"}]
     assert told["verification"]["target_runtime"].startswith("LiteRT")

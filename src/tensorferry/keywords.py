@@ -21,7 +21,6 @@ class ReadKeywords(TypedDict, total=False):
 
 class WriteKeywords(TypedDict, total=False):
     target_format: str
-    runtime: str
     opset: int
     cpu: str
     max_ram: int
@@ -52,6 +51,7 @@ class QuantizeKeywords(DataKeywords, total=False):
 
 
 class SaveKeywords(WriteKeywords, QuantizeKeywords, total=False):
+    runtime: str
     layout: str
     quantize: str
     io_type: str
@@ -70,6 +70,10 @@ class ConvertKeywords(LoadKeywords, SaveKeywords, total=False):
 
 class FormatKeywords(ReadKeywords, WriteKeywords, total=False):
     pass
+
+
+class InspectKeywords(FormatKeywords, total=False):
+    runtime: str
 
 
 class RunKeywords(ReadKeywords, DataKeywords, total=False):

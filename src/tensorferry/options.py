@@ -152,7 +152,7 @@ class QuantizeOptions(DataOptions):
     @property
     def names_inner_tensors(self) -> bool:
         """Whether they must stay what they are in the source."""
-        return bool(self.ranges or self.encodings or self.save_encodings or not self.equalize)
+        return bool(self.keep_float or self.ranges or self.encodings or self.save_encodings or not self.equalize)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

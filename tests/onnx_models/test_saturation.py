@@ -1,7 +1,12 @@
 """int8 in ONNX Runtime, whose products of uint8 by int8 saturate on x86 without VNNI."""
 
+import platform
+import subprocess
+import sys
+
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import tensorferry
@@ -9,7 +14,7 @@ from tensorferry import VerificationError
 from tensorferry.formats.onnx import runner
 from tensorferry.ir import Value
 
-from support import assert_close, evaluate, graph_of, normal, onnx_model, run_onnx
+from support import assert_close, evaluate, graph_of, need_program, normal, onnx_model, run_onnx
 
 OPTION = "session.x64quantprecision"
 WEIGHTS = np.sign(normal(32, 32))
@@ -91,3 +96,55 @@ def test_large_tied_integers_stay_untied_when_equal_weights_are_shared(tmp_path)
     w, x = random.integers(-127, 128, (80, 80), np.int8), random.integers(0, 256, (2, 80), np.uint8)
     tensorferry.convert(onnx_model(tmp_path / "tied.onnx", text, w=w), tmp_path / "result.onnx")
     assert_close(run_onnx(tmp_path / "result.onnx", [x, x]), [x.astype(np.int32) @ w] * 2)
+
+
+WITHOUT_VNNI = """
+import sys, numpy as np, onnxruntime
+for path in sys.argv[1:]:
+    session = onnxruntime.InferenceSession(path)
+    np.save(path, session.run(None, {"x0": np.load("x.npy")})[0])
+"""
+
+
+def test_int8_for_the_runtime_is_right_in_a_default_session_without_vnni(tmp_path):
+    emulator = need_program("qemu-x86_64") if platform.machine() == "x86_64" else pytest.skip("this Python is no x86")
+    sources = {name: graph_of(model, (1, 4, 32)) for name, model in MODELS.items()}
+    samples = np.minimum(2 * SAMPLES, 1)
+    int8 = {"quantize": "int8", "calibration": samples}
+    tensorferry.save(sources["dense"], tmp_path / "plain", target_format="onnx", **int8)
+    for name, source in sources.items():
+        done = tensorferry.save(source, tmp_path / name, target_format="onnx", runtime="onnxruntime", **int8)
+        assert not names_the_option(done)
+    np.save(tmp_path / "x.npy", samples[:1])
+    subprocess.run(
+        [emulator, "-cpu", "Haswell", sys.executable, "-c", WITHOUT_VNNI, "plain", *sources],
+        cwd=tmp_path,
+        check=True,
+        stderr=subprocess.DEVNULL,
+    )
+
+    def is_right(name, source):
+        (expected,) = evaluate(source, [samples[:1]])
+        return np.abs(np.load(tmp_path / f"{name}.npy") - expected).max() < 0.05 * np.abs(expected).max()
+
+    assert not is_right("plain", sources["dense"])
+    assert [name for name, source in sources.items() if not is_right(name, source)] == []
+
+
+def test_plain_integer_products_and_float_layers_need_no_option_for_the_runtime(tmp_path):
+    text = """<ir_version: 10, opset_import: ["": 20]>
+        net (uint8[2, 32] a) => (int32[2, 32] y) { y = MatMulInteger(a, w) }"""
+    w, x = np.int8(127 * WEIGHTS), np.full((2, 32), 255, np.uint8)
+    done = tensorferry.convert(onnx_model(tmp_path / "a.onnx", text, w=w), tmp_path / "b.onnx", runtime="onnxruntime")
+    assert_close(onnxruntime.InferenceSession(tmp_path / "b.onnx").run(None, {"a": x}), [x.astype(np.int32) @ w])
+    assert not names_the_option(done)
+
+    def three_layers(b, x):
+        first = b.Relu(b.Dense(x, WEIGHTS))
+        b.name = "kept"
+        second = b.Dense(first, -WEIGHTS)
+        b.name = "last"
+        return b.Dense(second, WEIGHTS.T)
+
+    options = {"quantize": "int8", "calibration": SAMPLES, "keep_float": ["kept"], "runtime": "onnxruntime"}
+    assert not names_the_option(tensorferry.save(graph_of(three_layers, (1, 4, 32)), tmp_path / "c.onnx", **options))

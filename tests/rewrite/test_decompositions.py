@@ -70,6 +70,12 @@ CASES = {
         lambda b, x: b.Transpose(six_axes(b, x), perm=(3, 4, 5, 0, 1, 2)),
     ],
     "matmul_on_fewer_axes": [lambda b, x: b.MatMul(six_axes(b, x), normal(2, 2, 7, 3))],
+    "dense_on_fewer_axes": [lambda b, x: b.Dense(six_axes(b, x), normal(4, 7), normal(4))],
+    "gather_on_fewer_axes": [lambda b, x: b.Gather(six_axes(b, x), [[1, 0], [-1, 1]], axis=3)],
+    "repeat_on_fewer_axes": [
+        lambda b, x: b.Tile(six_axes(b, x), [2, 1, 1, 3, 1, 2]),
+        lambda b, x: b.Expand(b.Unsqueeze(x, [2]), [2, 1, 1, 3, 1, 1]),
+    ],
     "relu_as_max": unary("Relu"),
     "clip_as_min_max": [lambda b, x: b.Clip(x, -0.5, 2), lambda b, x: b.Clip(x, None, 2)],
     "leaky_relu_as_max": unary("LeakyRelu") + unary("LeakyRelu", alpha=2.0),

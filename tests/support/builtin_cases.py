@@ -15,6 +15,8 @@ from tensorferry.formats.tflite.subgraph import SubgraphWriter
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Quantization, Value
 
+from support.runtimes import outside_xnnpack
+
 KINDS = ("float32", "int32", "int64", "bool", "qint8", "quint8", "qint16")
 _STEPS = {"qint8": (1 / 16, 3), "quint8": (1 / 16, 131), "qint16": (1 / 4096, 0)}
 
@@ -228,9 +230,7 @@ class Judge:
         return self._call("gpu", "run", "main", {f"x{place}": x for place, x in enumerate(inputs)}, outputs)
 
     def _in_xnnpack(self, path, operator, inputs):
-        lite = Interpreter(str(path), num_threads=1)
-        lite.allocate_tensors()
-        if lite._get_ops_details()[-1]["op_name"] != "DELEGATE":
+        if outside_xnnpack(path):
             raise RuntimeError("it is not delegated")
         return _run_in_litert(path, inputs, OpResolverType.AUTO)[0]
 

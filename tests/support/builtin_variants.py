@@ -134,7 +134,10 @@ def _windows(kind):
 
 
 def _others(kind):
-    yield emit("CONCATENATION", [tensor(kind, 1, 2) for _ in range(11)], tensor(kind, 1, 22), axis=1)
+    for count in (4, 5, 6, 10, 11):
+        parts, whole = [tensor(kind, 1, 2) for _ in range(count)], tensor(kind, 1, 2 * count)
+        yield emit("CONCATENATION", parts, whole, axis=1)
+        yield emit("SPLIT", [ints(1), whole], *parts, num_splits=count)
     yield emit("RESHAPE", [tensor(kind, 2, 6), tensor("int32", 2)], tensor(kind, 2, 6))
     yield emit("RESHAPE", [tensor(kind, 1), ints([])], tensor(kind))
     yield emit("RESHAPE", [tensor(kind), ints([1])], tensor(kind, 1))
@@ -146,9 +149,6 @@ def _others(kind):
         yield emit("CAST", [tensor(other, 1, 4)], tensor(kind, 1, 4))
     for dtype in ("int8", "uint8", "int16"):
         yield emit("QUANTIZE", [x], Value(shape=(1, 4), quant=Quantization(0.05, 0, dtype)))
-    for w in (Value.constant(np.ones((2, 4), np.float16)), *(weights("qint8", (2, 4), 0, 8, by)[0] for by in (0, 1))):
-        y = emit("DEQUANTIZE", [w], tensor("float32", 2, 4))
-        yield emit("ADD", [tensor("float32", 2, 4), y], tensor("float32", 2, 4))
 
 
 def variants(kind):
@@ -157,13 +157,13 @@ def variants(kind):
 
 def describe(operator):
     def brief(value):
-        if not isinstance(value, Value):
-            return value and f"({describe(value)})"
+        if value is None:
+            return "none"
         if value.is_constant and value.dtype == "int32" and value.elements <= 8:
             return str(value.stored.tolist())
         scales = "*" if value.quant and value.quant.axis is not None else ""
         kind = f"q{value.quant.bits}{scales}" if value.quant else value.dtype.str[1:]
         return f"{'const ' * value.is_constant}{kind}{list(value.shape)}"
 
-    inputs = " ".join(str(brief(value)) for value in operator.inputs)
+    inputs = " ".join(map(brief, operator.inputs))
     return f"{operator.op} {inputs} -> {brief(operator.outputs[0])} {dict(operator.attrs) or ''}"

@@ -85,7 +85,7 @@ def avoid_signed_factors(graph: Graph) -> None:
 
 @rule(op[_FUSED_PRODUCTS](var.x, var.w, ...).where(_can_saturate))
 def hide_integers_from_a_float_layer(b: Builder, root: Node, x: Value, w: Value) -> Value | None:
-    """f(dequantized, float weights) -> f(Max(dequantized, the lowest float), ...), which the optimizer leaves in float"""
+    """f(dequantized, float weights) -> f(Max(dequantized, the lowest float)), which the optimizer leaves in float"""
     if w.stored_dtype.kind != "f":
         return None
     return b.rebuild(root, [b.Max(x, np.finfo(x.dtype).min), *root.arguments[1:]])[0]

@@ -103,7 +103,7 @@ MUL                          Mul                        6 f32 i32 i64:5 qu8 qi8:
 NEG                          Neg                        8 f32 i32 i64
 NON_MAX_SUPPRESSION_V4       NonMaxSuppressionV4        2 f32
 NOT_EQUAL                    NotEqual                   4 f32 i32 i64 bool qu8 qi8:2
-ONE_HOT                      OneHot                     8 i32 i64
+ONE_HOT                      OneHot                     8 f32 i32 i64 bool
 PACK                         Pack                       8 f32 i32 i64 qu8 qi8:2 qi16:3
 PAD                          Pad                        5 f32 i32 i64 qu8 qi8:2 qi16:3
 PADV2                        PadV2                      5 f32 i32 i64 qu8 qi8:2 qi16:3
@@ -160,7 +160,15 @@ ZEROS_LIKE                   ZerosLike                  8 f32 i32 i64
 """
 
 
-_DATA_INPUT = {"EMBEDDING_LOOKUP": 1, "FILL": 1, "SELECT": 1, "SELECT_V2": 1, "SPLIT": 1, "TRANSPOSE_CONV": 2}
+_DATA_INPUT = {
+    "EMBEDDING_LOOKUP": 1,
+    "FILL": 1,
+    "ONE_HOT": 2,
+    "SELECT": 1,
+    "SELECT_V2": 1,
+    "SPLIT": 1,
+    "TRANSPOSE_CONV": 2,
+}
 
 
 class Builtin(NamedTuple):

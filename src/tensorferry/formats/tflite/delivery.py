@@ -57,21 +57,20 @@ def deliver(runtime: str | None, graph: Graph, path: Path) -> WrittenTFLite:
         raise UnsupportedError(
             f"{TITLES[runtime]} does not take the whole model", problems=problems[runtime], hint=hint
         )
-    graph.notes += [*packed.notes, *_notes_on_speed(runtime, graph, problems["xnnpack"])]
+    graph.notes += [*packed.notes, *(_notes_on_speed(graph, problems[runtime]) if runtime == "xnnpack" else ())]
     save(packed, graph, path)
     arena_bytes = _turn_into_array(packed, graph, path) if path.suffix.lower() == ARRAY_SUFFIX else None
     return WrittenTFLite(packed.operators, problems=problems, arena_bytes=arena_bytes)
 
 
-def _notes_on_speed(runtime: str | None, graph: Graph, outside: Sequence[str]) -> Iterator[str]:
+def _notes_on_speed(graph: Graph, outside: Sequence[str]) -> Iterator[str]:
     counts = Counter(problem.split()[0] for problem in outside)
-    if runtime == "xnnpack" and outside:
+    if outside:
         listed = ", ".join(f"{count} {op}" for op, count in counts.most_common())
         yield f"XNNPACK does not take these, which run in LiteRT's own kernels: {listed}"
     is_wide = any(node.op in WEIGHTED and node.output.quant and node.output.quant.bits > 8 for node in graph.nodes)
-    if runtime in (None, "xnnpack") and is_wide:
-        reason = "XNNPACK has no 16-bit integers, so in LiteRT this model will be slower than in float"
-        yield f"warning: {reason}; int8 and dynamic are fast there" if runtime else reason
+    if is_wide:
+        yield "warning: XNNPACK has no 16-bit integers, so this will be slower than in float; int8 and dynamic are fast"
 
 
 def _turn_into_array(packed: Packed, graph: Graph, path: Path) -> int | None:

@@ -22,6 +22,10 @@ _LARGEST_MULTIPLIER = 0.99
 """A result finer than its accumulator gains nothing, and kernels overflow on it or refuse it."""
 
 
+_TAKING_ANY_TYPE = ("ArgMax", "ArgMin", "Shape", "Size")
+"""They give the same of integers as of the numbers that those stand for."""
+
+
 class Assembly:
     """`graph` has its weights rounded to the nearest integers. `given` holds what the user chose, by tensor name."""
 
@@ -33,7 +37,7 @@ class Assembly:
         for node in placement.graph.nodes:
             if scheme := placement.schemes.get(node):
                 self._quantize(node, scheme)
-            elif node.op not in ("Shape", "Size"):
+            elif node.op not in _TAKING_ANY_TYPE:
                 for value in node.inputs:
                     self._feed(node, value, None)
         for node, scheme in placement.schemes.items():
@@ -61,8 +65,23 @@ class Assembly:
         twin = self.twins[value]
         if twin.quant != quant:
             if (twin, quant) not in self._converted:
-                self._converted[twin, quant] = Builder(value.label).requantize(twin, quant)
+                self._converted[twin, quant] = Builder(value.label).requantize(self._entering(value, quant), quant)
             self.twin(node).replace_input(twin, self._converted[twin, quant])
+
+    def _entering(self, value: Value, quant: Quantization | None) -> Value:
+        """An input that will be integers has only the model's own bits, also for a reader that has more."""
+        scheme, twin = self.placement.scheme, self.twins[value]
+        grid = scheme.activations
+        if not (
+            grid
+            and quant
+            and quant.bits > grid.bits
+            and scheme.needs_integer_outputs
+            and value in self.placement.graph.inputs
+        ):
+            return twin
+        own = self._own(value, grid)
+        return self._converted.setdefault((twin, own), Builder(value.label).requantize(twin, own))
 
     def _quantize(self, node: Node, scheme: Scheme) -> None:
         grid, twin = scheme.activations, self.twin(node)

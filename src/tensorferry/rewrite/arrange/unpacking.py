@@ -14,6 +14,9 @@ from tensorferry.ir.types import fixed_product
 from tensorferry.rewrite import const, op, rule, var
 from tensorferry.rewrite.arrange.cells import constant_cells, has_own_weights, taken_cells
 from tensorferry.rewrite.engine.passes import graph_pass
+from tensorferry.rewrite.layout.factoring import constant_reshape
+
+_MOST_AXES = 4
 
 
 class _Place(NamedTuple):
@@ -37,6 +40,15 @@ def drop_idle_gather(b: Builder, root: Node, x: Value) -> Value | None:
     """Gather(x, [0, 1, 2, ...]) -> x"""
     taken = taken_cells(root)
     return x if taken and x.dims == root.output.dims and np.array_equal(taken[1][0], range(x.size(taken[0]))) else None
+
+
+@rule(op.Transpose(var.x.where(lambda x: x.dims and x.rank > _MOST_AXES and 1 in x.shape)))
+def transpose_without_unit_axes(b: Builder, root: Node, x: Value) -> Value | None:
+    """Transpose(x of many axes) -> Reshape(Transpose(Reshape(x))), without those of size 1"""
+    kept = [axis for axis, size in enumerate(x.shape) if size != 1]
+    squeezed = constant_reshape(b, x, [x.shape[axis] for axis in kept])
+    perm = [kept.index(axis) for axis in root.attrs["perm"] if axis in kept]
+    return squeezed and constant_reshape(b, b.transpose(squeezed, perm), root.output.shape)
 
 
 @graph_pass
@@ -103,7 +115,7 @@ def _unpacked(b: Builder, packed: Value, axis: int, parts: dict[Value, int]) -> 
             break
         chain.append((node, place))
         source, place = node.inputs[0], earlier
-    require(any(node.op == "Transpose" for node, _ in chain) or packed.rank > 4, "nothing would be spared")
+    require(any(node.op == "Transpose" for node, _ in chain) or packed.rank > _MOST_AXES, "nothing would be spared")
     cells = np.arange(source.size(place.axis)).reshape(-1, count, place.inner)
     results = {}
     for old, part in parts.items():

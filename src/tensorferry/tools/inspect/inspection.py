@@ -24,7 +24,7 @@ from tensorferry.ir import Graph, Value
 from tensorferry.ir.facts import macs
 from tensorferry.ir.graph import nodes_between
 from tensorferry.ir.types import format_shape
-from tensorferry.keywords import FormatKeywords, accept
+from tensorferry.keywords import InspectKeywords, accept
 from tensorferry.options import FormatOptions, StrPath, WriteOptions
 from tensorferry.rewrite.input_shapes import with_batch_of_one
 from tensorferry.rewrite.simplify import simplify
@@ -137,10 +137,10 @@ def _shape(entry: Entry) -> str:
 
 
 def inspect(
-    model: StrPath, *, target: str | None = None, tensorboard: StrPath | None = None, **options: Unpack[FormatKeywords]
+    model: StrPath, *, target: str | None = None, tensorboard: StrPath | None = None, **options: Unpack[InspectKeywords]
 ) -> Inspection:
     """Describe a model, even one that cannot be converted. With a `target` format, try the conversion too."""
-    parsed, path = FormatOptions.among(accept(options, FormatKeywords)), Path(model)
+    parsed, path = FormatOptions.among(accept(options, InspectKeywords)), Path(model)
     if found := manifest.find(path):
         parts = ", ".join(part.get("model", part["file"]) for part in manifest.read(found)["parts"])
         raise TensorferryError(f"{path} is the manifest of a split model", hint=f"inspect its parts: {parts}")

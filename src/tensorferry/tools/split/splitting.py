@@ -87,8 +87,6 @@ def split(
         raise UsageError("say where to cut, with --at, --remote or --for")
     if target and chosen.target_format:
         raise UsageError("--for chooses the format of the parts, so leave out --to")
-    if chosen.runtime:
-        raise UsageError("runtime= is for whole models", hint="convert a part with it")
     reader = source_format(path, chosen.source_format)
     local = target_format(destination, target or chosen.target_format or _default(reader))
     check_pairing(chosen, reader, format_named("onnx") if target and chosen.opset else local)

@@ -48,6 +48,8 @@ def _engine(runtime: str, path: Path, graph: Graph, is_array: bool) -> Runtime:
     kept: Kept | None = graph.metadata.get("tflite")
     if kept and kept.subgraph:
         raise MissingRuntimeError("the signature's graph is not the file's first")
+    if runtime != "xnnpack" and not all(value.is_static for value in graph.inputs):
+        raise MissingRuntimeError("its inputs have open sizes")
     if runtime == "micro":
         require_installed(micro.PACKAGE, runtime)
         return micro.MicroRuntime(path, graph, measures=not is_array)

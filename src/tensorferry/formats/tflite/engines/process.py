@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, Any, Literal
 
 _WORKER = Path(__file__).with_name("worker.py")
-_ROUTINE = re.compile(r"INFO|WARNING|[IW]\d{4} |\s*$")
+_ROUTINE = re.compile(r"INFO|WARNING|[IW]\d{4} |\s*$|.*[Pp]lugin")
 _MOST_LINES = 4
 
 

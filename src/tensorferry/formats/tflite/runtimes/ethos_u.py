@@ -12,6 +12,7 @@ from tensorferry.formats.tflite.runtimes.profile import (
     Profile,
     all_tensors,
     constant_parameters,
+    no_empty_tensors,
     operands,
     strides_of,
     window_of,
@@ -91,6 +92,7 @@ PROFILE.form(
     *("CONV_2D", "DEPTHWISE_CONV_2D", "MEAN", "MIRROR_PAD", "PAD", "PADV2", "SLICE", "STRIDED_SLICE", "TILE"),
     *("TRANSPOSE", "TRANSPOSE_CONV"),
 )(constant_parameters)
+PROFILE.form(EVERY)(no_empty_tensors)
 PROFILE.form("UNIDIRECTIONAL_SEQUENCE_LSTM")(plain_lstm)
 
 

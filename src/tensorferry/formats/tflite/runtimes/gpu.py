@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorferry.errors import Declined, require
+from tensorferry.errors import require
 from tensorferry.formats.tflite.runtimes.profile import (
     EVERY,
     Profile,
     all_tensors,
     constant_parameters,
+    no_empty_tensors,
     operands,
     strides_of,
 )
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.formats.writing.emit import Emit
+from tensorferry.ir import Value
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.ir.semantics.families import op_names
 from tensorferry.ir.types import INT64
@@ -72,7 +74,7 @@ MIRROR_PAD                   4 f32 qi8 qu8
 MUL                          4 f32 i32 qi8 qu8
 NEG                          4 f32 i32 qi8 qu8
 NOT_EQUAL                    4 f32 i32 bool qi8 qu8 v2
-ONE_HOT                      4 i32
+ONE_HOT                      4 f32
 PACK                         4 f32 i32 qi8 qu8
 PAD                          4 f32 qi8 qu8 v5
 PADV2                        4 f32 qi8 qu8 v5
@@ -119,6 +121,7 @@ UNPACK                       4 f32 qi8 qu8
 _MEDIAPIPE = ("Convolution2DTransposeBias", "MaxPoolingWithArgmax2D", "MaxUnpooling2D")
 PROFILE = Profile("gpu", _TABLE + "\n".join(f"{CUSTOM}{name} 4 f32" for name in _MEDIAPIPE))
 
+_LOWEST = float(np.finfo(np.float32).min)
 _COMMUTATIVE = op_names("ADD EQUAL LOGICAL_AND LOGICAL_OR MAXIMUM MINIMUM MUL NOT_EQUAL SQUARED_DIFFERENCE")
 _BINARY = _COMMUTATIVE | op_names("ATAN2 DIV FLOOR_DIV FLOOR_MOD GREATER GREATER_EQUAL LESS LESS_EQUAL POW SUB")
 
@@ -127,6 +130,7 @@ PROFILE.form(
     *("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "SPLIT", "SPLIT_V", "STRIDED_SLICE", "SUM", "TILE", "TOPK_V2"),
     "TRANSPOSE",
 )(constant_parameters)
+PROFILE.form(EVERY)(no_empty_tensors)
 
 
 def _require_right(condition: object) -> None:
@@ -134,17 +138,16 @@ def _require_right(condition: object) -> None:
 
 
 @PROFILE.form(EVERY)
-def _narrow_and_filled(operator: Emit) -> None:
-    values = all_tensors(operator)
-    require(all(value.dtype != INT64 for value in values), "the GPU delegate has no int64")
-    require(all(value.is_constant or 0 not in value.shape for value in values), "the GPU delegate has no empty tensors")
+def _narrow_and_computed(operator: Emit) -> None:
+    require(all(value.dtype != INT64 for value in all_tensors(operator)), "the GPU delegate has no int64")
+    is_computed = not all(x.is_constant for x in operands(operator))
+    require(is_computed or operator.op in ("DENSIFY", "DEQUANTIZE"), "one of its inputs must be computed")
 
 
 @PROFILE.form(*_BINARY)
 def _broadcasting(operator: Emit) -> None:
     inputs, y = operands(operator), operator.outputs[0]
     computed = [x for x in inputs if not x.is_constant]
-    require(computed, "one of its inputs must be computed")
     if len(computed) == 2:
         require(inputs[0] is not inputs[1] or operator.op in ("ADD", "MUL"), "its inputs must be two tensors")
         require(not y.rank or all(x.rank for x in inputs), "the GPU delegate broadcasts no computed scalar")
@@ -169,6 +172,17 @@ def _no_broadcasting(operator: Emit) -> None:
     _require_right(y.rank == 4 or all(x.size(0) == 1 for x in (condition, *choices) if x.is_constant and x.rank))
 
 
+@PROFILE.form("FLOOR_MOD", "POW")
+def _heeds_signs(operator: Emit) -> None:
+    x, y = operands(operator)
+    is_right = (
+        x.dtype.kind != "f"
+        if operator.op == "FLOOR_MOD"
+        else y.is_constant and (y.scalar == 3 or (y.array % 2 != 1).all())
+    )
+    require(is_right, "the GPU delegate gives wrong numbers for negative inputs")
+
+
 @PROFILE.form("PRELU")
 def _slope_by_channel(operator: Emit) -> None:
     x, slope = operands(operator)
@@ -185,19 +199,26 @@ def _pads_an_image(operator: Emit) -> None:
     _require_right(x.rank == 4 or x.size(0) == operator.outputs[0].size(0) == 1)
 
 
-@PROFILE.form("PAD", "PADV2")
+@PROFILE.form("CONCATENATION", "PAD", "PADV2")
 def _not_before_a_pool(operator: Emit) -> None:
-    """It merges the two, and the pool then leaves the padding out. The neighbours are the file's or the graph's."""
-    (x, _, *fill), reader = operands(operator), operator.outputs[0].sole_consumer
+    """It merges padding with a pool, which then leaves that out. The neighbours are the file's or the graph's."""
+    (x, *others), reader = operands(operator), operator.outputs[0].sole_consumer
     pool = reader.op.replace("_", "").lower() if reader else ""
-    is_rectified = x.producer and (
-        x.producer.op.lower() in ("relu", "relu6")
-        or x.producer.attrs.get("fused_activation_function") in ("RELU", "RELU6")
-        or x.producer.attrs.get("clamp", NO_CLAMP)[0] >= 0
+    if operator.op == "CONCATENATION":
+        is_padding = len(others) == 1 and any(part.is_constant and not part.array.any() for part in (x, *others))
+        is_least = False
+    else:
+        fill = others[1].scalar if others[1:] else 0
+        is_padding, is_least = True, fill is not None and (fill <= _LOWEST or (fill <= 0 and _is_rectified(x)))
+    is_changed = pool.startswith("averagepool") or (pool.startswith("maxpool") and not is_least)
+    require(not (is_padding and is_changed), "the GPU delegate gives wrong numbers for a pool after it")
+
+
+def _is_rectified(x: Value) -> bool:
+    op, attrs = (x.producer.op.upper(), x.producer.attrs) if x.producer else ("", {})
+    return bool(
+        {op, attrs.get("fused_activation_function")} & {"RELU", "RELU6"} or attrs.get("clamp", NO_CLAMP)[0] >= 0
     )
-    is_least = fill[0].scalar == np.finfo(np.float32).min or fill[0].scalar == -np.inf if fill else is_rectified
-    if pool.startswith("averagepool") or (pool.startswith("maxpool") and not is_least):
-        raise Declined("the GPU delegate gives wrong numbers for a pool after it")
 
 
 @PROFILE.form("CONV_2D", "DEPTHWISE_CONV_2D")
@@ -245,6 +266,13 @@ def _listed_indices(operator: Emit) -> None:
 
 @PROFILE.form("STRIDED_SLICE")
 def _forward_slice(operator: Emit) -> None:
+    x, starts, stops, _ = operands(operator)
+    is_within = all(
+        abs(bound) <= size
+        for bounds in (starts, stops)
+        for bound, size in zip(bounds.ints(), x.static_shape, strict=False)
+    )
+    require(is_within, "its bounds must lie within its input")
     require(min(operands(operator)[3].ints()) > 0, "the GPU delegate takes no steps backward")
     masks = ("ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
     require(not any(map(operator.attrs.get, masks)), "the GPU delegate's slices keep their axes")

@@ -10,6 +10,7 @@ import numpy as np
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.tflite.writes.table import OperatorTable
 from tensorferry.ir import Builder, Graph, Node, Quantization, Value
+from tensorferry.ir.semantics.arguments import is_hybrid
 from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.quantization.boundary import store_boundary_as_inside
 from tensorferry.rewrite import op, optional, rule, var, weight
@@ -17,6 +18,9 @@ from tensorferry.rewrite.engine.passes import graph_pass
 
 _TAME_RANGE = 64
 """A table of 256 chords follows 1 / sqrt(x) to 0.3 % from this part of its range on."""
+
+
+_LEAST_WEIGHT = -127
 
 
 def _has_four_bits(node: Node) -> bool:
@@ -43,6 +47,28 @@ def store_four_bits_as_bytes(graph: Graph, table: OperatorTable) -> Iterator[str
         yield w.label
     if unfit:
         graph.notes.append(f"{table.title} has no 4-bit kernel for {len(unfit)} layers, whose weights take a byte each")
+
+
+@graph_pass
+def centre_dynamic_weights(graph: Graph) -> Iterator[str]:
+    """Dense(x, w with zero points) -> Dense(x, w without) - Sum(x) * zero points, as the dynamic-range kernel needs."""
+    raised = 0
+    for node in (node for node in graph.nodes if node.op == "Dense" and is_hybrid(node)):
+        (x, w), b = node.inputs[:2], Builder(node.name)
+        if not (w.is_constant and w.quant and w.quant.bits == 8) or w.quant.block_size or w.quant.axis == 1:
+            continue
+        quant, integers = w.quant.as_signed(w.stored)
+        if w.stored_dtype == "uint8" or not quant.is_symmetric:
+            raised += int(np.count_nonzero(integers < _LEAST_WEIGHT))
+            centred = Value.constant(np.maximum(integers, _LEAST_WEIGHT), w.name, quant=quant.changed(zero_point=0))
+            y, offsets = b.Dense(x, centred, node.argument(2)), np.resize(quant.zero_point * quant.scale, w.size(0))
+            y = b.Sub(y, b.Mul(b.ReduceSum(x, [-1]), offsets.astype(np.float32))) if offsets.any() else y
+            graph.replace(node.output, b.clamp(y, node.attrs["clamp"]))
+            yield node.name
+    if raised:
+        graph.notes.append(
+            f"LiteRT's dynamic-range kernels lack the least integer, so {raised} weights are a step higher"
+        )
 
 
 @graph_pass

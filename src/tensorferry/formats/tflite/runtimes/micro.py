@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tensorferry.errors import require
 from tensorferry.formats.tflite.builtins import data_of, kind_of, tensors_of
-from tensorferry.formats.tflite.runtimes.profile import Profile, constant_parameters, operands
+from tensorferry.formats.tflite.runtimes.profile import EVERY, Profile, constant_parameters, no_empty_tensors, operands
 from tensorferry.formats.tflite.schema import CUSTOM
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir.types import INT32
@@ -140,6 +140,7 @@ PROFILE.form(
     *("BROADCAST_TO", "EXPAND_DIMS", "FILL", "MIRROR_PAD", "PAD", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"),
     *("SPLIT", "SPLIT_V", "STRIDED_SLICE", "TRANSPOSE"),
 )(constant_parameters)
+PROFILE.form(EVERY)(no_empty_tensors)
 
 
 @PROFILE.form("PADV2")

@@ -115,6 +115,12 @@ def constant_parameters(operator: Emit) -> None:
     require(all(value.is_constant for value in others), "its parameters must be constants")
 
 
+def no_empty_tensors(operator: Emit) -> None:
+    """A condition."""
+    computed = [value for value in all_tensors(operator) if not value.is_constant]
+    require(all(0 not in (value.dims or ()) for value in computed), "one of its tensors is empty")
+
+
 def strides_of(operator: Emit) -> tuple[int, int]:
     return operator.attrs["stride_h"], operator.attrs["stride_w"]
 

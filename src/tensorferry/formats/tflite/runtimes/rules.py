@@ -17,7 +17,7 @@ from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import may_count_from_end
 from tensorferry.ir.semantics.families import BROADCASTING, COMMUTATIVE, REDUCTIONS
 from tensorferry.ir.types import INT32
-from tensorferry.rewrite import const, op, optional, rule, var, weight
+from tensorferry.rewrite import const, op, optional, rule, var
 from tensorferry.rewrite.lower.indices import indexed_sizes, with_indices_from_start
 
 
@@ -43,9 +43,11 @@ def compute_int64_in_int32(b: Builder, root: Node) -> Value | None:
     return b.cast(b.rebuild(root, operands)[0], root.output.dtype)
 
 
-@rule(op.Mod(var.x.where(lambda x: x.dtype.kind in "iu"), var.y, fmod=0))
+@rule(op.Mod(var.x, var.y, fmod=0))
 def floor_mod_as_division(b: Builder, x: Value, y: Value) -> Value:
-    """x mod y -> what a truncating division leaves, plus y where that has the other sign"""
+    """x mod y -> x - y * Floor(x / y); for integers, what a division leaves, plus y where that has the other sign"""
+    if x.dtype.kind == "f":
+        return b.Sub(x, b.Mul(b.Floor(b.Div(x, y)), y))
     rest = b.Sub(x, b.Mul(b.Div(x, y), y))
     if x.dtype.kind == "u":
         return rest
@@ -156,10 +158,29 @@ def mean_over_the_image(b: Builder, root: Node, x: Value) -> list[Value] | None:
     return _as_it_was(b, root, [b.ReduceMean(b.reshape(x, image), over)])
 
 
+@rule(op.ArgMin(var.x.where(lambda x: x.dtype == "float32")))
+def least_as_greatest(b: Builder, root: Node, x: Value) -> Value:
+    """ArgMin(x) -> ArgMax(-x)"""
+    return b.ArgMax(b.Neg(x), **root.attrs)
+
+
+@rule(op["Concat", "Pad"](...).where(writes.is_legal))
+def part_padding_from_a_pool(b: Builder, root: Node) -> Value | None:
+    """Pad(x) before a pool -> Max(Pad(x), the lowest float), which the GPU delegate does not merge with it"""
+    reader = root.output.sole_consumer
+    if not reader or reader.op not in ("AveragePool2D", "MaxPool2D"):
+        return None
+    return b.Max(b.stored_as(b.rebuild(root)[0], root.output.quant), np.finfo(np.float32).min)
+
+
 _BY_AXIS = ("CumSum", "Pad", "Softmax", "TopK")
 
 
-@rule(op[BROADCASTING | {"Dense", *_BY_AXIS}](...).where(lambda node: node.output.rank < 4 and writes.is_legal(node)))
+@rule(
+    op[BROADCASTING | {"Atan", "Dense", *_BY_AXIS}](...).where(
+        lambda node: node.output.rank < 4 and writes.is_legal(node)
+    )
+)
 def on_four_axes(b: Builder, root: Node) -> list[Value] | None:
     """f(x) -> Reshape(f(x with axes of size 1 in front)), which the GPU delegate cannot take for a batch"""
     x, added = root.inputs[0], 4 - root.output.rank
@@ -257,17 +278,3 @@ def one_slope_as_leaky_relu(b: Builder, x: Value, slope: Value) -> Value | None:
 def concat_in_small_batches(b: Builder, root: Node) -> Value | None:
     """Concat(many) -> Concat(Concat(few), Concat(few), ...)"""
     return concat_batches(b, root, xnnpack.MOST_JOINED)
-
-
-@rule(op.Dense(var.x, weight.w, optional(var.bias)))
-def zero_points_beside_the_product(b: Builder, root: Node, x: Value, w: Value, bias: Value | None) -> Value | None:
-    """Dense(x, w with zero points) -> Dense(x, w without) - Sum(x) * zero points, for the dynamic-range kernel"""
-    if x.quant or not w.quant or not w.quant.is_hybrid or w.quant.block_size or w.quant.axis == 1:
-        return None
-    quant, integers = w.quant.as_signed(w.stored)
-    if quant is w.quant and quant.is_symmetric:
-        return None
-    y = b.Dense(x, Value.constant(integers, w.name, quant=quant.changed(zero_point=0)), bias)
-    offsets = np.broadcast_to(quant.zero_point * quant.scale, w.size(0)).astype(np.float32)
-    shifted = b.Sub(y, b.Mul(b.ReduceSum(x, [-1]), offsets)) if offsets.any() else y
-    return b.clamp(shifted, root.attrs["clamp"])

@@ -12,7 +12,7 @@ from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.tflite.writes.table import OperatorTable, completed
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node
-from tensorferry.ir.semantics.families import UNARY, WEIGHTED
+from tensorferry.ir.semantics.families import MOVEMENT, UNARY, WEIGHTED
 
 
 class RuntimeTable(OperatorTable):
@@ -26,6 +26,8 @@ class RuntimeTable(OperatorTable):
 
     def translate(self, node: Node) -> Emit:
         """The first spelling that the runtime takes as it is, or else the first that it may take in other types."""
+        if node.op == "Requantize":  # If it is not taken, the operator that needs floats is the one to name.
+            return writes.translate(node)
         formed, errors = [], []
         for entry in (writes.translate, *spellings_of(node)):
             try:
@@ -53,6 +55,12 @@ class RuntimeTable(OperatorTable):
             return runs_quantized(node)
         is_lookup = operator.op == "GATHER" and node.op in UNARY
         return is_lookup or (runs_quantized(node, self) and self.takes(operator))
+
+    def moves_integers(self, node: Node) -> bool:
+        """False for a node that only moves quantized data, and has no kernel for its type."""
+        return not (node.output.quant and node.op in MOVEMENT | {"Pad"} and self.is_legal(node)) or self.runs_quantized(
+            node
+        )
 
     def _as_stored(self, operator: Emit) -> list[Emit]:
         if operator.native:

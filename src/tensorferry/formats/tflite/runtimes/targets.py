@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tensorferry.formats.tflite.narrowing import narrow_boundary
 from tensorferry.formats.tflite.runtimes import ethos_u, gpu, micro, rules, xnnpack
 from tensorferry.formats.tflite.runtimes.integers import (
+    centre_dynamic_weights,
     dense_as_convolution,
     give_integers_at_the_boundary,
     require_integers,
@@ -27,7 +28,7 @@ from tensorferry.rewrite.decompositions.definitions import expand_operator
 from tensorferry.rewrite.decompositions.indexing import gather_as_slices
 from tensorferry.rewrite.decompositions.movement import expand_as_tile, pad_as_concat, split_as_slices, tile_as_concat
 from tensorferry.rewrite.engine.passes import applying
-from tensorferry.rewrite.lower.integers import to_signed
+from tensorferry.rewrite.lower.integers import align_operands, to_signed
 
 _ON_INTEGERS = [
     rules.floor_mod_as_division,
@@ -35,15 +36,12 @@ _ON_INTEGERS = [
     rules.reduce_by_halves,
     rules.move_integers_as_floats,
 ]
+_MOVING = [gather_as_slices, expand_as_tile, tile_as_concat, split_as_slices, pad_as_concat]
 _FOR_XNNPACK = [
     rules.concat_in_small_batches,
     rules.enlarge_by_repeating,
     rules.power_as_exp,
-    gather_as_slices,
-    expand_as_tile,
-    tile_as_concat,
-    split_as_slices,
-    pad_as_concat,
+    *_MOVING,
     expand_operator,
     softmax_as_exp,
 ]
@@ -51,7 +49,6 @@ _FOR_XNNPACK = [
 
 def _strict(table: RuntimeTable, own_rules: Sequence[Rule], integer_steps: Sequence[Step] = ()) -> Target:
     """For a runtime that has no CPU to fall back on, or whose user does not want that."""
-    assert TARGET.integers
     return dataclasses.replace(
         TARGET,
         table=table,
@@ -64,8 +61,9 @@ def _strict(table: RuntimeTable, own_rules: Sequence[Rule], integer_steps: Seque
         wrap_indices=rules.wrap_indices_by_adding,
         schemes=SCHEMES_BY_RUNTIME[table.profile.name],
         holds="integers",
-        prepare=[narrow_boundary, *TARGET.prepare],
-        integers=IntegerKernels(table.runs_quantized, [to_signed, *TARGET.integers.steps, *integer_steps]),
+        prepare=[narrow_boundary, to_signed, *TARGET.prepare],
+        refine=[functools.partial(apply_rules, rules=(), repairs=_MOVING, is_legal=table.moves_integers)],
+        integers=IntegerKernels(table.runs_quantized, [align_operands, *integer_steps]),
     )
 
 
@@ -88,6 +86,8 @@ def _ethos_u(keeps_boundary: bool) -> Target:
 def _gpu() -> Target:
     table = RuntimeTable(gpu.PROFILE)
     own_rules = [
+        rules.part_padding_from_a_pool,
+        rules.least_as_greatest,
         rules.copy_one_operand,
         rules.one_slope_as_leaky_relu,
         rules.constant_factor_last,
@@ -95,6 +95,8 @@ def _gpu() -> Target:
         rules.broadcast_first,
         rules.compute_the_first_operand,
         rules.gather_by_a_vector,
+        rules.power_as_exp,
+        rules.floor_mod_as_division,
         rules.pick_cells_before_a_pointwise_layer,
     ]
     return dataclasses.replace(_strict(table, own_rules, [_bytes_for(table)]), keeps_state=False)
@@ -105,15 +107,13 @@ def _xnnpack() -> Target:
     table = DelegateTable(xnnpack.PROFILE)
 
     def respell(graph: Graph) -> bool:
-        return apply_rules(
-            graph, [rules.zero_points_beside_the_product], repairs=_FOR_XNNPACK, is_legal=table.delegates
-        )
+        return apply_rules(graph, (), repairs=_FOR_XNNPACK, is_legal=table.delegates)
 
     return dataclasses.replace(
         TARGET,
         table=table,
         schemes=SCHEMES_BY_RUNTIME["xnnpack"],
-        refine=[respell, sign_weights_of_float_layers],
+        refine=[centre_dynamic_weights, respell, sign_weights_of_float_layers],
         integers=IntegerKernels(
             table.runs_quantized, [*TARGET.integers.steps, _bytes_for(table)], is_float_faster=True
         ),

@@ -133,7 +133,7 @@ def search(node: Node) -> Emit:
     if not node.attrs["keepdims"]:
         return found
     found.outputs = [like(y, shape=x.shape[:axis] + x.shape[axis + 1 :])]
-    return Emit("EXPAND_DIMS", [found, ints(axis)])
+    return Emit("RESHAPE", [found, ints(y.shape)]) if y.is_static else Emit("EXPAND_DIMS", [found, ints(axis)])
 
 
 @writes("TopK")

@@ -10,6 +10,7 @@ from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Operand, as_int32, ints, like, writes
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Value
+from tensorferry.ir.dims import Dim
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.types import INT32, INT64
 
@@ -63,6 +64,14 @@ def _spread(node: Node, position: int, others: int) -> Operand:
     return Emit("GATHER", [joined, ints(order)], outputs=[Value("", INT32, [x.rank])])
 
 
+def _within(part: slice, size: Dim) -> slice:
+    """The GPU delegate does not clamp a bound to its axis."""
+    if isinstance(size, str) or (part.step or 1) < 0:
+        return part
+    start, stop = (bound and max(min(bound, size), -size) for bound in (part.start, part.stop))
+    return slice(start, stop, part.step)
+
+
 @writes("Slice")
 def strided_slice(node: Node) -> Emit:
     x, parts, version = node.inputs[0], arguments.slices(node), 4 if node.output.rank > 4 else 1
@@ -72,6 +81,7 @@ def strided_slice(node: Node) -> Emit:
         return Emit(
             "STRIDED_SLICE", [x, _spread(node, 1, 0), _spread(node, 2, 2**31 - 1), ints([1] * x.rank)], version=version
         )
+    parts = list(map(_within, parts, x.shape))
     masks = {
         "begin_mask": sum(1 << axis for axis, part in enumerate(parts) if part.start is None),
         "end_mask": sum(1 << axis for axis, part in enumerate(parts) if part.stop is None),
