@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import functools
 from collections.abc import Collection, Iterator
 from os import PathLike
@@ -180,11 +179,11 @@ def _quantize(graph: Graph, writer: Format, options: ConversionOptions, given: G
 
 
 def _scheme(name: str, graph: Graph, writer: Format, options: FormatOptions) -> Scheme:
-    from tensorferry.quantization.schemes import scheme_named
+    from tensorferry.quantization.schemes import scheme_named, with_integer_boundary
 
     target = writer.lowering_target(graph, options)
     scheme = (target and target.schemes.get(name)) or scheme_named(name)
-    return scheme if options.io_type in (None, "float32") else dataclasses.replace(scheme, needs_integer_outputs=True)
+    return scheme if options.io_type in (None, "float32") else with_integer_boundary(scheme)
 
 
 def _lower(graph: Graph, writer: Format, options: FormatOptions) -> Graph:

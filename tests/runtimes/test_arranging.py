@@ -65,7 +65,7 @@ def test_heads_that_take_turns_are_not_taken_for_groups():
     assert "Tile" in ops(graph)
 
 
-def test_a_gain_goes_into_every_reader_or_into_none():
+def test_a_gain_goes_into_the_dense_layers_that_read_it():
     def readers(b, x, is_added):
         y = layer_norm(b, x)
         return [dense(b, y, 4), b.Add(y, x) if is_added else dense(b, y, 6)]
@@ -73,7 +73,8 @@ def test_a_gain_goes_into_every_reader_or_into_none():
     for is_added in (False, True):
         graph = arranged(lambda b, x: readers(b, x, is_added), (2, 3, 8))  # noqa: B023
         (norm,) = [node for node in graph.nodes if node.op == "LayerNormalization"]
-        assert (norm.inputs[1].array == 1).all() != is_added
+        assert (norm.inputs[1].array == 1).all()
+        assert ("Mul" in ops(graph)) == is_added
 
 
 @pytest.mark.parametrize("is_by_parity", [False, True])

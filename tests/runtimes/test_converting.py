@@ -7,7 +7,7 @@ import tensorferry
 from tensorferry import UnsupportedError, UsageError
 from tensorferry.formats.tflite.engines import choice
 from tensorferry.ir import Quantization, Value
-from tensorferry.quantization.fit.loss import sqnr
+from tensorferry.quantization.judge.loss import sqnr
 
 from support import assert_close, command, evaluate, graph_of, normal, tflite_ops
 from support.blocks import conv, dense, inverted_residual, transformer, windowed_attention

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from tensorferry.errors import Declined
 from tensorferry.ir.builder import Builder
-from tensorferry.ir.graph import nodes_between
+from tensorferry.ir.graph import Graph, nodes_between
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.semantics.axes import Axis, Role, kept, mixed
 from tensorferry.ir.semantics.registry import AXES, MACS, OPERATORS
+
+_MACS_PER_NUMBER = 16
 
 
 def axes(node: Node, position: int = 0) -> Sequence[Axis]:
@@ -72,3 +74,8 @@ def _joined(ways: Sequence[Axis]) -> Axis:
     if len(set(ways)) == 1:
         return ways[0]
     return mixed(ways[0].to if len({way.to for way in ways}) == 1 else None)
+
+
+def work_of(graph: Graph) -> int:
+    """What one call costs, roughly, in multiply-accumulates. Writing a number takes as long as many of those."""
+    return sum(macs(node) + _MACS_PER_NUMBER * node.output.elements for node in graph.nodes)

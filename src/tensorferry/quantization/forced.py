@@ -8,7 +8,7 @@ from tensorferry.errors import first_line
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample, random_samples
 from tensorferry.ir import Graph
-from tensorferry.quantization.fit.loss import Judge
+from tensorferry.quantization.judge.loss import Judge
 
 
 def loss_note(title: str, before: Graph, after: Graph, samples: Sequence[Sample]) -> str:

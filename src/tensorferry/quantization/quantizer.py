@@ -10,9 +10,10 @@ from tensorferry.ir.naming import assign_names
 from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.options import QuantizeOptions, flag
 from tensorferry.quantization import weights_only
-from tensorferry.quantization.calibrate.calibration import Calibration, calibrate
-from tensorferry.quantization.fit.loss import Judge, sqnr
+from tensorferry.quantization.calibrate.calibration import Calibration, calibrate, open_samples
+from tensorferry.quantization.fit.blocks import fit_blocks
 from tensorferry.quantization.integer import IntegerQuantizer
+from tensorferry.quantization.judge.loss import Judge, sqnr
 from tensorferry.quantization.plan.overrides import nodes_named
 from tensorferry.quantization.plan.preparation import with_float_weights
 from tensorferry.quantization.result import QuantizationReport, layers_of
@@ -48,7 +49,7 @@ def _check_options(scheme: Scheme, options: QuantizeOptions) -> None:
     if options.calibration is not None:
         return
     if scheme.activations and options.encodings is None and options.ranges is None:
-        hint = "give 100 or more real inputs with --calibration; dynamic and float16 need none"
+        hint = "give 100 or more real inputs with --calibration; dynamic, int4-weights and float16 need none"
         raise UsageError(f"--quantize {scheme.name} needs samples to measure ranges on", hint=hint)
     if stray := first_given(_NEEDING_SAMPLES):
         raise UsageError(f"{stray} needs --calibration")
@@ -77,11 +78,17 @@ def _round_weights(source: Graph, scheme: Scheme, options: QuantizeOptions) -> Q
     changes = (
         weights_only.to_integers(graph, scheme.weights, kept) if scheme.weights else weights_only.to_halves(graph, kept)
     )
-    calibration = calibrate(reference, options) if options.calibration is not None else Calibration()
+    calibration = (
+        Calibration() if options.calibration is None else calibrate(reference, open_samples(reference, options))
+    )
+    is_fitted = bool(calibration.held_out and scheme.weights and scheme.weights.block_size)
+    if is_fitted:
+        fit_blocks(reference, graph, calibration.fitted)
     loss = Judge(reference, calibration.judged).loss(graph) if calibration.count else None
     result = Quantized(graph, layers=layers_of(graph))
     method = (
         f"{len(changes)} constants rounded, at {sqnr(changes):.1f} dB" if changes else "no weights are large enough"
     )
+    method += ", then fitted" * is_fitted
     result.record(QuantizationReport(scheme.name, method, loss), calibration, ", or try --keep-float")
     return result

@@ -13,7 +13,8 @@ from tensorferry.execute.samples import Sample
 from tensorferry.ir import Graph, Node, Quantization
 from tensorferry.options import QuantizeOptions
 from tensorferry.quantization.calibrate.calibration import Calibration
-from tensorferry.quantization.fit.loss import Loss
+from tensorferry.quantization.judge.loss import Loss
+from tensorferry.quantization.judge.purposes import FIGURES
 from tensorferry.quantization.plan.overrides import some
 from tensorferry.quantization.plan.placement import layer_name
 from tensorferry.quantization.schemes import Range, Scheme
@@ -47,7 +48,9 @@ class QuantizationReport:
     def to_json(self) -> dict[str, Any]:
         keys: dict[str, Any] = {"scheme": self.scheme, "recipe": self.recipe, "samples": self.samples}
         if self.loss:
-            keys |= {"held_out": self.held_out, "sqnr_db": self.loss.sqnr, "top1_agreement": self.loss.agreement}
+            keys |= {"held_out": self.held_out, "sqnr_db": self.loss.sqnr, "sqnr_spread_db": self.loss.spread}
+            keys |= {key: self.loss.figures.get(key) for key, _ in FIGURES.values()}
+            keys["outputs"] = [{"name": y.name, "kind": y.purpose.kind, "sqnr_db": y.sqnr} for y in self.loss.outputs]
         if self.raised:
             keys["raised"] = dict(self.raised)
         if self.sensitivity is not None:
@@ -87,7 +90,10 @@ class Quantized:
     def record(self, report: QuantizationReport, calibration: Calibration, advice: str) -> None:
         """`advice` is what may help if the loss is large, beside better samples."""
         self.report = dataclasses.replace(
-            report, samples=calibration.count, held_out=len(calibration.held_out), outputs=len(self.graph.outputs)
+            report,
+            samples=calibration.count,
+            held_out=report.loss.samples if report.loss and calibration.held_out else 0,
+            outputs=len(self.graph.outputs),
         )
         self.graph.notes += calibration.notes
         self.samples = calibration.fitted[:_SAMPLES_TO_CHECK]

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import numpy.typing as npt
@@ -29,6 +30,8 @@ class Grid:
     is_per_channel: bool = False
     is_narrow: bool = False
     """Whether the least integer stays unused, as the kernels expect of weights. It always does if symmetric."""
+    block_size: int | None = None
+    """How many weights of a dense layer's filter share a scale."""
     extra_steps: int = 0
     """How many more steps a range is cut into than lie between the limits."""
     truncates_zero_point: bool = False
@@ -113,8 +116,12 @@ class Scheme:
     """The scheme of a layer that is raised to 16 bits."""
     spells_norms: bool = False
     """Whether normalizations run on integers too, as arithmetic of 16 bits."""
-    has_float_regions: bool = False
-    """Whether all around a normalization or attention stays in float, with dynamic-range layers in it."""
+    float_regions: Literal["none", "residual", "all"] = "none"
+    """Around which normalizations, and attention, all stays in float, with dynamic-range layers in it."""
+    heads: Literal["same", "wider", "float"] = "same"
+    """What a detector's last layers may be raised to."""
+    alternatives: tuple[str, ...] = ()
+    """The schemes that a warning may recommend in its place."""
     exceptions: Mapping[str, Scheme | None] = field(default_factory=dict, hash=False)
     """For one model, the nodes that those two give another scheme, by the name of their result. None is float."""
     needs_integer_outputs: bool = False
@@ -122,16 +129,19 @@ class Scheme:
 
 
 _UINT8, _INT16 = Grid("uint8", 8, is_symmetric=False), Grid("int16", 16, is_symmetric=True)
-_FILTERS = Grid("int8", 8, is_symmetric=True, is_per_channel=True)
+FILTERS = Grid("int8", 8, is_symmetric=True, is_per_channel=True)
 _WIDE_KERNELS = _KERNELS - op_names("HardSwish PRelu") | op_names("Abs Exp")
-_INT16X8 = Scheme("int16x8", _FILTERS, _INT16, bias="int64", kernels=_WIDE_KERNELS)
+_INT16X8 = Scheme("int16x8", FILTERS, _INT16, bias="int64", kernels=_WIDE_KERNELS)
 _INT8 = Scheme(
     "int8",
-    _FILTERS,
+    FILTERS,
     Grid("int8", 8, is_symmetric=False),
     kernels=_KERNELS | op_names("Abs Elu Exp Gelu LogSoftmax ReduceSum"),
     spelled=_SPELLED | op_names("Celu Elu Selu"),
     wider=_INT16X8,
+    float_regions="residual",
+    heads="float",
+    alternatives=("dynamic", "int16x8"),
 )
 
 SCHEMES = {
@@ -148,10 +158,21 @@ SCHEMES = {
         Scheme("int16", _INT16, _INT16, kernels=_WIDE_KERNELS),
         dataclasses.replace(_INT8, name="int4", weights=Grid("int8", 4, is_symmetric=True, is_per_channel=True)),
         Scheme("dynamic", _INT8.weights),
+        Scheme("int4-weights", Grid("int8", 4, is_symmetric=True, block_size=32)),
         Scheme("float16", None),
         Scheme("fixed-point", _INT8.weights, _INT8.weights, spelled=op_names("GlobalAveragePool Sum")),
     )
 }
+
+
+WITHOUT_DYNAMIC_KERNELS = {"int8": dataclasses.replace(_INT8, float_regions="none", heads="same", alternatives=())}
+"""For the targets that have neither those nor 16 bits, and so keep every layer with weights on integers."""
+
+
+def with_integer_boundary(scheme: Scheme) -> Scheme:
+    """For `--io-type`, which is for runtimes that want no floats. Only one that asks for float regions keeps them."""
+    scheme = dataclasses.replace(scheme, needs_integer_outputs=True, heads="same")
+    return scheme if scheme.float_regions == "all" else dataclasses.replace(scheme, float_regions="none")
 
 
 def scheme_named(name: str) -> Scheme:

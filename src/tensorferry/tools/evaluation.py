@@ -1,11 +1,11 @@
-"""`evaluate`: the accuracy of classifiers on labelled data."""
+"""`evaluate`: the accuracy of classifiers on labelled data, and how well other models agree with the first."""
 
 from __future__ import annotations
 
 import dataclasses
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import Any, Unpack
 
@@ -19,7 +19,10 @@ from tensorferry.ir.types import format_shape
 from tensorferry.ir.walks import moves, source_of
 from tensorferry.keywords import RunKeywords, accept
 from tensorferry.options import Data, DataOptions, FormatOptions, StrPath
+from tensorferry.quantization.judge.purposes import describe_figures, purposes_of
 from tensorferry.summary import format_rows
+from tensorferry.tools.compare.comparison import compare
+from tensorferry.tools.compare.metrics import format_sqnr
 from tensorferry.tools.models import Model
 from tensorferry.tools.opening import open_model
 
@@ -49,19 +52,25 @@ class Evaluation:
     scores: list[Score]
     classes: list[str]
     notes: list[str]
+    agreement: list[dict[str, Any]] = field(default_factory=list)
+    """In place of `scores`, without labels or classes: for each later model, its outputs as `compare` gives them."""
 
     @property
     def top1(self) -> float:
         """Of the first model."""
-        return self.scores[0].top1
+        return self.scores[0].top1 if self.scores else math.nan
 
     def to_json(self) -> dict[str, Any]:
         models = [dataclasses.asdict(score) for score in self.scores]
-        first = {key: models[0][key] for key in ("top1", "top5", "standard_error", "samples")}
-        return {**first, "models": models, "classes": self.classes, "notes": self.notes}
+        first = {key: models[0][key] if models else None for key in ("top1", "top5", "standard_error", "samples")}
+        return {**first, "models": models, "classes": self.classes, "agreement": self.agreement, "notes": self.notes}
 
     def __str__(self) -> str:
-        rows = [("model", f"{'top-1':18}{'top-5':10}{'correct':16}{'to the first':16}runtime")]
+        rows = [("model", f"{'top-1':18}{'top-5':10}{'correct':16}{'to the first':16}runtime")] * bool(self.scores)
+        for entry in self.agreement:
+            for output in entry["outputs"]:
+                figures = ", ".join([format_sqnr(output["sqnr"]), *describe_figures(output)])
+                rows.append((entry["model"], f"{output['a']} ({output['kind']}) against the first model: {figures}"))
         for score in self.scores:
             top1 = f"{100 * score.top1:.2f} ± {100 * score.standard_error:.2f} %"
             has_rival = score.difference is not None and score.difference_error is not None
@@ -81,6 +90,8 @@ def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[
     if len(paths) > 1 and isinstance(data, Iterator):
         raise UsageError("an iterator can feed only one model", hint="give the function that makes it")
     opened = [open_model(path, reading) for path in paths]
+    if len(paths) > 1 and not _is_labelled_classifier(opened[0], data, preparing):
+        return _agreement_with_the_first(paths, data, keywords)
     datasets = [_labelled(model, data, preparing) for model in opened]
     scores: list[Score] = []
     firsts = bytearray()
@@ -106,6 +117,24 @@ def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[
     if classes and width > 2 and width != len(classes):
         notes.append(f"the data names {len(classes)} classes, counted in sorted order, and the model has {width}")
     return Evaluation(scores, classes, list(dict.fromkeys(notes)))
+
+
+def _is_labelled_classifier(model: Model, data: Data, options: DataOptions) -> bool:
+    dataset, outputs = model.dataset(data, options), model.graph.outputs
+    if len(outputs) > 1 or not dataset.has_labels:
+        return False
+    (purpose,) = purposes_of(outputs, list(zip(*model.calls(list(dataset[:1])), strict=True)))
+    return (
+        purpose.kind in ("classes", "values")
+        or (purpose.kind == "scores" and outputs[0].rank < 3)
+        or not purpose.is_sure
+    )
+
+
+def _agreement_with_the_first(paths: Sequence[StrPath], data: Data, keywords: dict[str, Any]) -> Evaluation:
+    found = [compare(paths[0], other, data, **keywords) for other in paths[1:]]
+    entries = [{"model": own.models[1]["path"], "samples": own.samples, "outputs": own.outputs} for own in found]
+    return Evaluation([], [], list(dict.fromkeys(note for own in found for note in own.notes)), entries)
 
 
 def _labelled(model: Model, data: Data, options: DataOptions) -> Dataset:

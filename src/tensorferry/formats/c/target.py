@@ -9,6 +9,7 @@ from tensorferry.execute.integer import runs_on_integers
 from tensorferry.formats.c import rules
 from tensorferry.formats.writing.target import IntegerKernels, Target
 from tensorferry.ir import Graph
+from tensorferry.quantization.schemes import WITHOUT_DYNAMIC_KERNELS
 from tensorferry.rewrite import rules_in
 from tensorferry.rewrite.lower.integers import align_operands, rescale_pools, to_signed
 
@@ -25,6 +26,7 @@ def target_for(processor: Processor) -> Target:
         processor.table,
         rules=rules_in(rules),
         is_channels_last=True,
+        schemes=WITHOUT_DYNAMIC_KERNELS,
         requirements=[_require_c_types],
         prepare=[rescale_pools],
         integers=IntegerKernels(runs_on_integers, [to_signed, align_operands]),

@@ -25,6 +25,9 @@ def _adapted(scheme: Scheme) -> Scheme:
         keeping_scale=frozenset({"AveragePool", "ReduceMean"}),
         fixed_ranges={"Softmax": (0, 256 / 255 if scheme.activations.bits == 8 else 1)},
         wider=None,
+        float_regions="none",
+        heads="same",
+        alternatives=(),
         needs_integer_outputs=True,
     )
 

@@ -14,6 +14,7 @@ from tensorferry.formats.writing.table import WriterTable
 from tensorferry.formats.writing.target import Target
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.semantics.arguments import may_count_from_end
+from tensorferry.quantization.schemes import WITHOUT_DYNAMIC_KERNELS
 from tensorferry.rewrite import op, optional, rule, var
 from tensorferry.rewrite.lower.indices import with_indices_from_start
 from tensorferry.rewrite.lower.integers import align_operands
@@ -102,6 +103,7 @@ def target_for(*, with_borders: bool) -> Target:
     table = table_for(with_borders)
     return Target(
         table,
+        schemes=WITHOUT_DYNAMIC_KERNELS,
         rules=_RULES,
         wrap_indices=wrap_indices_in_floats,
         requirements=[_require_inputs],

@@ -33,7 +33,7 @@ class Onnx(Format):
     name, title, suffixes = "onnx", "ONNX", (".onnx",)
     options = ("opset", "runtime")
     runtimes = ("onnxruntime",)
-    schemes = ("int8", "uint8", "int16x8", "int16", "int4", "dynamic", "float16", "fixed-point")
+    schemes = ("int8", "uint8", "int16x8", "int16", "int4", "int4-weights", "dynamic", "float16", "fixed-point")
     runtime_package = "onnxruntime"
 
     def recognises(self, probe: Probe) -> bool:

@@ -29,7 +29,7 @@ _SCHEMES = {"micro": ("int8", "int16x8", "int4", "float16"), "ethos-u": ("int8",
 class TFLite(Format):
     name, title, suffixes = "tflite", "TFLite", (".tflite", ".lite", ARRAY_SUFFIX)
     options = ("signature", "runtime")
-    schemes: tuple[str, ...] = ("int8", "uint8", "int16x8", "int4", "dynamic", "float16")
+    schemes: tuple[str, ...] = ("int8", "uint8", "int16x8", "int4", "int4-weights", "dynamic", "float16")
     runtimes, strict_runtimes = tuple(TITLES), ("micro",)
     runtime_package = "ai-edge-litert"
 

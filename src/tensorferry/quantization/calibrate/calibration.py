@@ -15,17 +15,23 @@ from tensorferry.data.workers import open_workers
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Graph, Value
+from tensorferry.ir.facts import work_of
 from tensorferry.ir.types import Perm, inverse
 from tensorferry.options import QuantizeOptions
 from tensorferry.quantization.calibrate.statistics import Extremes, Histogram, by_channel
+from tensorferry.quantization.judge.loss import executor_for
 from tensorferry.rewrite.layout.images import image_layouts
 
 _Statistic = TypeVar("_Statistic", Extremes, Histogram)
 _MOST_FITTED, _FEWEST_FITTED = 200, 4
 _FITTING_BYTES = 2**27
 """For the largest tensor of all the fitted samples. Rounding holds about four such."""
+_FITTING_WORK, _FEWEST_FOR_WORK = 2**35, 16
+"""In multiply-accumulates. A large model needs few samples for histograms and fitting, as each has many rows."""
+_MOST_HELD_OUT, _FEWEST_HELD_OUT = 100, 16
 _JOINED_ELEMENTS = 2**14
-_ONE_HELD_OUT_IN = 5
+FOLDS = 5
+"""One sample in so many is held out."""
 _FEW_SAMPLES = 16
 _SMALLEST_IMAGE, _NOISE_CORRELATION = 16, 0.05
 
@@ -35,11 +41,12 @@ class _Pass:
     graph: Graph
     axes: Mapping[str, int | None]
     """The tensors to look at by name, each with its axis of channels."""
+    calls: int
 
     @functools.cached_property
     def executor(self) -> FloatExecutor:
         by_name = {value.name: value for value in self.graph.values}
-        return FloatExecutor(self.graph, [by_name[name] for name in self.axes])
+        return executor_for(self.graph, [by_name[name] for name in self.axes], self.calls)
 
     def tensors(self, shard: Dataset) -> Iterator[tuple[str, Array]]:
         """As [before, channels, after]. Small tensors of several samples are joined, which spares many calls."""
@@ -85,6 +92,8 @@ class Calibration:
     """Of all the samples, by the tensor's name."""
     fitted_extremes: dict[str, Extremes] = field(default_factory=dict)
     """Of all but those held out, like the histograms."""
+    steady_extremes: dict[str, Extremes] = field(default_factory=dict)
+    """What both halves of those reach. A channel that one sample alone drives may go further on others."""
     histograms: dict[str, Histogram] = field(default_factory=dict)
     fitted: list[Sample] = field(default_factory=list)
     held_out: list[Sample] = field(default_factory=list)
@@ -96,35 +105,54 @@ class Calibration:
         return self.held_out or self.fitted
 
 
-def calibrate(
-    graph: Graph, options: QuantizeOptions, axes: Mapping[Value, int | None] = {}, counted: Collection[Value] = ()
-) -> Calibration:
-    """The extremes of the tensors in `axes`, and the histograms of those that are `counted` too."""
-    layouts = image_layouts(graph)
+def open_samples(graph: Graph, options: QuantizeOptions) -> Dataset:
     assert options.calibration is not None
-    dataset = open_dataset(options.calibration, graph, options, layouts)
-    watched = {value.name: axis for value, axis in axes.items()}
-    probe = _Pass(graph, watched or {value.name: None for value in graph.inputs})
+    return open_dataset(options.calibration, graph, options, image_layouts(graph))
+
+
+def calibrate(
+    graph: Graph,
+    dataset: Dataset,
+    axes: Mapping[Value, int | None] = {},
+    counted: Collection[Value] = (),
+    *,
+    cluster: str | None = None,
+    fold: int = 0,
+) -> Calibration:
+    """The extremes of the tensors in `axes`, and the histograms of those that are `counted` too.
+
+    Each `fold` holds out other samples.
+    """
+    layouts, watched = image_layouts(graph), {value.name: axis for value, axis in axes.items()}
+    probe = _Pass(graph, watched or {value.name: None for value in graph.inputs}, 1)
     largest = max((array.nbytes for _, array in probe.tensors(dataset[:1])), default=1)
-    most_fitted = min(max(_FITTING_BYTES // largest, _FEWEST_FITTED), _MOST_FITTED)
-    held_out, others = _split(dataset, most_fitted // 2)
-    result = Calibration(len(dataset), fitted=list(others.spread(most_fitted)), held_out=list(held_out))
+    in_memory = max(_FITTING_BYTES // largest, _FEWEST_FITTED)
+    affordable = max(_FITTING_WORK // max(work_of(graph), 1), _FEWEST_FOR_WORK)
+    held_out, others = split_samples(dataset, min(max(in_memory // 2, _FEWEST_HELD_OUT), _MOST_HELD_OUT), fold)
+    fitted = others.spread(min(in_memory, affordable, _MOST_FITTED))
+    result = Calibration(len(dataset), fitted=list(fitted), held_out=list(held_out))
     result.notes = [*dataset.notes, *_doubts(result, [layouts.get(value) for value in graph.inputs])]
     if watched:
-        with open_workers(options.cluster) as workers:
-            find = _FindExtremes(graph, watched)
-            seen = result.fitted_extremes = _merged(workers.map(find, others, "calibrating"))
+        with open_workers(cluster) as workers:
+            find, middle = _FindExtremes(graph, watched, len(dataset)), len(others) // 2
+            halves = [_merged(workers.map(find, half, "calibrating")) for half in (others[:middle], others[middle:])]
+            seen = result.fitted_extremes = _merged(halves)
+            result.steady_extremes = {name: own & halves[1].get(name, own) for name, own in halves[0].items()}
             result.extremes = _merged([seen, *map(find, held_out.shards())])
             if names := [value.name for value in counted if value.name in seen and seen[value.name].is_bounded]:
-                job = _Count(graph, {name: watched[name] for name in names}, seen)
-                result.histograms = _merged(workers.map(job, others, "choosing ranges"))
+                few = others.spread(affordable)
+                job = _Count(graph, {name: watched[name] for name in names}, len(few), seen)
+                result.histograms = _merged(workers.map(job, few, "choosing ranges"))
     return result
 
 
-def _split(dataset: Dataset, most: int) -> tuple[Dataset, Dataset]:
-    """By a seeded draw, since the data may be sorted by class, or repeat with any period."""
-    count = min(max(len(dataset) // _ONE_HELD_OUT_IN, 1), most, len(dataset) - 1)
-    drawn = set(np.random.default_rng(0).choice(len(dataset), count, replace=False).tolist())
+def split_samples(dataset: Dataset, most: int = _MOST_HELD_OUT, fold: int = 0) -> tuple[Dataset, Dataset]:
+    """Those held out and the others. By a seeded draw, since the data may be sorted, or repeat with any period."""
+    count, random = min(max(len(dataset) // FOLDS, 1), most, len(dataset) - 1), np.random.default_rng(0)
+    left = np.arange(len(dataset))
+    for _ in range(fold + 1):
+        chosen = random.choice(len(left), count, replace=False)
+        drawn, left = set(left[chosen].tolist()), np.delete(left, chosen)
     held_out = [dataset.indices[place] for place in sorted(drawn)]
     others = [index for place, index in enumerate(dataset.indices) if place not in drawn]
     return dataclasses.replace(dataset, indices=held_out), dataclasses.replace(dataset, indices=others)

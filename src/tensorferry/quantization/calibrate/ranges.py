@@ -17,6 +17,8 @@ _SHARES = np.geomspace(1 / 64, 1, 97)
 """The parts of an extreme that are tried as a bound."""
 _LOGIT_SHARES = np.linspace(1, 0, 21)[:-1]
 _ENOUGH_NUMBERS, _MOST_HEADROOM = 20_000, 1.5
+FLAT_SIGMOID = 9 * math.log(2)
+"""Beyond this a sigmoid of 8 bits gives its least or its greatest integer."""
 _EVERYTHING: Range = (-np.inf, np.inf)
 
 
@@ -73,7 +75,7 @@ def logit_range(rows: Array, bounds: Range, grid: Grid) -> Range:
 
 def useful_ranges(graph: Graph, bits: int) -> dict[Value, Range]:
     """For each tensor, the interval beyond which all that read it give the same result, to within half a step."""
-    flat = (bits + 1) * np.log(2)
+    flat = FLAT_SIGMOID + (bits - 8) * np.log(2)
     saturating = {"Sigmoid": (-flat, flat), "Tanh": (-flat / 2, flat / 2), "HardSwish": (-3.0, np.inf)}
     found: dict[Value, Range] = {}
     for node in reversed(graph.nodes):

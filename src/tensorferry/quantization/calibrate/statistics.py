@@ -38,6 +38,10 @@ class Extremes:
     def __add__(self, other: Extremes) -> Extremes:
         return Extremes(np.minimum(self.low, other.low), np.maximum(self.high, other.high), self.count + other.count)
 
+    def __and__(self, other: Extremes) -> Extremes:
+        """What both reach."""
+        return Extremes(np.maximum(self.low, other.low), np.minimum(self.high, other.high), self.count + other.count)
+
     def times(self, factors: Array | float) -> Extremes:
         return Extremes(self.low * factors, self.high * factors, self.count)
 

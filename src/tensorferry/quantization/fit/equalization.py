@@ -3,22 +3,28 @@ scale better. The float model computes what it did before."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorferry.ir import Array, Graph, Node, Value
+from tensorferry.ir import Array, Builder, Graph, Node, Value
+from tensorferry.ir.naming import assign_names
 from tensorferry.ir.walks import source_of
+from tensorferry.quantization.calibrate.ranges import FLAT_SIGMOID
 from tensorferry.quantization.calibrate.statistics import Extremes
-from tensorferry.quantization.plan.channels import Channels, channel_axis
+from tensorferry.quantization.plan.channels import Channels, channel_axis, is_gate
+from tensorferry.quantization.schemes import Range
 
 _NARROWEST = 1 / 16
 """A channel is taken to span at least this share of its tensor's range."""
 _UNEVEN_PARTS = 1 / 4
+_WORTH_A_PRODUCT = 1.5
+"""The typical factor from which a gate's channels are worth the operators that restore them."""
 _SWEEPS, _MOST_WEIGHT_FACTOR = 4, 64.0
 
 
-def for_activations(channels: Channels, extremes: Mapping[Value, Extremes]) -> Array:
+def for_activations(channels: Channels, extremes: Mapping[Value, Extremes], steady: Mapping[str, Extremes]) -> Array:
     """A factor for each channel's number. Going all the way to equal ranges would move the trouble into the weights."""
     shares, lifts = np.zeros(channels.count), np.ones(channels.count)
     for value, seen in extremes.items():
@@ -26,10 +32,23 @@ def for_activations(channels: Channels, extremes: Mapping[Value, Extremes]) -> A
             for part in _parts(value, track.axis):
                 own = Extremes(seen.low[part], seen.high[part])
                 low, high = own.range()
-                np.maximum.at(shares, track.channels[part], np.maximum(own.low / (low or -1), own.high / (high or 1)))
+                share_of_range = np.maximum(own.low / (low or -1), own.high / (high or 1))
+                # Where half of the samples reach half as far, others may well reach twice as far.
+                lesser = steady.get(value.name, seen).magnitudes[part]
+                doubt = own.magnitudes / np.maximum(lesser, own.magnitudes * _NARROWEST + np.finfo(np.float32).tiny)
+                np.maximum.at(shares, track.channels[part], share_of_range * doubt)
                 if 0 < (share := own.magnitudes.max() / (seen.magnitudes.max() or 1)) < _UNEVEN_PARTS:
                     lifts[track.channels[part]] = 1 / share
-    return _allowed(lifts / np.sqrt(np.maximum(shares, _NARROWEST)), channels, extremes)
+    factors = lifts / np.sqrt(np.clip(shares, _NARROWEST, 1))
+    for node, value in channels.restoring:
+        numbers = channels.tracks[value].channels
+        if is_gate(node) and np.median(factors[numbers]) < _WORTH_A_PRODUCT:
+            factors[numbers] = 1
+    return _with_fixed_channel(factors)
+
+
+def _with_fixed_channel(factors: Array) -> Array:
+    return np.concatenate([[1.0], factors[1:]])
 
 
 def _parts(value: Value, axis: int) -> list[slice]:
@@ -41,7 +60,7 @@ def _parts(value: Value, axis: int) -> list[slice]:
     return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False) if end > start]
 
 
-def for_weights(channels: Channels, extremes: Mapping[Value, Extremes]) -> Array:
+def for_weights(channels: Channels) -> Array:
     """For weights with one scale: a filter and the weights that read its result get equal shares of their ranges."""
     factors = np.ones(channels.count)
     for _ in range(_SWEEPS):
@@ -55,19 +74,8 @@ def for_weights(channels: Channels, extremes: Mapping[Value, Extremes]) -> Array
                 np.maximum.at(reading, numbers, sizes.max(1).ravel())
         steps = np.sqrt(np.divide(reading, making, out=np.ones_like(making), where=making * reading > 0))
         factors = np.clip(factors * np.sqrt(steps), 1 / _MOST_WEIGHT_FACTOR, _MOST_WEIGHT_FACTOR)
-        factors = _allowed(factors, channels, extremes)
+        factors = _with_fixed_channel(factors)
     return factors
-
-
-def _allowed(factors: Array, channels: Channels, extremes: Mapping[Value, Extremes]) -> Array:
-    """A channel that a ReLU6 caps may only grow, and not beyond the cap."""
-    most, least = np.full(channels.count, np.inf), np.zeros(channels.count)
-    for value in channels.capped:
-        numbers = channels.tracks[value].channels
-        least[numbers] = 1
-        np.minimum.at(most, numbers, 6 / np.maximum(extremes[value].high, 6 * _NARROWEST))
-    most[0] = least[0] = 1
-    return np.asarray(np.clip(factors, least, most))
 
 
 def _read_channels(node: Node, channels: Channels) -> Array | None:
@@ -83,8 +91,19 @@ def _scaled_weights(node: Node, channels: Channels, factors: Array) -> Array:
     return np.asarray(w * ratios.astype(np.float32).reshape(len(w), -1, *[1] * (w.ndim - 2)))
 
 
-def equalized(graph: Graph, channels: Channels, factors: Array) -> tuple[Graph, dict[str, Array]]:
-    """A copy with the same names, and the factors of each tensor that is changed."""
+class Variant(NamedTuple):
+    """A float graph that computes what the source does."""
+
+    graph: Graph
+    factors: Mapping[str, Array] = {}
+    """Of each tensor that is not the source's."""
+    ranges: Mapping[str, Range] = {}
+    """Of the tensors that it adds. Those that stay in float have none."""
+    in_float: Collection[str] = ()
+
+
+def equalized(graph: Graph, channels: Channels, factors: Array, seen: Mapping[str, Extremes]) -> Variant:
+    """A copy with the same names."""
     result, twins = graph.clone()
     for node in channels.layers:
         twin, bias = twins[node.output].producer, node.argument(2)
@@ -93,5 +112,27 @@ def equalized(graph: Graph, channels: Channels, factors: Array) -> tuple[Graph, 
         if bias:
             own = factors[channels.tracks[node.output].channels]
             twin.set_argument(2, Value.constant((bias.array * own).astype(np.float32), bias.name))
-    changed = {value.name: factors[track.channels] for value, track in channels.tracks.items()}
-    return result, {name: own for name, own in changed.items() if (own != 1).any()}
+    scaled = {value.name: factors[track.channels] for value, track in channels.tracks.items()}
+    changed = {name: own for name, own in scaled.items() if (own != 1).any()}
+    bounds: dict[Value, Range | None] = {}
+    for node, value in channels.restoring:
+        if value.name in changed and (reader := twins[node.output].producer):
+            inverse = (1 / changed[value.name]).reshape(-1, *[1] * (value.rank - 1 - channels.tracks[value].axis))
+            bounds |= _restore(result, reader, twins[value], inverse.astype(np.float32), seen[value.name].range())
+    assign_names(result)
+    ranges = {value.name: own for value, own in bounds.items() if own}
+    return Variant(result, changed, ranges, [value.name for value, own in bounds.items() if not own])
+
+
+def _restore(graph: Graph, reader: Node, x: Value, inverse: Array, seen: Range) -> dict[Value, Range | None]:
+    """Gives `reader` the numbers of `x` as they were. Returns the range of each new tensor, or None if it is float."""
+    b = Builder(reader.name)
+    if reader.op == "HardSwish":
+        ramp = b.Mul(x, inverse / 6)
+        lifted = b.Add(ramp, 0.5)
+        gate = b.Min(rectified := b.Relu(lifted), 1)
+        graph.replace(reader.output, b.Mul(x, gate))
+        return {ramp: (-0.5, 0.5), **dict.fromkeys((lifted, rectified, gate), (0.0, 1.0))}
+    bounds = (max(seen[0], -FLAT_SIGMOID), min(seen[1], FLAT_SIGMOID)) if is_gate(reader) else None
+    reader.replace_input(x, restored := b.Mul(x, inverse))
+    return {restored: bounds}

@@ -7,12 +7,13 @@ import functools
 from collections.abc import Sequence
 
 from tensorferry.progress import progress
-from tensorferry.quantization.fit.assembly import Assembly
 from tensorferry.quantization.fit.recipes import Recipe, Tuner
-from tensorferry.quantization.plan.placement import Placement
+from tensorferry.quantization.judge.loss import Loss
+from tensorferry.quantization.plan.placement import Exceptions, Placement
 from tensorferry.quantization.schemes import Scheme
 
 _MOST_SECOND_THOUGHTS = 8
+_STANDARD_ERRORS = 2
 
 
 def _layers(tuner: Tuner) -> dict[str, list[str]]:
@@ -30,19 +31,24 @@ def sensitivity(tuner: Tuner, recipe: Recipe) -> dict[str, float]:
     return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
-def raise_until(tuner: Tuner, recipe: Recipe, order: Sequence[str], target: float) -> tuple[Assembly, dict[str, str]]:
-    """The model with the fewest layers raised that was found to meet `target`, and what each was raised to.
+def is_surely_above(loss: Loss, decibels: float) -> bool:
+    """A search would otherwise stop where the few samples happen to flatter."""
+    return loss.sqnr - _STANDARD_ERRORS * loss.spread >= decibels
+
+
+def raise_until(tuner: Tuner, recipe: Recipe, order: Sequence[str], target: float) -> tuple[Exceptions, dict[str, str]]:
+    """The fewest layers that were found to meet `target` if raised: as exceptions, and by name with their scheme.
 
     Sixteen bits come before float, since they keep the model on integers.
     """
     layers, wider = _layers(tuner), tuner.placement.scheme.wider
 
-    def build(raised: Sequence[str], scheme: Scheme | None) -> Assembly:
-        return tuner.build(recipe, {result: scheme for name in raised for result in layers[name]})
+    def exceptions(raised: Sequence[str], scheme: Scheme | None) -> Exceptions:
+        return {result: scheme for name in raised for result in layers[name]}
 
     @functools.cache
     def suffices(raised: tuple[str, ...], scheme: Scheme | None) -> bool:
-        return tuner.judge.loss(build(raised, scheme).graph).sqnr >= target
+        return is_surely_above(tuner.judge.loss(tuner.build(recipe, exceptions(raised, scheme)).graph), target)
 
     scheme = wider if wider and suffices(tuple(order), wider) else None
     count = bisect.bisect(range(len(order)), False, lo=1, key=lambda count: suffices(tuple(order[:count]), scheme))
@@ -50,4 +56,4 @@ def raise_until(tuner: Tuner, recipe: Recipe, order: Sequence[str], target: floa
     for name in raised[-2::-1][:_MOST_SECOND_THOUGHTS]:
         if suffices(fewer := tuple(other for other in raised if other != name), scheme):
             raised = fewer
-    return build(raised, scheme), dict.fromkeys(raised, scheme.name if scheme else "float")
+    return exceptions(raised, scheme), dict.fromkeys(raised, scheme.name if scheme else "float")

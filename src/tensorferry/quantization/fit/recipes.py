@@ -4,30 +4,48 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorferry.errors import UsageError
-from tensorferry.ir import Array, Graph, Quantization, Value
-from tensorferry.ir.semantics.arguments import NO_CLAMP, clamp_bounds
+from tensorferry.ir import Array, Node, Quantization, Value
+from tensorferry.ir.facts import work_of
+from tensorferry.ir.semantics.arguments import NO_CLAMP, clamp_bounds, keeps_quantization
 from tensorferry.ir.walks import moves_or_casts, source_of
 from tensorferry.quantization.calibrate import ranges
 from tensorferry.quantization.calibrate.calibration import Calibration
+from tensorferry.quantization.calibrate.ranges import FLAT_SIGMOID
 from tensorferry.quantization.fit import equalization
 from tensorferry.quantization.fit.assembly import Assembly
-from tensorferry.quantization.fit.loss import Judge, mean_decibels, results, sqnr
+from tensorferry.quantization.fit.equalization import Variant
 from tensorferry.quantization.fit.rounding import fit_weights
-from tensorferry.quantization.plan.channels import Channels
-from tensorferry.quantization.plan.placement import Exceptions, Placement
+from tensorferry.quantization.judge.loss import (
+    Judge,
+    Loss,
+    OutputLoss,
+    mean_decibels,
+    output_loss,
+    paired_spread,
+    results,
+)
+from tensorferry.quantization.judge.purposes import Purpose
+from tensorferry.quantization.plan.channels import Channels, is_gate
+from tensorferry.quantization.plan.heads import head_nodes
+from tensorferry.quantization.plan.placement import Exceptions, Placement, operands
+from tensorferry.quantization.plan.preparation import has_kernel
 from tensorferry.quantization.schemes import Grid, Range, Scheme
 
 _CLIPPING = {"mse": ranges.mse_range, "percentile": ranges.percentile_range}
-_EQUALIZING = {"activations": equalization.for_activations, "weights": equalization.for_weights}
 _MOST_LOGITS = 50_000
 _WORTH_A_CHANGE = 0.3
 """Decibels. A smaller gain on a few samples is chance."""
+_WORTH_MORE_WORK = 1.0
+"""Decibels, for what makes the model slower."""
+_CHEAP_FITTING = 2**33
+"""Multiply-accumulates of all the fitted samples, up to which each candidate is fitted before it is judged."""
 _A_TIE = 0.05
 """Confident samples show only the rounding of the output itself, whatever the recipe."""
 
@@ -38,47 +56,103 @@ class Recipe:
     is_tuned: bool = False
     """Whether ranges heed what reads them, and weights and biases are fitted."""
     equalizing: str | None = None
+    has_raised_heads: bool = False
     is_on_trial: bool = False
     """Whether a plain recipe is kept from the held-out samples, as a tuned one always is."""
 
     def __str__(self) -> str:
         parts = [f"{self.ranges} ranges", *([f"equalized {self.equalizing}"] if self.equalizing else [])]
-        return ", ".join([*parts, *["fitted weights"] * self.is_tuned])
+        return ", ".join([*parts, *["raised heads"] * self.has_raised_heads, *["fitted weights"] * self.is_tuned])
+
+
+class _Trial(NamedTuple):
+    assembly: Assembly
+    loss: Loss
+    judged: Sequence[OutputLoss]
+
+    @property
+    def score(self) -> float:
+        return mean_decibels([tensor.sqnr for tensor in self.judged])
+
+    def beats(self, other: _Trial, least_gain: float) -> bool:
+        """By that many decibels, and by more than the draw of the samples explains."""
+        return self.score - other.score > max(least_gain, paired_spread(self.judged, other.judged))
 
 
 class Tuner:
     """Builds a model by any recipe from one calibration. `placement` has every operator that can run on integers."""
 
     def __init__(
-        self, placement: Placement, calibration: Calibration, given: Mapping[str, Quantization], exceptions: Exceptions
+        self,
+        placement: Placement,
+        calibration: Calibration,
+        given: Mapping[str, Quantization],
+        exceptions: Exceptions,
+        purposes: Sequence[Purpose] = (),
     ) -> None:
+        self._purposes = purposes
+        self.float_streams: Collection[str] = ()
+        """The results of the float sums that may be given a layer's channels each with a factor of its own."""
         self.placement, self.calibration, self.given, self.exceptions = placement, calibration, given, exceptions
         self._ranges: dict[tuple[str, Grid, Recipe], Range] = {}
         self._logit_ranges: dict[str, Range] = {}
-        self._variants: dict[str | None, tuple[Graph, dict[str, Array]]] = {None: (placement.graph, {})}
+        self._variants: dict[str | None, Variant] = {None: Variant(placement.graph)}
 
     @functools.cached_property
     def judge(self) -> Judge:
-        return Judge(self.placement.graph, self.calibration.judged)
+        return Judge(self.placement.graph, self.calibration.judged, self._purposes)
 
-    def variant(self, equalizing: str | None) -> tuple[Graph, dict[str, Array]]:
-        """The float graph, and the factors of the tensors that are not the source's."""
+    def variant(self, equalizing: str | None) -> Variant:
+        """Its factors rest on the fitted samples alone."""
         if equalizing not in self._variants:
-            assert equalizing
-            seen, graph = self.calibration.extremes, self.placement.graph
-            channels = Channels(self.placement, {*self.given, *(name for name in seen if not seen[name].is_bounded)})
-            wanted = [value for value in (*self.placement.rounded(), *channels.capped) if value.name in seen]
-            usable = {value: seen[value.name] for value in wanted if seen[value.name].is_bounded}
-            self._variants[equalizing] = equalization.equalized(
-                graph, channels, _EQUALIZING[equalizing](channels, usable)
+            seen, placement = (
+                self.calibration.fitted_extremes,
+                Placement(self.placement.graph, self.placement.scheme, self.exceptions),
             )
+            pinned = {*self.given, *(name for name in seen if not seen[name].is_bounded)}
+
+            def may_restore(node: Node) -> bool:
+                if node in placement.schemes:
+                    return equalizing == "gates" and is_gate(node)
+                return equalizing != "weights" and node.output.name in self.float_streams
+
+            channels = Channels(placement, pinned, may_restore)
+            if equalizing == "weights":
+                factors = equalization.for_weights(channels)
+            else:
+                usable = {x: seen[x.name] for x in placement.rounded() if x.name in seen and seen[x.name].is_bounded}
+                factors = equalization.for_activations(channels, usable, self.calibration.steady_extremes)
+            self._variants[equalizing] = equalization.equalized(placement.graph, channels, factors, seen)
         return self._variants[equalizing]
+
+    @functools.cached_property
+    def _detections(self) -> dict[Value, Purpose]:
+        purposes = zip(self.placement.graph.outputs, self.judge.purposes, strict=True) if self.calibration.count else ()
+        return {value: purpose for value, purpose in purposes if purpose.kind in ("boxes", "mask", "scores")}
+
+    @functools.cached_property
+    def _score_logits(self) -> set[str]:
+        """The outputs that will be held against a threshold, with the tensors that are only moved into them."""
+        pending = [value for value, purpose in self._detections.items() if purpose.is_logit_score]
+        for value in pending:
+            if (node := value.producer) and (keeps_quantization(node) or node.op == "Concat"):
+                pending += [x for x in operands(node) if len(x.uses) == 1]
+        return {value.name for value in pending}
+
+    @functools.cached_property
+    def _raised_heads(self) -> Exceptions:
+        scheme = self.placement.scheme
+        if scheme.heads == "same" or (scheme.heads == "wider" and not scheme.wider):
+            return {}
+        raised = scheme.wider if scheme.heads == "wider" else None
+        nodes = head_nodes(self.placement, list(self._detections))
+        return {node.output.name: raised for node in nodes if not raised or has_kernel(raised, node)}
 
     def assemble(self, recipe: Recipe, exceptions: Mapping[str, Scheme | None] = {}) -> Assembly:
         """With weights rounded to the nearest. The user's exceptions come before these."""
-        placement = Placement(
-            self.variant(recipe.equalizing)[0], self.placement.scheme, {**exceptions, **self.exceptions}
-        )
+        variant, heads = self.variant(recipe.equalizing), self._raised_heads if recipe.has_raised_heads else {}
+        chosen = {**dict.fromkeys(variant.in_float), **heads, **exceptions, **self.exceptions}
+        placement = Placement(variant.graph, self.placement.scheme, chosen)
         missing: list[str] = []
 
         def range_of(value: Value, grid: Grid) -> Range:
@@ -110,11 +184,13 @@ class Tuner:
         }
 
     def _range(self, value: Value, grid: Grid, recipe: Recipe) -> Range:
+        if added := self.variant(recipe.equalizing).ranges.get(value.name):
+            return added
         is_blind = value.producer and (recipe.is_tuned or recipe.is_on_trial)
         seen = (self.calibration.fitted_extremes if is_blind else self.calibration.extremes).get(value.name)
         if seen is None:
             return 0, 0  # It was empty for every sample.
-        factors = self.variant(recipe.equalizing)[1].get(value.name, 1.0)
+        factors = self.variant(recipe.equalizing).factors.get(value.name, 1.0)
         low, high = seen.times(factors).range()
         if value.producer is None or low == high:
             return low, high
@@ -122,6 +198,10 @@ class Tuner:
         if reader and reader.op == "Softmax" and grid.bits <= 8:
             return self._logit_range(value.name, (low, high), grid)
         useful = self._useful.get(value.name, NO_CLAMP) if recipe.is_tuned and grid.bits <= 8 else NO_CLAMP
+        if value.name in self._score_logits and recipe.is_tuned and grid.bits <= 8:
+            useful = (-FLAT_SIGMOID, FLAT_SIGMOID)
+        elif np.ndim(factors):  # Hard-swish is flat below -3, and each channel has that point elsewhere now.
+            useful = (useful[0] * float(np.max(factors)), useful[1] * float(np.max(factors)))
         # The rare large numbers of an output, or of a gate, are often the ones that matter, like a detector's scores.
         may_clip = grid.bits <= 8 and not value.is_output and np.isinf(useful).any()
         if may_clip and recipe.ranges in _CLIPPING and (histogram := self.calibration.histograms.get(value.name)):
@@ -143,42 +223,62 @@ class Tuner:
             self._logit_ranges[name] = ranges.logit_range(table, bounds, grid)
         return self._logit_ranges[name]
 
-    def best(self, may_equalize: bool) -> tuple[Recipe, Assembly]:
-        """The ranges are chosen first, since that is cheap. Plain min/max has the last word."""
+    def best(self, may_equalize: bool) -> tuple[Recipe, Assembly, Loss | None]:
+        """One choice after another, each on the held-out samples. Plain min/max has the last word."""
         scheme = self.placement.scheme
-        if not self.calibration.held_out or not scheme.activations or not scheme.weights:
-            return Recipe(), self.build(Recipe())
-        recipe = Recipe(is_tuned=True)
-        if scheme.activations.bits <= 8:
+        if not (self.calibration.held_out and scheme.activations and scheme.weights and self.placement.schemes):
+            return Recipe(), self.build(Recipe()), None
+        is_cheap = work_of(self.placement.graph) * len(self.calibration.fitted) <= _CHEAP_FITTING
+        trial = functools.cache(lambda recipe, is_fitted: self._trial(recipe, is_fitted))
+        recipe, is_narrow = Recipe(is_tuned=True), scheme.activations.bits <= 8
+
+        def choose(candidate: Recipe, least_gain: float, is_fitted: bool = False) -> Recipe:
+            return candidate if trial(candidate, is_fitted).beats(trial(recipe, is_fitted), least_gain) else recipe
+
+        if is_narrow:
             tried = [Recipe(name, is_tuned=True) for name in (*_CLIPPING, "minmax")]
-            recipe = max(tried, key=lambda one: self._score(self.assemble(one)) + _WORTH_A_CHANGE * (one is tried[0]))
-        assembly, kinds = self.build(recipe), ["activations"] * (scheme.activations.bits <= 8)
-        score = self._score(assembly)
-        for kind in [*kinds, *["weights"] * (not scheme.weights.is_per_channel and scheme.weights.bits <= 8)]:
-            if may_equalize and self.variant(kind)[1]:
-                other = self.build(candidate := dataclasses.replace(recipe, equalizing=kind))
-                if (other_score := self._score(other)) > score + _WORTH_A_CHANGE:
-                    recipe, assembly, score = candidate, other, other_score
-        plain = self.build(Recipe(is_on_trial=True))
-        is_worse = self.judge.loss(assembly.graph).mean_sqnr < self.judge.loss(plain.graph).mean_sqnr - _A_TIE
-        return (Recipe(), self.build(Recipe())) if is_worse else (recipe, assembly)
+            recipe = max(tried, key=lambda one: trial(one, False).score + _WORTH_A_CHANGE * (one is tried[0]))
+            if self._raised_heads:
+                raised = dataclasses.replace(recipe, has_raised_heads=True)
+                recipe = raised if self._score_logits else choose(raised, _WORTH_A_CHANGE)
+        kinds = {
+            "activations": is_narrow,
+            "gates": is_narrow,
+            "weights": not scheme.weights.is_per_channel and scheme.weights.bits <= 8,
+        }
+        for kind in (kind for kind, applies in kinds.items() if applies and may_equalize):
+            variant = self.variant(kind)
+            if variant.ranges if kind == "gates" else variant.factors:
+                least_gain = _WORTH_MORE_WORK if kind == "gates" else _WORTH_A_CHANGE
+                recipe = choose(dataclasses.replace(recipe, equalizing=kind), least_gain, is_cheap)
+        chosen, plain = trial(recipe, True), trial(Recipe(is_on_trial=True), False)
+        if chosen.loss.mean_sqnr < plain.loss.mean_sqnr - _A_TIE and not self._score_logits:
+            return Recipe(), self.build(Recipe()), plain.loss
+        return recipe, chosen.assembly, chosen.loss
 
     @functools.cached_property
-    def _heads(self) -> dict[str, list[Array]]:
+    def _judged_tensors(self) -> dict[str, list[Array]]:
         """The float outputs, or their logits: after a softmax the few doubtful samples would decide alone."""
-        heads = []
-        for value in self.placement.graph.outputs:
-            node = source_of(value, moves_or_casts).produced_by("ArgMax", "Softmax")
-            heads.append(node.inputs[0] if node else value)
-        heads = [value for value in heads if value.dtype == "float32" and value.container is None]
-        arrays = results(self.placement.graph, self.calibration.held_out, heads) if heads else []
-        return {value.name: own for value, own in zip(heads, arrays, strict=True)}
+        found, logits = {}, []
+        for value, arrays in zip(self.placement.graph.outputs, self.judge.expected, strict=True):
+            if node := source_of(value, moves_or_casts).produced_by("ArgMax", "Softmax"):
+                logits += [node.inputs[0]] if node.inputs[0].dtype == "float32" else []
+            elif value.dtype == "float32" and value.container is None:
+                found[value.name] = arrays
+        arrays_of_logits = results(self.placement.graph, self.calibration.held_out, logits) if logits else []
+        return found | {value.name: own for value, own in zip(logits, arrays_of_logits, strict=True)}
 
-    def _score(self, assembly: Assembly) -> float:
-        twins = {value.name: twin for value, twin in assembly.twins.items()}
-        found = results(assembly.graph, self.calibration.held_out, [twins[name] for name in self._heads] or None)
-        scores = []
-        for (name, exact), arrays in zip(self._heads.items(), found, strict=False):
-            bounds = self._logit_ranges.get(name, NO_CLAMP)
-            scores.append(sqnr((np.clip(a, *bounds), z) for a, z in zip(exact, arrays, strict=True)))
-        return mean_decibels(scores)
+    def _trial(self, recipe: Recipe, is_fitted: bool) -> _Trial:
+        assembly = (self.build if is_fitted else self.assemble)(recipe)
+        twins, outputs = {value.name: twin for value, twin in assembly.twins.items()}, assembly.graph.outputs
+        found = results(
+            assembly.graph, self.calibration.held_out, [*outputs, *map(twins.__getitem__, self._judged_tensors)]
+        )
+        judged = []
+        for (name, exact), arrays in zip(self._judged_tensors.items(), found[len(outputs) :], strict=True):
+            bounds = (
+                (-FLAT_SIGMOID, FLAT_SIGMOID) if name in self._score_logits else self._logit_ranges.get(name, NO_CLAMP)
+            )
+            pairs = [(np.clip(a, *bounds), np.clip(z, *bounds)) for a, z in zip(exact, arrays, strict=True)]
+            judged.append(output_loss(name, Purpose(), pairs))
+        return _Trial(assembly, self.judge.loss_of(found[: len(outputs)]), judged)

@@ -17,8 +17,8 @@ from tensorferry.quantization.fit.stepping import Stepper, with_state
 from tensorferry.quantization.schemes import Grid, Scheme
 
 _DAMPING = 0.01
-_WIDEST_BLOCK = 1152
-"""Longer filters are rounded in parts, which bounds time and memory."""
+_WIDEST_PART = {4: 1152, 8: 576}
+"""By the weights' bits. Longer filters are rounded in parts, which bounds time and memory."""
 _SHRINKS = np.linspace(1, 0.5, 8)
 
 
@@ -31,12 +31,14 @@ class Inputs:
 
     exact: Array
     rounded: Array
+    bits: int = 8
 
     def __post_init__(self) -> None:
         self.count, width = self.rounded.shape[1:]
         self.mean = self.rounded.mean(1, keepdims=True, dtype=np.float64)
         self._centred = self.rounded - self.mean.astype(np.float32)
-        self.blocks = [slice(start, start + _WIDEST_BLOCK) for start in range(0, width, _WIDEST_BLOCK)]
+        widest = _WIDEST_PART[4 if self.bits < 8 else 8]
+        self.blocks = [slice(start, start + widest) for start in range(0, width, widest)]
         self.moments = [self._moments(self._centred[..., block]) for block in self.blocks]
 
     def _moments(self, rows: Array) -> Array:
@@ -63,10 +65,10 @@ class Inputs:
         parts = zip((errors[..., block] for block in self.blocks), self.moments, strict=True)
         return np.asarray(sum(((part @ moments.astype(np.float32)) * part).sum(2) for part, moments in parts))
 
-    def integers(self, steps: Array, limits: tuple[int, int]) -> Array:
+    def integers(self, w: Array, scales: Array, limits: tuple[int, int]) -> Array:
         """Rounds one weight of each filter at a time, and lets those still to come make up for it, as GPTQ does."""
-        parts = zip(self.blocks, self.moments, strict=True)
-        return np.concatenate([_compensated(steps[..., block], moments, limits) for block, moments in parts], 2)
+        steps, parts = np.broadcast_to(scales, w.shape), zip(self.blocks, self.moments, strict=True)
+        return np.concatenate([_compensated(w[..., part], steps[..., part], own, limits) for part, own in parts], 2)
 
     def shift(self, w: Array, rounded_w: Array) -> Array:
         """What the bias must gain for each filter's mean result to be right. A few rows are not quite believed."""
@@ -74,19 +76,21 @@ class Inputs:
         return np.asarray(lost.ravel() * self.count / (self.count + 2))
 
 
-def _compensated(steps: Array, moments: Array, limits: tuple[int, int]) -> Array:
+def _compensated(w: Array, scales: Array, moments: Array, limits: tuple[int, int]) -> Array:
     # With moments = L @ L.T the error is |errors @ L| ** 2, whose terms can be made small from the last to the first.
     order = np.argsort(np.einsum("gii->gi", moments), axis=1, kind="stable")
     groups = np.arange(len(order))[:, None]
     factor = np.linalg.cholesky(moments[groups[..., None], order[..., None], order[:, None]])
     pull = np.ascontiguousarray((factor / np.einsum("gii->gi", factor)[:, None]).mT, np.float32)
-    wanted = steps.mT[groups, order].astype(np.float32)
+    wanted, steps = (array.mT[groups, order].astype(np.float32) for array in (w, scales))
     errors = np.zeros_like(wanted)
     for i in reversed(range(order.shape[1])):
         aim = wanted[:, i] + (pull[:, i : i + 1, i + 1 :] @ errors[:, i + 1 :])[:, 0]
-        errors[:, i] = wanted[:, i] - np.minimum(np.maximum(np.rint(aim), limits[0]), limits[1])
+        errors[:, i] = (
+            wanted[:, i] - np.minimum(np.maximum(np.rint(aim / steps[:, i]), limits[0]), limits[1]) * steps[:, i]
+        )
     integers = np.empty_like(wanted)
-    integers[groups, order] = np.rint(wanted - errors)
+    integers[groups, order] = np.rint((wanted - errors) / steps)
     return integers.mT
 
 
@@ -104,7 +108,13 @@ def fit_weights(assembly: Assembly, samples: Sequence[Sample]) -> None:
     for node in progress(layers, "rounding"):
         twin = assembly.twin(node)
         if rows := patches(node, exact.advance(node.inputs[0]), rounded.advance(twin.inputs[0])):
-            _fit_layer(node, twin, placement.schemes[node], Inputs(*rows), node.inputs[1].name in assembly.given)
+            _fit_layer(
+                node, twin, placement.schemes[node], Inputs(*rows, _bits(twin)), node.inputs[1].name in assembly.given
+            )
+
+
+def _bits(layer: Node) -> int:
+    return quant.bits if (quant := layer.inputs[1].quant) else 8
 
 
 def _fit_layer(node: Node, twin: Node, scheme: Scheme, inputs: Inputs, has_given_scale: bool) -> None:
@@ -118,7 +128,7 @@ def _fit_layer(node: Node, twin: Node, scheme: Scheme, inputs: Inputs, has_given
             quant = _best_scales(grid, target, inputs, weights.least_weight_scale(scheme, twin, bias))
     scale = np.broadcast_to(quant.scale, len(bias)).reshape(*w.shape[:2], 1)
     zero_point, (low, high) = int(quant.zero_point.flat[0]), grid.limits_of(quant)
-    integers = inputs.integers(target / scale, (low - zero_point, high - zero_point))
+    integers = inputs.integers(target, scale, (low - zero_point, high - zero_point))
     fitted = Value.constant((integers + zero_point).astype(quant.dtype).reshape(source.shape), source.name, quant=quant)
     fitted.origin = source.origin
     twin.set_argument(1, fitted)
@@ -129,8 +139,8 @@ def _best_scales(grid: Grid, w: Array, inputs: Inputs, least: Array) -> Quantiza
     """With few bits it pays to clip a filter's largest weights."""
     widest = weights.weight_quantization(grid, w.reshape(-1, w.shape[2]), 0, least).scale
     scales = np.maximum(np.outer(_SHRINKS, widest), least).astype(np.float32).reshape(-1, *w.shape[:2], 1)
-    tried = np.concatenate(list(w / scales), 1)
-    errors = (tried - inputs.integers(tried, grid.limits)) * np.concatenate(list(scales), 1)
+    tried, steps = np.concatenate([w] * len(scales), 1), np.concatenate(list(scales), 1)
+    errors = tried - inputs.integers(tried, steps, grid.limits) * steps
     costs = np.split(inputs.cost(errors), len(scales), 1)
     best = np.take_along_axis(scales[..., 0], np.argmin(costs, 0)[None], 0)
     return Quantization(best, 0, grid.dtype, 0, grid.bits)

@@ -65,7 +65,7 @@ def parameters(layer: FusedLayer, x: Quantization, y: Quantization | None, input
         steps = mantissa / 2.0**shift * output_steps
         rescale = {"M": mantissa.astype(np.uint8).reshape(shape), "S_out": np.exp2(shift, dtype="f").reshape(shape)}
     scale = steps.reshape(*w.shape[:2], 1)
-    integers = inputs.integers(w / scale, (-LARGEST, LARGEST)) if inputs else np.rint(w / scale)
+    integers = inputs.integers(w, scale, (-LARGEST, LARGEST)) if inputs else np.rint(w / scale)
     bias = bias + inputs.shift(w, integers * scale) if inputs else bias
     constants = {
         "W": integers.astype(np.int8).reshape(source.static_shape),

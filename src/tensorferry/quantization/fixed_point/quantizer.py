@@ -6,11 +6,11 @@ from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Graph
 from tensorferry.ir.semantics.families import MOVEMENT
 from tensorferry.options import QuantizeOptions
-from tensorferry.quantization.calibrate.calibration import calibrate
-from tensorferry.quantization.fit.loss import Judge
+from tensorferry.quantization.calibrate.calibration import calibrate, open_samples
 from tensorferry.quantization.fixed_point.functions import DOMAIN
 from tensorferry.quantization.fixed_point.layers import fuse
 from tensorferry.quantization.fixed_point.network import Network, measured
+from tensorferry.quantization.judge.loss import Judge
 from tensorferry.quantization.plan.overrides import nodes_named, some
 from tensorferry.quantization.plan.placement import signal_nodes
 from tensorferry.quantization.plan.preparation import prepare
@@ -23,7 +23,8 @@ def quantize_fixed_point(source: Graph, scheme: Scheme, options: QuantizeOptions
     layers = fuse(graph, {node.name for node in nodes_named(graph, options.keep_float)})
     results = [measured(layers, value) for value in layers]
     inputs = [value for layer in layers.values() for value in layer.inputs if value not in layers]
-    calibration = calibrate(graph, options, {v: 1 if v.rank > 2 else None for v in (*inputs, *results)}, results)
+    axes = {v: 1 if v.rank > 2 else None for v in (*inputs, *results)}
+    calibration = calibrate(graph, open_samples(graph, options), axes, results, cluster=options.cluster)
     if unbounded := [name for name, seen in calibration.extremes.items() if not seen.is_bounded]:
         raise UnsupportedError(f"fixed-point cannot hold the infinite numbers in {some(unbounded)}")
     judge = Judge(graph, calibration.judged)

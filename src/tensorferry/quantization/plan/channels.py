@@ -10,10 +10,11 @@ import numpy as np
 from tensorferry.ir import Array, Node, Value
 from tensorferry.ir.facts import axes
 from tensorferry.ir.ops.reshaping import place_after_reshape
-from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
+from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.semantics.axes import Role
 from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.quantization.plan.placement import Placement, operands
+from tensorferry.rewrite.engine.driver import NodeTest
 
 _SCALING = ("Conv", "Dense")
 _HOMOGENEOUS = (
@@ -39,23 +40,29 @@ def channel_axis(node: Node) -> int:
 class Channels:
     """Channels that must share a factor have the same number in `tracks`; number 0 cannot be rescaled.
 
-    On the way from layer to layer lie only operators with f(s * x) = s * f(x), and ReLU6, for which that holds
-    while s * x stays below 6.
+    On the way from layer to layer lie only operators with f(s * x) = s * f(x). Where `may_restore` says so, one that
+    is not of that kind may read a tensor all the same, through a Mul that takes the factors out again.
     """
 
-    def __init__(self, placement: Placement, pinned: Collection[str] = ()) -> None:
+    def __init__(
+        self, placement: Placement, pinned: Collection[str] = (), may_restore: NodeTest = lambda node: False
+    ) -> None:
         self.tracks: dict[Value, Track] = {}
         self.layers: list[Node] = []
-        self.capped: list[Value] = []
-        """The results of ReLU6."""
+        self.restoring: list[tuple[Node, Value]] = []
+        """Each such reader, with the tensor."""
         self._parents = [_FIXED]
         for node in placement.graph.nodes:
             if node.op in ("Shape", "Size"):
                 continue
             is_free = node in placement.schemes and node.output.dims is not None
             passed = self._follow(node, pinned) if is_free else []
-            for value in node.inputs:
-                if value not in passed:
+            for value in (value for value in dict.fromkeys(node.inputs) if value not in passed):
+                if value in self.tracks and may_restore(node):
+                    self.restoring.append((node, value))
+                    if node.op == "HardSwish":  # Only its gate needs the numbers as they were.
+                        self.tracks[node.output] = self.tracks[value]
+                else:
                     self._fix(value)
         for value in self.tracks:
             if value.is_output or value.name in pinned:
@@ -99,7 +106,6 @@ class Channels:
             return carriers[:1]
         if x in self.tracks and len(node.outputs) == 1 and (track := _through(node, self.tracks[x])):
             self.tracks[y] = track
-            self.capped += [y] if node.op == "Clip" else []
             return [x]
         return []
 
@@ -128,7 +134,7 @@ def _through(node: Node, track: Track) -> Track | None:
     if node.op in RESHAPES:
         return _reshaped(track, x, y)
     is_zero_padding = node.op == "Pad" and keeps_quantization(node)
-    if not (node.op in _HOMOGENEOUS or is_zero_padding or clamp_bounds(node) == (0, 6)):
+    if not (node.op in _HOMOGENEOUS or is_zero_padding):
         return None
     after = axes(node)[axis]
     if after.to is None or after.role not in (Role.KEPT, Role.WINDOWED) or after.span > 1:
@@ -145,3 +151,11 @@ def _reshaped(track: Track, x: Value, y: Value) -> Track | None:
         return None
     axis, repeats = place
     return Track(axis, np.resize(np.repeat(track.channels, repeats), y.size(axis)))
+
+
+def is_gate(node: Node) -> bool:
+    """Whether it is hard-swish, or the sigmoid of a SiLU."""
+    product = node.output.sole_consumer
+    return node.op == "HardSwish" or bool(
+        node.op == "Sigmoid" and product and product.op == "Mul" and node.inputs[0] in product.inputs
+    )

@@ -76,9 +76,12 @@ class Overrides:
         head = node.inputs[0].producer if node.inputs[0] in self._placement.fused else None
         self.exceptions[(head or node).output.name] = scheme
 
-    def keep_float(self, nodes: Iterable[Node]) -> None:
+    def choose(self, nodes: Iterable[Node], scheme: Scheme | None) -> None:
         for node in nodes:
-            self._set_scheme(node, None)
+            self._set_scheme(node, scheme)
+
+    def keep_float(self, nodes: Iterable[Node]) -> None:
+        self.choose(nodes, None)
 
     def set_ranges(self, ranges: Mapping[str, Range]) -> None:
         grid, nodes = self._placement.scheme.activations, self._placement.graph.nodes

@@ -10,6 +10,7 @@ import dataclasses
 
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.semantics.families import NORMS, WEIGHTED
+from tensorferry.ir.walks import source_of
 from tensorferry.quantization.fit.weights import worth_rounding
 from tensorferry.quantization.plan.placement import signal_nodes
 from tensorferry.quantization.schemes import SCHEMES, Scheme
@@ -20,7 +21,7 @@ _CONVOLUTIONS = WEIGHTED - {"Dense"}
 def float_regions(graph: Graph, scheme: Scheme) -> dict[str, Scheme | None]:
     """As exceptions to the scheme. A region spreads over all but convolutions, which have fast integer kernels."""
     nodes = signal_nodes(graph)
-    signal, region = set(nodes), [node for node in nodes if _is_seed(node)]
+    signal, region = set(nodes), [node for node in nodes if _is_seed(node, scheme)]
     inside = set(region)
     for node in region:
         for value in _reals(node):
@@ -37,8 +38,16 @@ def float_regions(graph: Graph, scheme: Scheme) -> dict[str, Scheme | None]:
     return {node.output.name: dynamic if any(worth_rounding(node)) else None for node in region}
 
 
-def _is_seed(node: Node) -> bool:
-    return node.op in NORMS or node.op == "Attention" or (node.op == "MatMul" and not node.weights)
+def _is_seed(node: Node, scheme: Scheme) -> bool:
+    if node.op in NORMS:
+        return scheme.float_regions == "all" or bool(source_of(node.inputs[0]).produced_by("Add"))
+    return node.op == "Attention" or (
+        node.op == "MatMul" and not node.weights and (scheme.float_regions == "all" or _has_scores(node))
+    )
+
+
+def _has_scores(product: Node) -> bool:
+    return bool(source_of(product.inputs[0]).produced_by("Softmax"))
 
 
 def _reals(node: Node) -> list[Value]:

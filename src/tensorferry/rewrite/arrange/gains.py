@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorferry.ir import Builder, Graph, Node, Value
+from tensorferry.ir.graph import discard
 from tensorferry.rewrite.engine.passes import graph_pass
 
 _LARGEST_OFFSET = 16
@@ -20,26 +21,36 @@ def fold_gains_into_readers(graph: Graph) -> Iterator[str]:
         if norm.op not in ("LayerNormalization", "RMSNormalization") or not _is_foldable(norm):
             continue
         y, gain, offset = norm.output, norm.inputs[1], norm.argument(2)
-        for dense in y.consumers:
+        b, layers = Builder(norm.name), _dense_readers(y)
+        plain = b.rebuild(norm, [norm.inputs[0], np.ones_like(gain.stored)])[0]
+        for dense in layers:
+            dense.set_argument(0, plain)
             w, bias = dense.inputs[1], dense.argument(2)
             dense.set_argument(1, Value.constant(w.stored * gain.stored, w.name))
             if offset:
                 moved = w.stored @ offset.stored + (bias.stored if bias else 0)
                 dense.set_argument(2, Value.constant(moved, bias.name if bias else ""))
-        plain = Builder(norm.name).rebuild(norm, [norm.inputs[0], np.ones_like(gain.stored)])[0]
-        y.name, y.origin = "", None
-        graph.replace(y, plain)
+        if y.uses or y.is_output:
+            graph.replace(y, b.Add(b.Mul(plain, gain), offset) if offset else b.Mul(plain, gain))
+        discard([norm])
         yield norm.name
+
+
+def _has_float_constants(node: Node) -> bool:
+    return all(value.is_constant and value.stored_dtype == "float32" for value in node.inputs[1:])
+
+
+def _dense_readers(y: Value) -> list[Node]:
+    return [
+        node for node in y.uses if node.op == "Dense" and _has_float_constants(node) and len(node.inputs[1].uses) == 1
+    ]
 
 
 def _is_foldable(norm: Node) -> bool:
     y, offset = norm.output, norm.argument(2)
-    if y.is_output or y.quant or y.dims is None or any(value.uses or value.is_output for value in norm.outputs[1:]):
+    if y.quant or y.dims is None or any(value.uses or value.is_output for value in norm.outputs[1:]):
         return False
-    if not all(dense.op == "Dense" and dense.inputs[0] is y and len(dense.inputs[1].uses) == 1 for dense in y.uses):
-        return False
-    constants = [value for node in (norm, *y.uses) for value in node.inputs[1:]]
-    if not all(value.is_constant and value.stored_dtype == "float32" for value in constants):
+    if not _dense_readers(y) or not _has_float_constants(norm):
         return False
     is_by_channel = all(value.shape == y.shape[-1:] for value in norm.inputs[1:])
     is_idle = (norm.inputs[1].stored == 1).all() and not offset

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
@@ -18,6 +18,7 @@ from tensorferry.ir import Array, Graph, Origin, Value
 from tensorferry.keywords import RunKeywords, accept
 from tensorferry.options import Data, DataOptions, FormatOptions, StrPath, flag
 from tensorferry.progress import progress
+from tensorferry.quantization.judge.purposes import FIGURES, Purpose, describe_figures, purposes_of
 from tensorferry.rewrite.layout.images import image_layouts
 from tensorferry.summary import format_rows
 from tensorferry.text import printable
@@ -80,7 +81,7 @@ class Comparison:
         rows.append(("inputs", f"{self.samples} {self.inputs}"))
         for entry in self.outputs:
             name = entry["a"] if entry["a"] == entry["b"] else f"{entry['a']} = {entry['b']}"
-            agreement = f", top-1 agreement {entry['top1_agreement']:.1%}" if "top1_agreement" in entry else ""
+            agreement = "".join(f", {figure}" for figure in describe_figures(entry))
             rows.append(
                 ("output", f"{name}: {format_sqnr(entry['sqnr'])}, off by up to {entry['difference']:.3g}{agreement}")
             )
@@ -144,7 +145,10 @@ def compare_models(a: Model, b: Model, few: Sequence[Sample], samples: Iterable[
     findings = find_divergences((a.side, b.side), ours, theirs, matches, inputs != "random inputs")
     if not findings:
         raise TensorferryError("the models have no tensor in common")
-    count, outputs = _end_to_end(a, b, ends, ((sample, adapt(sample)) for sample in progress(samples, "comparing")))
+    purposes = purposes_of([match.ours for match in ends], [ours[match.ours] for match in ends])
+    count, outputs = _end_to_end(
+        a, b, ends, purposes, ((sample, adapt(sample)) for sample in progress(samples, "comparing"))
+    )
     matched = {value for match in ends for value in match[:2]}
     notes = [*a.notes, *b.notes]
     if rescaled := sum(finding.is_rescaled for finding in findings):
@@ -218,20 +222,28 @@ def _are_numbers(arrays: Sequence[Array]) -> bool:
 
 
 def _end_to_end(
-    a: Model, b: Model, matches: Sequence[Match], samples: Iterable[tuple[Sample, Sample]]
+    a: Model, b: Model, matches: Sequence[Match], purposes: Sequence[Purpose], samples: Iterable[tuple[Sample, Sample]]
 ) -> tuple[int, list[dict[str, Any]]]:
-    totals, count = [Closeness() for _ in matches], 0
+    totals, agreements, count = [Closeness() for _ in matches], np.zeros((len(matches), 2)), 0
     for pair in samples:
         results: dict[Value, Array] = {}
         for model, sample in zip((a, b), pair, strict=True):
             results.update(zip(model.graph.outputs, model.calls([sample])[0], strict=True))
-        for match, total in zip(matches, totals, strict=True):
-            total.add(results[match.ours], match.arranged(results[match.theirs], results[match.ours]))
+        for match, purpose, total, agreement in zip(matches, purposes, totals, agreements, strict=True):
+            expected, got = results[match.ours], match.arranged(results[match.theirs], results[match.ours])
+            total.add(expected, got)
+            agreement += purpose.agreement(expected, got)
         count += 1
-    return count, list(map(_describe, matches, totals))
+    return count, list(map(_describe, matches, purposes, totals, agreements))
 
 
-def _describe(match: Match, total: Closeness) -> dict[str, Any]:
-    entry = {"a": match.ours.label, "b": match.theirs.label, "sqnr": total.sqnr, "error": total.error}
-    agreement: Mapping[str, float] = {"top1_agreement": total.same_class / total.rows} if total.rows else {}
-    return {**entry, "difference": total.difference, **agreement}
+def _describe(match: Match, purpose: Purpose, total: Closeness, agreement: Array) -> dict[str, Any]:
+    entry = {
+        "a": match.ours.label,
+        "b": match.theirs.label,
+        "kind": purpose.kind,
+        "sqnr": total.sqnr,
+        "error": total.error,
+    }
+    figure = {FIGURES[purpose.kind][0]: float(agreement[0] / agreement[1])} if agreement[1] else {}
+    return {**entry, "difference": total.difference, **figure}

@@ -23,6 +23,7 @@ def _all_in_integers(kernels: frozenset[str], wide_kernels: frozenset[str], **ch
     wide = dataclasses.replace(_WIDE, kernels=wide_kernels | {"ReduceSum", "Rsqrt"}, spells_norms=True, **changes)
     spelled = _INT8.spelled | {"Attention"}
     int8 = dataclasses.replace(_INT8, kernels=kernels, spelled=spelled, wider=wide, spells_norms=True, **changes)
+    int8 = dataclasses.replace(int8, float_regions="none", heads="wider", alternatives=("int16x8",))
     return {
         **_with_fewer_bits(int8),
         "int16x8": dataclasses.replace(wide, spelled=wide.spelled | {"Attention", "Gelu"}),
@@ -36,8 +37,11 @@ SCHEMES_BY_RUNTIME = {
     ),
     "xnnpack": _with_fewer_bits(
         dataclasses.replace(
-            _INT8, kernels=_INT8.kernels - {"MatMul", "LogSoftmax", "Softmax"} | _FUNCTIONS, has_float_regions=True
+            _INT8,
+            kernels=_INT8.kernels - {"MatMul", "LogSoftmax", "Softmax"} | _FUNCTIONS,
+            float_regions="all",
+            alternatives=("dynamic",),
         )
     ),
-    "gpu": {},
+    "gpu": _with_fewer_bits(dataclasses.replace(_INT8, alternatives=("dynamic",))),
 }

@@ -1,0 +1,1 @@
+"""What quantizing loses, by the measure that each output is for."""
