@@ -9,6 +9,7 @@ import numpy as np
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.quantization.calibrate.statistics import Histogram
+from tensorferry.quantization.plan.channels import is_gate
 from tensorferry.quantization.schemes import Grid, Range
 
 _TAIL = 1e-5
@@ -84,6 +85,10 @@ def useful_ranges(graph: Graph, bits: int) -> dict[Value, Range]:
             for reader in value.uses:
                 if keeps_quantization(reader):
                     needs += [found.get(result, _EVERYTHING) for result in reader.outputs]
+                elif reader.op == "Mul" and any(
+                    is_gate(other) for other in value.uses if other.output in reader.inputs
+                ):
+                    needs.append((-flat, np.inf))
                 else:
                     needs.append(saturating.get(reader.op, _EVERYTHING))
             found[value] = min((low for low, _ in needs), default=0), max((high for _, high in needs), default=0)

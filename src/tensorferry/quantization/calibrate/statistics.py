@@ -42,6 +42,9 @@ class Extremes:
         """What both reach."""
         return Extremes(np.maximum(self.low, other.low), np.minimum(self.high, other.high), self.count + other.count)
 
+    def within(self, bounds: Range) -> Extremes:
+        return Extremes(np.maximum(self.low, bounds[0]), np.minimum(self.high, bounds[1]), self.count)
+
     def times(self, factors: Array | float) -> Extremes:
         return Extremes(self.low * factors, self.high * factors, self.count)
 

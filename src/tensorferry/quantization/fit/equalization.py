@@ -16,35 +16,47 @@ from tensorferry.quantization.calibrate.statistics import Extremes
 from tensorferry.quantization.plan.channels import Channels, channel_axis, is_gate
 from tensorferry.quantization.schemes import Range
 
-_NARROWEST = 1 / 16
+_NARROWEST = 1 / 64
 """A channel is taken to span at least this share of its tensor's range."""
-_UNEVEN_PARTS = 1 / 4
+_MOST_DOUBT = 16
+_UNEVEN_PARTS = _SHORTEST_SIDE = 1 / 4
 _WORTH_A_PRODUCT = 1.5
 """The typical factor from which a gate's channels are worth the operators that restore them."""
 _SWEEPS, _MOST_WEIGHT_FACTOR = 4, 64.0
 
 
 def for_activations(channels: Channels, extremes: Mapping[Value, Extremes], steady: Mapping[str, Extremes]) -> Array:
-    """A factor for each channel's number. Going all the way to equal ranges would move the trouble into the weights."""
+    """A factor for each channel's number. Where a layer mixes channels, equal ranges would move the trouble into its weights."""
     shares, lifts = np.zeros(channels.count), np.ones(channels.count)
     for value, seen in extremes.items():
         if track := channels.tracks.get(value):
             for part in _parts(value, track.axis):
                 own = Extremes(seen.low[part], seen.high[part])
                 low, high = own.range()
+                # A side that is short beside the other, like a hard-swish's negative one, grows at little cost.
+                low, high = min(low, -high * _SHORTEST_SIDE), max(high, -low * _SHORTEST_SIDE)
                 share_of_range = np.maximum(own.low / (low or -1), own.high / (high or 1))
                 # Where half of the samples reach half as far, others may well reach twice as far.
-                lesser = steady.get(value.name, seen).magnitudes[part]
-                doubt = own.magnitudes / np.maximum(lesser, own.magnitudes * _NARROWEST + np.finfo(np.float32).tiny)
+                lesser = (steady.get(value.name, seen) & seen).magnitudes[part]
+                doubt = own.magnitudes / np.maximum(lesser, own.magnitudes / _MOST_DOUBT + np.finfo(np.float32).tiny)
                 np.maximum.at(shares, track.channels[part], share_of_range * doubt)
                 if 0 < (share := own.magnitudes.max() / (seen.magnitudes.max() or 1)) < _UNEVEN_PARTS:
                     lifts[track.channels[part]] = 1 / share
-    factors = lifts / np.sqrt(np.clip(shares, _NARROWEST, 1))
+    factors = lifts / np.clip(shares, _NARROWEST, 1) ** np.where(_are_mixed(channels), 0.5, 1)
     for node, value in channels.restoring:
         numbers = channels.tracks[value].channels
         if is_gate(node) and np.median(factors[numbers]) < _WORTH_A_PRODUCT:
             factors[numbers] = 1
     return _with_fixed_channel(factors)
+
+
+def _are_mixed(channels: Channels) -> Array:
+    """For each channel, whether a layer sums it with others. A depthwise filter takes any factor into its own scale."""
+    found = np.zeros(channels.count, bool)
+    for node in channels.layers:
+        if node.inputs[1].size(1) > 1 and (numbers := _read_channels(node, channels)) is not None:
+            found[numbers] = True
+    return found
 
 
 def _with_fixed_channel(factors: Array) -> Array:

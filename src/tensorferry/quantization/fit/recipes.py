@@ -120,7 +120,8 @@ class Tuner:
             if equalizing == "weights":
                 factors = equalization.for_weights(channels)
             else:
-                usable = {x: seen[x.name] for x in placement.rounded() if x.name in seen and seen[x.name].is_bounded}
+                bounded = [x for x in placement.rounded() if x.name in seen and seen[x.name].is_bounded]
+                usable = {x: seen[x.name].within(self._useful.get(x.name, NO_CLAMP)) for x in bounded}
                 factors = equalization.for_activations(channels, usable, self.calibration.steady_extremes)
             self._variants[equalizing] = equalization.equalized(placement.graph, channels, factors, seen)
         return self._variants[equalizing]
@@ -201,7 +202,8 @@ class Tuner:
         if value.name in self._score_logits and recipe.is_tuned and grid.bits <= 8:
             useful = (-FLAT_SIGMOID, FLAT_SIGMOID)
         elif np.ndim(factors):  # Hard-swish is flat below -3, and each channel has that point elsewhere now.
-            useful = (useful[0] * float(np.max(factors)), useful[1] * float(np.max(factors)))
+            least = seen.within(useful).times(factors).range()[0]
+            useful = (least if np.isfinite(useful[0]) else useful[0], useful[1] * float(np.max(factors)))
         # The rare large numbers of an output, or of a gate, are often the ones that matter, like a detector's scores.
         may_clip = grid.bits <= 8 and not value.is_output and np.isinf(useful).any()
         if may_clip and recipe.ranges in _CLIPPING and (histogram := self.calibration.histograms.get(value.name)):
@@ -240,7 +242,8 @@ class Tuner:
             recipe = max(tried, key=lambda one: trial(one, False).score + _WORTH_A_CHANGE * (one is tried[0]))
             if self._raised_heads:
                 raised = dataclasses.replace(recipe, has_raised_heads=True)
-                recipe = raised if self._score_logits else choose(raised, _WORTH_A_CHANGE)
+                is_detector = any(purpose.kind == "scores" for purpose in self._detections.values())
+                recipe = raised if is_detector else choose(raised, _WORTH_A_CHANGE)
         kinds = {
             "activations": is_narrow,
             "gates": is_narrow,

@@ -19,6 +19,8 @@ from tensorferry.quantization.schemes import Grid, Scheme
 _DAMPING = 0.01
 _WIDEST_PART = {4: 1152, 8: 576}
 """By the weights' bits. Longer filters are rounded in parts, which bounds time and memory."""
+_ROWS_TO_REFIT = 20
+"""For each weight of a filter. With fewer, 8-bit weights would gain less from a new fit than they lose to chance."""
 _SHRINKS = np.linspace(1, 0.5, 8)
 
 
@@ -122,10 +124,13 @@ def _fit_layer(node: Node, twin: Node, scheme: Scheme, inputs: Inputs, has_given
     assert quant and grid
     w = target = source.array.reshape(len(inputs.exact), -1, inputs.exact.shape[2])
     bias = weights.real_bias(node)
+    least = weights.least_weight_scale(scheme, twin, bias)
     if quant.bits < 8:
         target = inputs.refitted(w)
-        if not has_given_scale:
-            quant = _best_scales(grid, target, inputs, weights.least_weight_scale(scheme, twin, bias))
+        quant = quant if has_given_scale else _best_scales(grid, target, inputs, least)
+    elif quant.bits == 8 and inputs.count > _ROWS_TO_REFIT * w.shape[2] and not has_given_scale:
+        target = inputs.refitted(w)
+        quant = weights.weight_quantization(grid, target.reshape(source.shape), 0, least)
     scale = np.broadcast_to(quant.scale, len(bias)).reshape(*w.shape[:2], 1)
     zero_point, (low, high) = int(quant.zero_point.flat[0]), grid.limits_of(quant)
     integers = inputs.integers(target, scale, (low - zero_point, high - zero_point))
