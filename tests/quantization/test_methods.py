@@ -14,7 +14,7 @@ from tensorferry.quantization.calibrate.statistics import Extremes, Histogram, b
 from tensorferry.quantization.fit import equalization, recipes
 from tensorferry.quantization.fit.im2col import patches
 from tensorferry.quantization.fit.rounding import Inputs
-from tensorferry.quantization.plan.channels import Channels
+from tensorferry.quantization.plan.channels import Channels, is_gate
 from tensorferry.quantization.plan.placement import Placement
 from tensorferry.quantization.plan.preparation import prepare
 from tensorferry.quantization.schemes import SCHEMES
@@ -89,7 +89,7 @@ def test_compensated_rounding_beats_the_nearest_integers_on_other_rows(width):
     mixing = normal(6, width)
     rows, others = (normal(1, 2000, 6, seed=seed) @ mixing + normal(1, 2000, width, seed=seed) / 4 for seed in (1, 2))
     w = normal(1, 5, width) * 2
-    fitted = Inputs(rows, rows).integers(w, (-7, 7))
+    fitted = Inputs(rows, rows).integers(w, np.float32(1), (-7, 7))
     assert np.array_equal(fitted, np.clip(np.rint(fitted), -7, 7))
     assert decibels(others @ w.mT, others @ fitted.mT) > decibels(others @ w.mT, others @ np.rint(w).mT) + 5
 
@@ -106,6 +106,9 @@ _STEPS = {
     "square": lambda b, x, n: b.Mul(x, x),
     "product": lambda b, x, n: b.Mul(x, b.Relu(x)),
     "shift": lambda b, x, n: b.Add(b.Relu(x), 0.5),
+    "hard-swish": lambda b, x, n: b.HardSwish(x),
+    "silu": lambda b, x, n: b.Mul(x, b.Sigmoid(x)),
+    "relu6": lambda b, x, n: b.Clip(b.Mul(x, 8), 0, 6),
     "tanh": lambda b, x, n: b.Tanh(x),
     "pool": lambda b, x, n: b.MaxPool(x, kernel_shape=(3, 3), pads=(1, 1, 1, 1)),
     "pad": lambda b, x, n: b.pad(x, [(0, 0), (2, 0), (1, 0), (0, 0)]),
@@ -127,21 +130,23 @@ def test_any_factors_leave_the_float_model_what_it_is(steps, channels_last):
         return dense(b, "out", b.Flatten(b.to_channels_last(y) if channels_last else y), 3)
 
     graph = prepare(image_model(model), INT8)
-    channels = Channels(Placement(graph, INT8, {}))
+    channels = Channels(Placement(graph, INT8, {}), may_restore=is_gate)
     factors = np.append(1, np.exp(normal(channels.count - 1)))
-    changed, _ = equalization.equalized(graph, channels, factors)
+    seen = {value.name: Extremes(np.float32([-1]), np.float32([1])) for value in graph.values}
+    changed = equalization.equalized(graph, channels, factors, seen).graph
     assert_close(evaluate(changed, [TEST[:1]]), evaluate(graph, [TEST[:1]]))
 
 
-def _uneven(b, x, activation="Relu"):
+def _uneven(b, x, activation="relu"):
     gains = np.geomspace(0.02, 1, 8).astype(np.float32)
-    y = conv(b, "uneven", x, 8, gains=gains)
-    y = b.Relu(y) if activation == "Relu" else b.Clip(y, 0, 6)
+    y = _STEPS[activation](b, conv(b, "uneven", x, 8, gains=gains), 0)
     b.name = "reader"
     return b.Conv(y, weights(4, 8, 1, 1) / gains[:, None, None])
 
 
-@pytest.mark.parametrize(("scheme", "activation"), [("int8", "Relu"), ("int8", "Clip"), ("uint8", "Relu")])
+@pytest.mark.parametrize(
+    ("scheme", "activation"), [("int8", "relu"), ("int8", "hard-swish"), ("int8", "silu"), ("uint8", "relu")]
+)
 def test_equalization_rescues_narrow_channels(scheme, activation):
     graph = image_model(lambda b, x: _uneven(b, x, activation))
     assert quality(graph, scheme) > quality(graph, scheme, equalize=False) + 4

@@ -26,7 +26,10 @@ _SWEEPS, _MOST_WEIGHT_FACTOR = 4, 64.0
 
 
 def for_activations(channels: Channels, extremes: Mapping[Value, Extremes], steady: Mapping[str, Extremes]) -> Array:
-    """A factor for each channel's number. Where a layer mixes channels, equal ranges would move the trouble into its weights."""
+    """A factor for each channel's number.
+
+    Channels that a layer mixes go half the way, since equal ranges would move the trouble into its weights.
+    """
     shares, lifts = np.zeros(channels.count), np.ones(channels.count)
     for value, seen in extremes.items():
         if track := channels.tracks.get(value):

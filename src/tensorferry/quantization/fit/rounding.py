@@ -54,6 +54,7 @@ class Inputs:
     def refitted(self, w: Array) -> Array:
         """The weights that best give the float results from the rounded inputs."""
         rest, parts = (self.exact - self.rounded) @ w.mT, []
+        rest -= rest.mean(1, keepdims=True)  # The bias takes that.
         for block, moments in zip(self.blocks, self.moments, strict=True):
             rows = self._centred[..., block]
             # The fewer rows, the more the weights stay what they are.
@@ -130,7 +131,7 @@ def _fit_layer(node: Node, twin: Node, scheme: Scheme, inputs: Inputs, has_given
         quant = quant if has_given_scale else _best_scales(grid, target, inputs, least)
     elif quant.bits == 8 and inputs.count > _ROWS_TO_REFIT * w.shape[2] and not has_given_scale:
         target = inputs.refitted(w)
-        quant = weights.weight_quantization(grid, target.reshape(source.shape), 0, least)
+        quant = weights.weight_quantization(grid, target.reshape(source.static_shape), 0, least)
     scale = np.broadcast_to(quant.scale, len(bias)).reshape(*w.shape[:2], 1)
     zero_point, (low, high) = int(quant.zero_point.flat[0]), grid.limits_of(quant)
     integers = inputs.integers(target, scale, (low - zero_point, high - zero_point))
