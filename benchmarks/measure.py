@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +43,25 @@ def cost(command, repeats=3):
     runs = [run_once(command) for _ in range(repeats + 1)][1:]
     seconds, megabytes, outputs = zip(*runs, strict=True)
     return Cost(statistics.median(seconds), statistics.median(megabytes), outputs[-1])
+
+
+def best_times(paths, rounds=60):
+    """Of TFLite files in XNNPACK on one thread, in milliseconds of processor time, from interleaved runs."""
+    import numpy as np
+    from ai_edge_litert.interpreter import Interpreter
+
+    interpreters, best = [Interpreter(str(path), num_threads=1) for path in paths], [np.inf] * len(paths)
+    for lite in interpreters:
+        lite.allocate_tensors()
+        for detail in lite.get_input_details():
+            noise = np.random.default_rng(1).standard_normal(detail["shape"], np.float32)
+            lite.set_tensor(detail["index"], noise if detail["dtype"] == np.float32 else np.ones_like(noise, detail["dtype"]))
+    for _ in range(rounds):
+        for place, lite in enumerate(interpreters):
+            start = time.thread_time()
+            lite.invoke()
+            best[place] = min(best[place], 1000 * (time.thread_time() - start))
+    return best
 
 
 def parser(description):

@@ -13,33 +13,17 @@ from pathlib import Path
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
-from measure import print_table
+from measure import best_times, print_table
 
 import tensorferry
 
 TIMED = ("mobilenet_v3_small", "efficientnet_b0", "convnext", "vit", "swin", "mobilevit", "lraspp")
 COMPILED = ("mobilenet_v3_small", "convnext", "vit", "mobilevit", "yolo11n")
-ROUNDS = 60
 
 
 def in_int8(source):
     (x,) = tensorferry.load(source).inputs
     return {"quantize": "int8", "calibration": np.random.default_rng(0).standard_normal((8, *x.shape[1:]), np.float32)}
-
-
-def best_times(paths):
-    """In milliseconds of processor time, from interleaved runs."""
-    interpreters, best = [Interpreter(str(path), num_threads=1) for path in paths], [np.inf] * len(paths)
-    for lite in interpreters:
-        lite.allocate_tensors()
-        (detail,) = lite.get_input_details()
-        lite.set_tensor(detail["index"], np.random.default_rng(1).standard_normal(detail["shape"], np.float32))
-    for _ in range(ROUNDS):
-        for place, lite in enumerate(interpreters):
-            start = time.thread_time()
-            lite.invoke()
-            best[place] = min(best[place], 1000 * (time.thread_time() - start))
-    return best
 
 
 def time_in_xnnpack(zoo, folder):
