@@ -100,7 +100,9 @@ class Model:
         self.want = outputs_of(self.floats[".onnx"], self.test)
 
     def ours(self, file, *flags):
-        return self.scratch / file, run_once([*TENSORFERRY, "convert", self.source, self.scratch / file, "--json", *flags])
+        return self.scratch / file, run_once(
+            [*TENSORFERRY, "convert", self.source, self.scratch / file, "--json", *flags]
+        )
 
     def by_peer(self, peer, suffix):
         path = self.scratch / f"{peer}{suffix}"

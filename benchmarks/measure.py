@@ -55,7 +55,9 @@ def best_times(paths, rounds=60):
         lite.allocate_tensors()
         for detail in lite.get_input_details():
             noise = np.random.default_rng(1).standard_normal(detail["shape"], np.float32)
-            lite.set_tensor(detail["index"], noise if detail["dtype"] == np.float32 else np.ones_like(noise, detail["dtype"]))
+            lite.set_tensor(
+                detail["index"], noise if detail["dtype"] == np.float32 else np.ones_like(noise, detail["dtype"])
+            )
     for _ in range(rounds):
         for place, lite in enumerate(interpreters):
             start = time.thread_time()

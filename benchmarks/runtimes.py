@@ -8,11 +8,9 @@ ZOO has NAME-onnx/model.onnx for each model. The calibration samples are noise, 
 import argparse
 import statistics
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
-from ai_edge_litert.interpreter import Interpreter
 from measure import best_times, print_table
 
 import tensorferry

@@ -63,10 +63,14 @@ def test_scores_survive_beside_boxes(tmp_path):
     assert any("'join' joins very different ranges" in note for note in conversion.notes)
 
 
-def test_an_integer_output_of_very_different_ranges_is_warned_of(tmp_path):
-    options = {"quantize": "int8", "calibration": CALIBRATION, "io_type": "int8"}
-    notes = tensorferry.save(image_model(_detector), tmp_path / "model.tflite", **options).notes
-    assert any(note.startswith("warning: Concat 'join'") for note in notes)
+def test_an_integer_output_that_would_lose_its_scores_is_refused_with_the_way_to_part_it(tmp_path):
+    source, options = tmp_path / "model.onnx", {"quantize": "int8", "calibration": CALIBRATION, "io_type": "int8"}
+    tensorferry.save(image_model(_detector), source)
+    with pytest.raises(tensorferry.UnsupportedError, match="joins boxes and scores") as refusal:
+        tensorferry.convert(source, tmp_path / "model.tflite", **options)
+    parts = refusal.value.hint.rpartition("--outputs ")[2].split(",")
+    tensorferry.convert(source, tmp_path / "model.tflite", outputs=parts, **options)
+    assert tensorferry.load(tmp_path / "model.tflite").outputs[1].quant.scale == 1 / 256
 
 
 def test_an_inner_concat_of_very_different_ranges_is_evened_out(tmp_path):

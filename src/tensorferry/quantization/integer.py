@@ -103,7 +103,7 @@ class IntegerQuantizer:
         raised: dict[str, str] = {}
         if calibration.count:
             if self._placement.scheme.needs_integer_outputs:
-                require_scores_apart(assembly.graph, tuner.judge.purposes)
+                require_scores_apart(assembly.graph)
             loss = _cross_validated(tuner_for, tuner, recipe, {}, loss or _blind_loss(tuner, recipe, {}))
         if (
             loss

@@ -19,9 +19,9 @@ from tensorferry.ir.types import format_shape
 from tensorferry.ir.walks import moves, source_of
 from tensorferry.keywords import RunKeywords, accept
 from tensorferry.options import Data, DataOptions, FormatOptions, StrPath
-from tensorferry.quantization.judge.purposes import describe_figures, purposes_of
+from tensorferry.quantization.judge.purposes import purposes_of
 from tensorferry.summary import format_rows
-from tensorferry.tools.compare.comparison import compare
+from tensorferry.tools.compare.comparison import compare, describe_agreement
 from tensorferry.tools.compare.metrics import format_sqnr
 from tensorferry.tools.models import Model
 from tensorferry.tools.opening import open_model
@@ -69,7 +69,7 @@ class Evaluation:
         rows = [("model", f"{'top-1':18}{'top-5':10}{'correct':16}{'to the first':16}runtime")] * bool(self.scores)
         for entry in self.agreement:
             for output in entry["outputs"]:
-                figures = ", ".join([format_sqnr(output["sqnr"]), *describe_figures(output)])
+                figures = ", ".join([format_sqnr(output["sqnr"]), *describe_agreement(output)])
                 rows.append((entry["model"], f"{output['a']} ({output['kind']}) against the first model: {figures}"))
         for score in self.scores:
             top1 = f"{100 * score.top1:.2f} ± {100 * score.standard_error:.2f} %"

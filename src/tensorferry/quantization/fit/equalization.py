@@ -133,7 +133,8 @@ def equalized(graph: Graph, channels: Channels, factors: Array, seen: Mapping[st
     for node, value in channels.restoring:
         if value.name in changed and (reader := twins[node.output].producer):
             inverse = (1 / changed[value.name]).reshape(-1, *[1] * (value.rank - 1 - channels.tracks[value].axis))
-            bounds |= _restore(result, reader, twins[value], inverse.astype(np.float32), seen[value.name].range())
+            x = reader.inputs[node.inputs.index(value)]  # Restoring the one before may have replaced its twin.
+            bounds |= _restore(result, reader, x, inverse.astype(np.float32), seen[value.name].range())
     assign_names(result)
     ranges = {value.name: own for value, own in bounds.items() if own}
     return Variant(result, changed, ranges, [value.name for value, own in bounds.items() if not own])

@@ -76,6 +76,11 @@ def _only_moves(node: Node) -> bool:
     return moves_or_casts(node) or node.op in ("Requantize", "Resize", "Resize2D")
 
 
+def joining_node(value: Value) -> Node | None:
+    """The Concat whose result is only moved into `value`, if there is one."""
+    return source_of(value, _only_moves).produced_by("Concat")
+
+
 def head_of(value: Value) -> Node | None:
     """The operator that computes an output; of joined parts, one of those that compute them, if they are alike."""
     node = source_of(value, _only_moves).producer

@@ -8,7 +8,7 @@ from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.ir.walks import source_of
-from tensorferry.quantization.judge.purposes import Purpose, head_of
+from tensorferry.quantization.judge.purposes import head_of, joining_node
 from tensorferry.quantization.plan.placement import Placement
 
 _MOST_SHARE, _FEW_WEIGHTS = 0.05, 2**14
@@ -33,15 +33,25 @@ def head_nodes(placement: Placement, outputs: Sequence[Value]) -> list[Node]:
     return [node for node in found if node in placement.schemes] if is_small and not is_whole_model else []
 
 
-def require_scores_apart(graph: Graph, purposes: Sequence[Purpose]) -> None:
+def require_scores_apart(graph: Graph) -> None:
     """Refuse a quantized graph in which boxes leave the scores beside them hardly a step."""
-    for value, purpose in zip(graph.outputs, purposes, strict=True):
-        concat = head_of(value)
-        if not (purpose.part and concat and concat.op == "Concat" and (quant := concat.output.quant)):
+    for value in graph.outputs:
+        concat = joining_node(value)
+        if not (concat and (quant := concat.output.quant) and _FEWEST_STEPS * float(quant.scale) > 1):
             continue
-        if _FEWEST_STEPS * float(quant.scale) > 1:
-            parts = ",".join(source_of(part, lambda node: node.op == "Requantize").label for part in concat.inputs)
+        parts = _parts(concat)
+        if any((head := head_of(part)) and head.op in ("Sigmoid", "Softmax") for part in parts):
             raise UnsupportedError(
                 f"'{value.label}' joins boxes and scores, and in steps of {float(quant.scale):.3g} the scores are lost",
-                hint=f"part them with --outputs {parts}",
+                hint=f"part them with --outputs {','.join(part.label for part in parts)}",
             )
+
+
+def _parts(concat: Node) -> list[Value]:
+    """What it joins, and what those join in turn, unless their parts are alike."""
+    found: list[Value] = []
+    for x in (x for x in concat.inputs if not x.is_constant):
+        head, inner = head_of(x), joining_node(x)
+        is_mixed = head and head.op == "Concat"
+        found += _parts(inner) if inner and is_mixed else [source_of(x, lambda node: node.op == "Requantize")]
+    return found

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
@@ -81,7 +81,7 @@ class Comparison:
         rows.append(("inputs", f"{self.samples} {self.inputs}"))
         for entry in self.outputs:
             name = entry["a"] if entry["a"] == entry["b"] else f"{entry['a']} = {entry['b']}"
-            agreement = "".join(f", {figure}" for figure in describe_figures(entry))
+            agreement = "".join(f", {figure}" for figure in describe_agreement(entry))
             rows.append(
                 ("output", f"{name}: {format_sqnr(entry['sqnr'])}, off by up to {entry['difference']:.3g}{agreement}")
             )
@@ -245,5 +245,14 @@ def _describe(match: Match, purpose: Purpose, total: Closeness, agreement: Array
         "sqnr": total.sqnr,
         "error": total.error,
     }
-    figure = {FIGURES[purpose.kind][0]: float(agreement[0] / agreement[1])} if agreement[1] else {}
-    return {**entry, "difference": total.difference, **figure}
+    # Programs read top1_agreement for any vector, whatever it is taken for.
+    figures = {"top1_agreement": total.same_class / total.rows} if total.rows else {}
+    if agreement[1]:
+        figures[FIGURES[purpose.kind][0]] = float(agreement[0] / agreement[1])
+    return {**entry, "difference": total.difference, **figures}
+
+
+def describe_agreement(output: Mapping[str, Any]) -> list[str]:
+    """The figure that matters for an entry of `Comparison.outputs`, if its kind has one."""
+    key, _ = FIGURES.get(output["kind"], (None, None))
+    return describe_figures({key: output.get(key)}) if key else []

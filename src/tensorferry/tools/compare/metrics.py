@@ -19,6 +19,8 @@ class Closeness:
     largest: float = 0.0
     difference: float = 0.0
     """The largest one; infinite if the shapes differ."""
+    rows: int = 0
+    same_class: int = 0
 
     @classmethod
     def of(cls, expected: Sequence[Array], got: Sequence[Array]) -> Closeness:
@@ -38,6 +40,9 @@ class Closeness:
             return
         self.signal += float(np.square(np.nan_to_num(expected.astype(np.float64), posinf=0, neginf=0)).sum())
         self.largest = max(self.largest, largest(expected))
+        if sum(size > 1 for size in expected.shape) == 1 and expected.dtype.kind == "f" and expected.size:
+            self.rows += 1
+            self.same_class += int(expected.argmax() == got.argmax())
 
     @property
     def sqnr(self) -> float:
