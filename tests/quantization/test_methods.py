@@ -94,6 +94,24 @@ def test_compensated_rounding_beats_the_nearest_integers_on_other_rows(width):
     assert decibels(others @ w.mT, others @ fitted.mT) > decibels(others @ w.mT, others @ np.rint(w).mT) + 5
 
 
+def test_a_bias_before_a_relu_makes_up_for_what_noise_adds_after_it():
+    exact, w, bias = normal(1, 20_000, 8), weights(1, 4, 8) * 2, np.full(4, -1.5, np.float32)
+    inputs = Inputs(exact, exact + normal(1, 20_000, 8, seed=1) / 2)
+
+    def error(tried):
+        return np.square(np.maximum(inputs.rounded @ w.mT + tried, 0) - np.maximum(exact @ w.mT + bias, 0)).mean()
+
+    best = min(error(bias + shift) for shift in np.linspace(-1, 1, 41))
+    assert error(inputs.corrected(bias, w, w, (0, np.inf))) < 1.02 * best < 0.8 * error(inputs.corrected(bias, w, w))
+
+
+def test_noise_that_no_weights_can_undo_leaves_them_alone():
+    rounded, w = normal(1, 400, 40), normal(1, 6, 40)
+    inputs = Inputs(rounded + normal(1, 400, 40, seed=1) / 10, rounded)
+    assert decibels(w, inputs.refitted(w)) > 45
+    assert decibels(w * 1.1, Inputs(rounded * 1.1, rounded).refitted(w)) > 35
+
+
 _STEPS = {
     "relu": lambda b, x, n: b.Relu(x),
     "conv": lambda b, x, n: conv(b, f"conv{n}", x, 4),

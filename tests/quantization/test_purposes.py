@@ -10,7 +10,7 @@ from tensorferry.quantization.calibrate.calibration import split_samples
 from tensorferry.quantization.judge.loss import Loss, output_loss
 from tensorferry.quantization.judge.purposes import Purpose
 
-from support import command, graph_of, normal, run_tflite
+from support import command, graph_of, normal, run_onnx, run_tflite
 from support.quantization import classifier, conv, decibels, dense, image_model, images, outputs_of, weights
 
 CALIBRATION, TEST = images(64), images(200, seed=1)
@@ -24,10 +24,10 @@ def _embedding(b, x):
     return b.LpNormalization(dense(b, "embedding", b.Flatten(_features(b, x)), 16), axis=-1, p=2)
 
 
-def _score_logits(b, x):
+def _score_logits(b, x, gain=200):
     """Few cells fire, and the background lies far below zero."""
-    b.name = "scores"
-    return b.Conv(_features(b, x), 30 * weights(2, 8, 1, 1), np.float32([-22, -22]))
+    y, b.name = _features(b, x), "scores"
+    return b.Conv(y, gain * weights(2, 8, 1, 1), np.full(2, -0.2 * gain, np.float32))
 
 
 def _detector(b, x):
@@ -99,12 +99,19 @@ def test_the_held_out_samples_change_no_weight():
     assert np.array_equal(outputs_of(first.graph, TEST[:5]), outputs_of(second.graph, TEST[:5]))
 
 
-def test_scores_near_the_threshold_keep_their_decisions(tmp_path):
+def test_score_logits_spend_their_steps_near_the_threshold(tmp_path):
     graph, path = image_model(_score_logits), tmp_path / "model.tflite"
-    tensorferry.save(graph, path, quantize="int8", calibration=CALIBRATION, io_type="int8")
-    (scores,) = tensorferry.load(path).outputs
-    assert outputs_of(graph, TEST).min() < -30
-    assert scores.quant.scale < 0.06
+    notes = tensorferry.save(graph, path, quantize="int8", calibration=CALIBRATION, io_type="int8").notes
+    assert tensorferry.load(path).outputs[0].quant.scale < 0.06
+    assert any("clipped to ±6.2" in note for note in notes)
+
+
+def test_what_may_be_a_spectrogram_in_decibels_is_not_clipped(tmp_path):
+    graph, path = image_model(lambda b, x: _score_logits(b, x, gain=15)), tmp_path / "model.onnx"
+    tensorferry.save(graph, path, quantize="uint8", calibration=CALIBRATION)
+    assert (
+        decibels(outputs_of(graph, TEST[:20]), np.concatenate([run_onnx(path, [x[None]])[0] for x in TEST[:20]])) > 30
+    )
 
 
 @pytest.fixture

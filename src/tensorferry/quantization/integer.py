@@ -11,9 +11,11 @@ from tensorferry.errors import UsageError
 from tensorferry.ir import Graph, Node, Origin
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.semantics.families import RECURRENT
+from tensorferry.ir.walks import source_of
 from tensorferry.options import QuantizeOptions
 from tensorferry.quantization import encodings
 from tensorferry.quantization.calibrate.calibration import FOLDS, Calibration, calibrate, open_samples, split_samples
+from tensorferry.quantization.calibrate.ranges import FLAT_SIGMOID
 from tensorferry.quantization.fit import mixing
 from tensorferry.quantization.fit.assembly import Assembly, drop_idle_clamps
 from tensorferry.quantization.fit.recipes import Recipe, Tuner
@@ -128,6 +130,7 @@ class IntegerQuantizer:
         result.with_ranges = lambda more: self.quantize({**ranges, **more})
         result.save_encodings = functools.partial(_save_encodings, assembly, recipe)
         result.graph.notes += [*self._forms.notes, *overrides.notes, *self._float_notes(tuner, assembly, recipe)]
+        result.graph.notes += _clipping_notes(assembly.graph, tuner.judge.purposes) if recipe.is_tuned else []
         methods = ["given scales"] * bool(overrides.given) + [str(recipe)] * bool(
             calibration.count and self._placement.schemes
         )
@@ -215,6 +218,16 @@ def _cross_validated(
 def _blind_loss(tuner: Tuner, recipe: Recipe, exceptions: Exceptions) -> Loss:
     """Of a model whose ranges owe nothing to the samples that judge it."""
     return tuner.judge.loss(tuner.build(dataclasses.replace(recipe, is_on_trial=True), exceptions).graph)
+
+
+def _clipping_notes(graph: Graph, purposes: Sequence[Purpose]) -> list[str]:
+    clipped = []
+    for value, purpose in zip(graph.outputs, purposes, strict=True):
+        leaving = source_of(value).produced_by("Requantize")
+        if purpose.is_logit_score and leaving and (quant := leaving.inputs[0].quant) and quant.bits <= 8:
+            clipped.append(value.label)
+    told = f"taken for score logits, and clipped to ±{FLAT_SIGMOID:.1f} where a sigmoid is flat: {some(clipped)}"
+    return [f"{told}; --recipe minmax keeps their whole range"] if clipped else []
 
 
 def _rename_equalized(assembly: Assembly, factors: Mapping[str, object]) -> None:

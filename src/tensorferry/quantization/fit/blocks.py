@@ -49,8 +49,8 @@ def fit_blocks(reference: Graph, graph: Graph, samples: Sequence[Sample]) -> Non
         if not quant or not quant.block_size:
             continue
         if rows := patches(node, exact.advance(node.inputs[0]), rounded.advance(twin.inputs[0])):
-            inputs, scales = Inputs(*rows, quant.bits), quant.scale.repeat(quant.block_size, 1)
+            inputs, scales = Inputs(*rows, bits=quant.bits), quant.scale.repeat(quant.block_size, 1)
             integers = inputs.integers(w[None], scales[None], quant.limits)
             twin.inputs[1].data = integers[0].astype(quant.dtype)
-            bias = real_bias(node) + inputs.shift(w[None], integers * scales)
+            bias = inputs.corrected(real_bias(node), w[None], integers * scales)
             twin.set_argument(2, Value.constant(bias.astype(np.float32)))

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorferry.ir import Array, Node
 from tensorferry.ir.semantics import windows
+from tensorferry.quantization.plan.channels import channel_axis
 
 _ROWS_PER_WEIGHT, _FEWEST_ROWS, _MOST_ELEMENTS = 24, 6000, 2**24
 
@@ -41,17 +42,23 @@ class _Windows:
         return self.padded.take(cells, mode="clip")
 
 
-def patches(node: Node, exact: Sequence[Array], rounded: Sequence[Array]) -> tuple[Array, Array] | None:
-    """Two versions of the inputs of a Conv or a Dense at the same places, as [groups, rows, weights of a filter]."""
+def patches(
+    node: Node, exact: Sequence[Array], rounded: Sequence[Array], *beside: Sequence[Array]
+) -> list[Array] | None:
+    """Two versions of the inputs of a Conv or a Dense at the same places, as [groups, rows, weights of a filter].
+
+    Each of `beside` has arrays like its results. Their rows at those places follow, as [groups, rows, filters].
+    """
     groups, width = node.attrs.get("group", 1), math.prod(node.inputs[1].static_shape[1:])
     wanted = min(max(_ROWS_PER_WEIGHT * width, _FEWEST_ROWS), _MOST_ELEMENTS // (groups * width))
     each, rng, view, rows = max(wanted // len(exact), 1), np.random.default_rng(0), None, []
-    for pair in zip(exact, rounded, strict=True):
+    for sample, pair in enumerate(zip(exact, rounded, strict=True)):
         if pair[0].size and pair[0].shape == pair[1].shape:
             view = view if view and view.shape == pair[0].shape else _Windows(node, pair[0].shape)
-            cells = rng.choice(view.starts, min(each, view.starts.size), replace=False)[:, None] + view.offsets
-            rows.append([view.take(x, cells) for x in pair])
-    if not rows:
-        return None
-    first, second = (np.concatenate(own).reshape(-1, groups, width).swapaxes(0, 1) for own in zip(*rows, strict=True))
-    return (first, second) if np.isfinite(first.sum()) else None
+            places = rng.choice(view.starts.size, min(each, view.starts.size), replace=False)
+            cells = view.starts[places, None] + view.offsets
+            results = [np.moveaxis(own[sample], channel_axis(node), -1).reshape(view.starts.size, -1) for own in beside]
+            rows.append([view.take(x, cells) for x in pair] + [y[places] for y in results])
+    joined = [np.concatenate(own) for own in zip(*rows, strict=True)]
+    is_usable = rows and all(np.isfinite(own.sum()) for own in joined)
+    return [own.reshape(len(own), groups, -1).swapaxes(0, 1) for own in joined] if is_usable else None

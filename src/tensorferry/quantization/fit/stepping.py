@@ -26,10 +26,14 @@ class Stepper:
         self._held = {value: [sample[place] for sample in samples] for place, value in enumerate(graph.sources)}
         self._done: set[Node] = set()
 
+    def nodes_before(self, target: Value) -> list[Node]:
+        """Those that have yet to run for it."""
+        return nodes_between(self._held, [target])
+
     def advance(self, target: Value) -> list[Array]:
         """The real numbers of `target` for each sample. Something that has not run yet must read it."""
         if target not in self._held:
-            nodes = nodes_between(self._held, [target])
+            nodes = self.nodes_before(target)
             self._done.update(nodes)
             inputs = list(dict.fromkeys(value for node in nodes for value in node.inputs if value in self._held))
             fetch = [value for node in nodes for value in node.outputs if self._is_wanted(value)]

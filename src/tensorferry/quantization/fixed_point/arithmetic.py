@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array, Quantization
+from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.quantization.fit import weights
 from tensorferry.quantization.fit.rounding import Inputs
 from tensorferry.quantization.fixed_point.layers import FusedLayer
@@ -66,7 +67,8 @@ def parameters(layer: FusedLayer, x: Quantization, y: Quantization | None, input
         rescale = {"M": mantissa.astype(np.uint8).reshape(shape), "S_out": np.exp2(shift, dtype="f").reshape(shape)}
     scale = steps.reshape(*w.shape[:2], 1)
     integers = inputs.integers(w, scale, (-LARGEST, LARGEST)) if inputs else np.rint(w / scale)
-    bias = bias + inputs.shift(w, integers * scale) if inputs else bias
+    clamp = NO_CLAMP if layer.bound is None else (0.0, layer.bound)
+    bias = inputs.corrected(bias, w, integers * scale, clamp) if inputs else bias
     constants = {
         "W": integers.astype(np.int8).reshape(source.static_shape),
         "B": shortened(bias / steps - (integers * zero_points).sum(2).ravel(), _MANTISSA_BITS - 1),

@@ -103,7 +103,7 @@ class Loss:
     def is_poor(self) -> bool:
         """SQNR says nothing of score logits, whose background rules it, and top classes nothing of a guessed kind."""
         is_noisy = any(y.sqnr < _POOR_SQNR and not (y.purpose.is_logit_score and y.cases) for y in self.outputs)
-        sure = Loss([y for y in (*self.outputs, *self.others) if y.purpose.is_sure])
+        sure = Loss([y for y in (*self.outputs, *self.others) if y.purpose.is_sure or y.purpose.kind == "scores"])
         return is_noisy or any(figure < _POOR[key] for key, figure in sure.figures.items())
 
     def __str__(self) -> str:

@@ -19,6 +19,8 @@ _DEEPEST_LENGTH = 5
 """How many element-wise operators a spelled-out normalization has after its root."""
 _LONG_VECTOR = 64
 _BACKGROUND_SHARE, _BACKGROUND_LOGIT = 0.9, -2.0
+_SURELY_A_LOGIT = -150
+"""Lower than decibels go."""
 _PEAK = 1.15
 """The logit of a class stands out by at least this many times what the largest of as many normal numbers does."""
 
@@ -37,7 +39,8 @@ class Purpose(NamedTuple):
 
     @property
     def is_logit_score(self) -> bool:
-        return self.threshold == 0
+        """Surely so, since it may then be clipped. A spectrogram in decibels is mostly far below zero too."""
+        return self.threshold == 0 and self.is_sure
 
     def agreement(self, exact: Array, got: Array) -> tuple[float, int]:
         """The sum of a figure, and over how many cases. Cells that are background in both do not count."""
@@ -66,10 +69,12 @@ def purposes_of(outputs: Sequence[Value], arrays: Sequence[Sequence[Array]]) -> 
     """`arrays` has, for each output, its real numbers for some samples."""
     purposes = [_purpose(value, own) for value, own in zip(outputs, arrays, strict=True)]
     anchors = {max(own[0].shape) for purpose, own in zip(purposes, arrays, strict=True) if purpose.kind == "scores"}
-    return [
+    purposes = [
         Purpose("boxes") if purpose.kind in ("values", "embedding") and anchors & set(np.shape(own[0])) else purpose
         for purpose, own in zip(purposes, arrays, strict=True)
     ]
+    has_boxes = any(purpose.kind == "boxes" for purpose in purposes)
+    return [own._replace(is_sure=True) if has_boxes and own.kind == "scores" else own for own in purposes]
 
 
 def _only_moves(node: Node) -> bool:
@@ -136,7 +141,7 @@ def _by_the_numbers(value: Value, arrays: Sequence[Array], axes: Sequence[int]) 
             return Purpose("mask", axis)
     is_background = np.mean(numbers < 0) > _BACKGROUND_SHARE and np.median(numbers) < _BACKGROUND_LOGIT
     if is_background and size >= _LONG_VECTOR and arrays[0].ndim > 2:
-        return Purpose("scores", threshold=0.0)
+        return Purpose("scores", threshold=0.0, is_sure=bool(numbers.min() < _SURELY_A_LOGIT and numbers.max() > 0))
     if len(axes) != 1 or arrays[0].ndim == 3:
         return Purpose()
     rows = np.moveaxis(numbers, axes[0] + 1, -1)
