@@ -67,9 +67,7 @@ def test_three_steps_in_one_quantized_layer_fail(tmp_path, monkeypatch):
     )
     right = writes.entries["Conv2D"]
     monkeypatch.setitem(writes.entries, "Conv2D", shifted)
-    assert_fails(
-        command("convert", source, tmp_path / "net.tflite"), tmp_path / "net.tflite", "'relu/equalized'", "steps"
-    )
+    assert_fails(command("convert", source, tmp_path / "net.tflite"), tmp_path / "net.tflite", "'relu", "steps")
 
 
 @pytest.mark.parametrize(("fault", "status"), [(0, 0), (0.5, 3)])

@@ -22,6 +22,7 @@ class ReadKeywords(TypedDict, total=False):
 class WriteKeywords(TypedDict, total=False):
     target_format: str
     opset: int
+    runtime: str
     cpu: str
     max_ram: int
     max_flash: int
