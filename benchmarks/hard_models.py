@@ -15,6 +15,7 @@ from pathlib import Path
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
+import onnx
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 from measure import TENSORFERRY, best_times, print_table, run_once
@@ -22,6 +23,7 @@ from measure import TENSORFERRY, best_times, print_table, run_once
 MODELS = ("resnet18", "efficientnet_lite0", "yunet", "blazeface", "minilm", "dinov2_small")
 PEERS = {"ONNX Runtime": ("onnx_runtime", ".onnx"), "NNCF": ("nncf", ".onnx")}
 PEERS["ai-edge-quantizer"] = ("ai_edge_quantizer", ".tflite")
+PER_CHANNEL_OPSET = 13
 PEER_SCRIPT = Path(__file__).with_name("quantizer_peers.py")
 
 
@@ -29,7 +31,9 @@ def runner(path):
     """A function from inputs by name to real outputs by name, and the inputs' names."""
     if path.suffix == ".onnx":
         options = onnxruntime.SessionOptions()
-        options.add_session_config_entry("session.x64quantprecision", "1")
+        options.log_severity_level = 3
+        # Its fused int8 kernels saturate without VNNI, which is no fault of the quantizer.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         session = onnxruntime.InferenceSession(path, options)
         names = [value.name for value in session.get_outputs()]
         return lambda feed: dict(zip(names, session.run(None, feed), strict=True)), [
@@ -94,7 +98,7 @@ class Model:
         self.samples = arguments.folder / f"{name}_calib.npz"
         self.test = {key: x for key, x in np.load(arguments.folder / f"{name}_test.npz").items() if key != "y"}
         self.floats = {".onnx": self.source, ".tflite": scratch / "float.tflite"}
-        if self.source.suffix != ".onnx":
+        if self.source.suffix != ".onnx" or onnx.load(self.source).opset_import[0].version < PER_CHANNEL_OPSET:
             self.floats[".onnx"] = self.ours("float.onnx")[0]
         run_once([*TENSORFERRY, "convert", self.floats[".onnx"], self.floats[".tflite"]])
         self.want = outputs_of(self.floats[".onnx"], self.test)

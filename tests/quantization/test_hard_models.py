@@ -113,3 +113,37 @@ def test_a_layer_that_has_no_whole_blocks_gets_8_bits():
     graph = graph_of(lambda b, x: dense(b, "last", dense(b, "first", x, 64), 48), (1, 40))
     layers = tensorferry.quantize(graph, "int4-weights").layers
     assert [layers[name].parameters["weight"].bits for name in ("first", "last")] == [8, 4]
+
+
+def _masked(b, x, how):
+    is_seen = np.tril(np.ones((6, 6), bool))
+    q, k, v = (b.Reshape(dense(b, role, x, WIDTH), [1, 1, 6, WIDTH]) for role in "qkv")
+    if how == "operator":
+        return b.Attention(q, k, v, is_causal=1)
+    scores = b.Mul(b.MatMul(q, b.Transpose(k, perm=(0, 1, 3, 2))), WIDTH**-0.5)
+    if how == "where":
+        return b.MatMul(b.Softmax(b.Where(is_seen, scores, np.float32(-np.inf)), axis=-1), v)
+    return b.MatMul(b.Softmax(b.Add(scores, np.where(is_seen, 0, how).astype(np.float32)), axis=-1), v)
+
+
+@pytest.mark.parametrize("runtime", ["micro", "ethos-u"])
+@pytest.mark.parametrize("how", [-1e4, -np.inf, "where", "operator"])
+def test_masked_attention_stays_on_integers_where_floats_are_slow(tmp_path, how, runtime):
+    graph, path = graph_of(lambda b, x: _masked(b, x, how), (1, 6, WIDTH)), tmp_path / "model.tflite"
+    facts = tensorferry.save(graph, path, quantize="int8", calibration=TOKENS, runtime=runtime, io_type="int8").facts
+    written = tensorferry.load(path)
+    assert all(value.quant for value in written.values if value.dtype == "float32")
+    assert facts["quantization"]["sqnr_db"] > 28
+    assert decibels(outputs_of(graph, NEW_TOKENS), outputs_of(written, NEW_TOKENS)) > 28
+
+
+def test_an_embedding_table_has_8_bits_whatever_reads_it(tmp_path):
+    def model(b, ids):
+        x = b.Add(b.Gather(normal(2000, WIDTH), ids), normal(6, WIDTH, seed=1))
+        return dense(b, "head", b.LayerNormalization(x, np.ones(WIDTH, np.float32), axis=-1), 4)
+
+    ids = np.random.default_rng(0).integers(2000, size=(40, 6), dtype=np.int32)
+    for runtime in (None, "micro", "xnnpack"):
+        options = {"quantize": "int8", "calibration": ids, "runtime": runtime}
+        tensorferry.save(graph_of(model, tensorferry.Value("", "int32", (1, 6))), tmp_path / "model.tflite", **options)
+        assert (tmp_path / "model.tflite").stat().st_size < 1.6 * 2000 * WIDTH

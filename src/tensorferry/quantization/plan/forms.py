@@ -11,6 +11,7 @@ from tensorferry.ir import Graph, Node
 from tensorferry.ir.naming import assign_names
 from tensorferry.ir.semantics.families import NORMS
 from tensorferry.quantization.plan.features import first_layers, scales_by_feature, standardize
+from tensorferry.quantization.plan.masks import raise_masks
 from tensorferry.quantization.plan.norms import spell_norms
 from tensorferry.quantization.plan.placement import Placement
 from tensorferry.quantization.plan.regions import float_regions
@@ -40,7 +41,8 @@ def first_forms(graph: Graph, scheme: Scheme, whole: Collection[str], samples: D
     if chosen:
         notes.append("the input's features differ widely in size, so they are standardized in float before rounding")
     if scheme.spells_norms:
-        chosen |= {node: scheme.wider for node in spell_norms(graph, whole) if scheme.wider}
+        wide = scheme.wider or scheme
+        chosen |= dict.fromkeys([*spell_norms(graph, whole, wide), *raise_masks(graph)], wide)
     assign_names(graph)
     exceptions = float_regions(graph, scheme) if scheme.float_regions != "none" else {}
     exceptions |= {node.output.name: own for node, own in chosen.items()}

@@ -11,9 +11,9 @@ from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
 from tensorferry.ir.semantics.families import MOVEMENT, REDUCTIONS, WEIGHTED
 from tensorferry.ir.walks import is_read_only_by, readers_of
 from tensorferry.quantization.calibrate.statistics import Extremes, by_channel
+from tensorferry.quantization.plan.masks import DEEPEST_LOGIT
 from tensorferry.quantization.plan.placement import Placement, operands
 
-_DEEPEST_LOGIT = -1000.0
 _FEWEST_STEPS = 16
 """That a part of a Concat must be left with."""
 _LOGARITHMS = ("Log", "Log1p")
@@ -31,7 +31,7 @@ def unbounded(placement: Placement, seen: Mapping[str, Extremes]) -> list[Node]:
     def is_unusable(value: Value) -> bool:
         extremes = _extremes(value, seen)
         low, high = extremes.range()
-        is_masked = low < min(_DEEPEST_LOGIT, -_FEWEST_STEPS * high) and value.produced_by("Add", "Sub", "Where")
+        is_masked = low < min(DEEPEST_LOGIT, -_FEWEST_STEPS * high) and value.produced_by("Add", "Sub", "Where")
         return not extremes.is_bounded or bool(
             is_masked and is_read_only_by(value, "Softmax", through=keeps_quantization)
         )

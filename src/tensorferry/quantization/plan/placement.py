@@ -59,7 +59,8 @@ class Placement:
         for node in reversed(self._movers):
             readers = [self.schemes.get(reader) for value in node.outputs for reader in value.uses]
             if readers and readers[0] and all(other is readers[0] for other in readers):
-                self.schemes[node] = readers[0]
+                is_table = node.inputs[0].is_constant  # Like other weights, it is not widened for its readers.
+                self.schemes[node] = scheme if is_table else readers[0]
 
     def _place(self, node: Node, exceptions: Exceptions) -> None:
         own = exceptions.get(node.output.name, self.scheme)
