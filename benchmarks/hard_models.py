@@ -9,13 +9,13 @@ and ai-edge-quantizer.
 import argparse
 import json
 import os
+import sys
 import tempfile
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
-import onnx
 import onnxruntime
 from ai_edge_litert.interpreter import Interpreter
 from measure import TENSORFERRY, best_times, print_table, run_once
@@ -23,7 +23,12 @@ from measure import TENSORFERRY, best_times, print_table, run_once
 MODELS = ("resnet18", "efficientnet_lite0", "yunet", "blazeface", "minilm", "dinov2_small")
 PEERS = {"ONNX Runtime": ("onnx_runtime", ".onnx"), "NNCF": ("nncf", ".onnx")}
 PEERS["ai-edge-quantizer"] = ("ai_edge_quantizer", ".tflite")
-PER_CHANNEL_OPSET = 13
+IN_FLOAT32 = """
+import sys, tensorferry
+graph = tensorferry.load(sys.argv[1])
+graph.half_weights = False
+tensorferry.save(graph, sys.argv[2])
+"""
 PEER_SCRIPT = Path(__file__).with_name("quantizer_peers.py")
 
 
@@ -93,47 +98,48 @@ def task_figure(name, want, got, test):
 
 class Model:
     def __init__(self, name, arguments, scratch):
-        self.name, self.scratch, self.peers = name, scratch, arguments.peers
+        self.name, self.scratch, self.peers = name, scratch / name, arguments.peers
+        self.scratch.mkdir()
         (self.source,) = arguments.folder.glob(f"{name}.*")
-        self.samples = arguments.folder / f"{name}_calib.npz"
-        self.test = {key: x for key, x in np.load(arguments.folder / f"{name}_test.npz").items() if key != "y"}
-        self.floats = {".onnx": self.source, ".tflite": scratch / "float.tflite"}
-        if self.source.suffix != ".onnx" or onnx.load(self.source).opset_import[0].version < PER_CHANNEL_OPSET:
-            self.floats[".onnx"] = self.ours("float.onnx")[0]
+        self.samples, self.test_file = (arguments.folder / f"{name}_{part}.npz" for part in ("calib", "test"))
+        # The peers get the model simplified, in a recent opset and with float32 weights, which some need.
+        self.floats = {suffix: self.scratch / f"float{suffix}" for suffix in (".onnx", ".tflite")}
+        run_once([sys.executable, "-c", IN_FLOAT32, self.source, self.floats[".onnx"]])
         run_once([*TENSORFERRY, "convert", self.floats[".onnx"], self.floats[".tflite"]])
-        self.want = outputs_of(self.floats[".onnx"], self.test)
 
     def ours(self, file, *flags):
-        return self.scratch / file, run_once(
-            [*TENSORFERRY, "convert", self.source, self.scratch / file, "--json", *flags]
-        )
+        path = self.scratch / file
+        return path, run_once([*TENSORFERRY, "convert", self.source, path, "--json", *flags])
 
     def by_peer(self, peer, suffix):
         path = self.scratch / f"{peer}{suffix}"
         return path, run_once([self.peers, PEER_SCRIPT, peer, self.floats[suffix], self.samples, path])
 
-    def quality(self, path):
-        want, got = self.want, outputs_of(path, self.test)
-        worst = min(10 * np.log10((want[key] ** 2).sum() / ((want[key] - got[key]) ** 2).sum()) for key in want)
-        return f"{worst:.1f}, {task_figure(self.name, want, got, self.test):.4f}"
+    def qualities(self, paths):
+        test = {key: x for key, x in np.load(self.test_file).items() if key != "y"}
+        want = outputs_of(self.floats[".onnx"], test)
+        for got in (outputs_of(path, test) for path in paths):
+            worst = min(10 * np.log10((want[key] ** 2).sum() / ((want[key] - got[key]) ** 2).sum()) for key in want)
+            yield f"{worst:.1f}, {task_figure(self.name, want, got, test):.4f}"
 
 
-def compare_int8(model):
-    """A row of the table of accuracy, and one of the table of cost."""
-    path, cost = model.ours("int8.tflite", "--quantize", "int8", "--calibration", model.samples)
-    told = json.loads(cost.output)["quantization"]
-    accuracy = [f"{told['sqnr_db']:.1f} ± {told['sqnr_spread_db']:.1f}", model.quality(path)]
-    costs = [f"{cost.seconds:.0f}, {cost.megabytes:,.0f}"]
-    for peer in PEERS.values():
-        try:
-            written, cost = model.by_peer(*peer)
-            accuracy.append(model.quality(written))
-        except RuntimeError as error:
-            print(f"{model.name}, {peer[0]}: {str(error).strip().splitlines()[-1]}")
-            accuracy.append("fails")
-        costs.append("" if accuracy[-1] == "fails" else f"{cost.seconds:.0f}, {cost.megabytes:,.0f}")
-    in_float, in_int8 = best_times([model.floats[".tflite"], path])
-    return [model.name, *accuracy], [model.name, *costs, f"{in_int8 / in_float:.2f}"]
+def compare_int8(models):
+    # All are written before any is loaded, since a child's peak memory starts at its parent's.
+    written = [
+        [model.ours("int8.tflite", "--quantize", "int8", "--calibration", model.samples)]
+        + [model.by_peer(*peer) for peer in PEERS.values()]
+        for model in models
+    ]
+    accuracy, expense = [], []
+    for model, own in zip(models, written, strict=True):
+        paths, costs = zip(*own, strict=True)
+        told = json.loads(costs[0].output)["quantization"]
+        accuracy.append([model.name, f"{told['sqnr_db']:.1f} ± {told['sqnr_spread_db']:.1f}", *model.qualities(paths)])
+        in_float, in_int8 = best_times([model.floats[".tflite"], paths[0]])
+        cells = [f"{cost.seconds:.1f}, {cost.megabytes:,.0f}" for cost in costs]
+        expense.append([model.name, *cells, f"{costs[0].seconds / costs[2].seconds:.1f}", f"{in_int8 / in_float:.2f}"])
+    print_table(["dB, task", "The summary says", "tensorferry", *PEERS], accuracy)
+    print_table(["CPU s, peak MB", "tensorferry", *PEERS, "Over NNCF's", "The file's time over float's"], expense)
 
 
 def compare_int4(model):
@@ -144,7 +150,8 @@ def compare_int4(model):
         for how, more in flags.items()
     }
     written["MatMulNBits"] = model.by_peer("matmul_nbits", ".onnx")[0]
-    rows = [[label, f"{path.stat().st_size / 1e6:.1f}", model.quality(path)] for label, path in written.items()]
+    sizes = [f"{path.stat().st_size / 1e6:.1f}" for path in written.values()]
+    rows = zip(written, sizes, model.qualities(written.values()), strict=True)
     print_table([f"{model.name} in 4 bits", "MB", "dB, task"], rows)
 
 
@@ -154,12 +161,11 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", default=MODELS)
     parser.add_argument("--peers", required=True, metavar="PYTHON")
     parser.add_argument("--only", choices=["int8", "int4"])
-    arguments, rows = parser.parse_intermixed_args(), []
-    for name in arguments.names:
-        with tempfile.TemporaryDirectory() as scratch:
-            model = Model(name, arguments, Path(scratch))
-            rows += [compare_int8(model)] if arguments.only != "int4" else []
-            if name == "minilm" and arguments.only != "int8":
+    arguments = parser.parse_intermixed_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        models = [Model(name, arguments, Path(scratch)) for name in arguments.names]
+        if arguments.only != "int4":
+            compare_int8(models)
+        for model in models:
+            if model.name == "minilm" and arguments.only != "int8":
                 compare_int4(model)
-    print_table(["dB, task", "The summary says", "tensorferry", *PEERS], [accuracy for accuracy, _ in rows])
-    print_table(["CPU s, peak MB", "tensorferry", *PEERS, "Time over float's"], [costs for _, costs in rows])

@@ -47,7 +47,8 @@ def test_for_tflite_micro_such_a_stream_has_16_bits(tmp_path):
     inner = [node for node in tensorferry.inspect(path).to_json()["operators"] if "QUANTIZE" not in node["op"]]
     assert {value["dtype"] for node in inner for value in node["outputs"]} == {"int8", "int16"}
     assert any("residual stream" in note for note in notes)
-    assert decibels(outputs_of(graph, NEW_TOKENS), in_file(path, NEW_TOKENS, run_micro)) > 22
+    assert decibels(outputs_of(graph, NEW_TOKENS), in_file(path, NEW_TOKENS, run_micro)) > 28
+    assert decibels(outputs_of(graph, NEW_TOKENS), in_file(path, NEW_TOKENS)) > 28
 
 
 def test_for_c_such_a_stream_survives_too(tmp_path):

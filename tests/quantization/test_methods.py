@@ -13,7 +13,7 @@ from tensorferry.quantization.calibrate import ranges
 from tensorferry.quantization.calibrate.statistics import Extremes, Histogram, by_channel
 from tensorferry.quantization.fit import equalization, recipes
 from tensorferry.quantization.fit.im2col import patches
-from tensorferry.quantization.fit.rounding import Inputs
+from tensorferry.quantization.fit.least_squares import Inputs
 from tensorferry.quantization.plan.channels import Channels, is_gate
 from tensorferry.quantization.plan.placement import Placement
 from tensorferry.quantization.plan.preparation import prepare

@@ -26,6 +26,7 @@ from tensorferry.quantization.plan import hazards
 from tensorferry.quantization.plan.channels import Channels, is_gate
 from tensorferry.quantization.plan.forms import first_forms
 from tensorferry.quantization.plan.heads import require_scores_apart
+from tensorferry.quantization.plan.norms import root_in_two_steps
 from tensorferry.quantization.plan.overrides import Overrides, nodes_named, scales_by_name, some
 from tensorferry.quantization.plan.placement import Exceptions, layer_name, operands, signal_nodes
 from tensorferry.quantization.plan.preparation import has_kernel, prepare
@@ -126,6 +127,8 @@ class IntegerQuantizer:
         _rename_equalized(assembly, tuner.variant(recipe.equalizing).factors)
         result = Quantized(assembly.graph.copy(), layers=layers_of(assembly.graph, self._recurrent))
         drop_idle_clamps(result.graph)
+        if self._placement.scheme.spells_norms:
+            root_in_two_steps(result.graph)
         result.sensitivity = sensitivity if calibration.count else None
         result.with_ranges = lambda more: self.quantize({**ranges, **more})
         result.save_encodings = functools.partial(_save_encodings, assembly, recipe)

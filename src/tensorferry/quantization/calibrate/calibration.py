@@ -28,6 +28,8 @@ _FITTING_BYTES = 2**27
 """For the largest tensor of all the fitted samples. Rounding holds about four such."""
 _FITTING_WORK, _FEWEST_FOR_WORK = 2**35, 16
 """In multiply-accumulates. A large model needs few samples for histograms and fitting, as each has many rows."""
+_FOLD_WORK = 2**29
+"""The same for a model that is only cross-validated. Its loss errs on the safe side."""
 _MOST_HELD_OUT, _FEWEST_HELD_OUT = 100, 16
 _JOINED_ELEMENTS = 2**14
 FOLDS = 5
@@ -127,7 +129,7 @@ def calibrate(
     probe = _Pass(graph, watched or {value.name: None for value in graph.inputs}, 1)
     largest = max((array.nbytes for _, array in probe.tensors(dataset[:1])), default=1)
     in_memory = max(_FITTING_BYTES // largest, _FEWEST_FITTED)
-    affordable = max(_FITTING_WORK // max(work_of(graph), 1), _FEWEST_FOR_WORK)
+    affordable = max((_FOLD_WORK if fold else _FITTING_WORK) // max(work_of(graph), 1), _FEWEST_FOR_WORK)
     held_out, others = split_samples(dataset, min(max(in_memory // 2, _FEWEST_HELD_OUT), _MOST_HELD_OUT), fold)
     fitted = others.spread(min(in_memory, affordable, _MOST_FITTED))
     result = Calibration(len(dataset), fitted=list(fitted), held_out=list(held_out))

@@ -10,7 +10,8 @@ from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Graph, Node, Quantization, Value
 from tensorferry.progress import progress
 from tensorferry.quantization.fit.im2col import patches
-from tensorferry.quantization.fit.rounding import Inputs, is_fittable
+from tensorferry.quantization.fit.least_squares import Inputs
+from tensorferry.quantization.fit.rounding import is_fittable
 from tensorferry.quantization.fit.stepping import Stepper, with_state
 from tensorferry.quantization.fit.weights import real_bias
 from tensorferry.quantization.schemes import Grid

@@ -12,7 +12,7 @@ from tensorferry.ir import Array, Node
 from tensorferry.ir.semantics import windows
 from tensorferry.quantization.plan.channels import channel_axis
 
-_ROWS_PER_WEIGHT, _FEWEST_ROWS, _MOST_ELEMENTS = 24, 6000, 2**24
+_ROWS_PER_WEIGHT, _FEWEST_ROWS, _MOST_ELEMENTS = 24, 6000, 2**23
 
 
 class _Windows:

@@ -10,7 +10,7 @@ from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array, Quantization
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.quantization.fit import weights
-from tensorferry.quantization.fit.rounding import Inputs
+from tensorferry.quantization.fit.least_squares import Inputs
 from tensorferry.quantization.fixed_point.layers import FusedLayer
 
 LARGEST = 127

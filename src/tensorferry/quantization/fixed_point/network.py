@@ -15,7 +15,7 @@ from tensorferry.ir.types import OPSET
 from tensorferry.progress import progress
 from tensorferry.quantization.calibrate.calibration import Calibration
 from tensorferry.quantization.fit.im2col import patches
-from tensorferry.quantization.fit.rounding import Inputs
+from tensorferry.quantization.fit.least_squares import Inputs
 from tensorferry.quantization.fit.stepping import Stepper, with_state
 from tensorferry.quantization.fixed_point import arithmetic, functions, scales
 from tensorferry.quantization.fixed_point.layers import FusedLayer

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.formats.tflite.writes.table import OperatorTable
-from tensorferry.ir import Builder, Graph, Node, Quantization, Value
+from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.semantics.arguments import is_hybrid
 from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.quantization.boundary import store_boundary_as_inside
 from tensorferry.rewrite import op, optional, rule, var, weight
 from tensorferry.rewrite.engine.passes import graph_pass
-
-_TAME_RANGE = 64
-"""A table of 256 chords follows 1 / sqrt(x) to 0.3 % from this part of its range on."""
-
 
 _LEAST_WEIGHT = -127
 
@@ -79,31 +74,6 @@ def sign_weights_of_float_layers(graph: Graph) -> Iterator[str]:
         if w.is_constant and w.quant and w.quant.dtype == "uint8" and w.quant.bits == 8 and is_of_floats:
             w.quant, w.data = w.quant.as_signed(w.stored)
             yield w.label
-
-
-@graph_pass
-def root_in_two_steps(graph: Graph) -> Iterator[str]:
-    """Rsqrt(x) -> r * Rsqrt(x * r * r), where r is Rsqrt(x + c).
-
-    The Ethos-U interpolates a 16-bit function in a table, which is far off where it is steep. Neither root comes near 0
-    for any but the least x, and the second undoes what the first gets wrong.
-    """
-    for node in graph.nodes:
-        x, y = node.inputs[0] if node.inputs else None, node.output
-        if node.op != "Rsqrt" or not x or not x.quant or x.quant.bits != 16 or not y.quant:
-            continue
-        b, largest = Builder(node.name), float(x.quant.scale) * x.quant.limits[1]
-        floor = largest / _TAME_RANGE
-        lifted = _within(b, b.Add(x, b.requantize(Value.constant(np.float32(floor)), x.quant)), largest + floor)
-        first = _within(b, b.Rsqrt(lifted), 1.01 / math.sqrt(floor))
-        share = _within(b, b.Mul(x, _within(b, b.Mul(first, first), 1.03 / floor)), 1.03)
-        most = max(float(y.quant.scale) * y.quant.limits[1] * math.sqrt(floor), 1) + 1
-        graph.replace(y, b.stored_as(b.Mul(first, _within(b, b.Rsqrt(share), most)), y.quant))
-        yield node.name
-
-
-def _within(b: Builder, y: Value, largest: float) -> Value:
-    return b.stored_as(y, Quantization(largest / np.iinfo(np.int16).max, 0, np.int16))
 
 
 def require_integers(graph: Graph) -> None:

@@ -13,7 +13,6 @@ from tensorferry.formats.tflite.runtimes.integers import (
     dense_as_convolution,
     give_integers_at_the_boundary,
     require_integers,
-    root_in_two_steps,
     sign_weights_of_float_layers,
     store_four_bits_as_bytes,
 )
@@ -77,7 +76,7 @@ def _ethos_u(keeps_boundary: bool) -> Target:
     own_rules = [rules.search_last_axis, rules.enlarge_by_repeating]
     # The layout is settled by then, so that a mean is reshaped only if it still has to be.
     means = functools.partial(apply_rules, rules=(), repairs=[rules.mean_over_the_image], is_legal=table.takes_node)
-    target = _strict(table, own_rules, [means, root_in_two_steps, _bytes_for(table)])
+    target = _strict(table, own_rules, [means, _bytes_for(table)])
     boundary = [] if keeps_boundary else [give_integers_at_the_boundary]
     prepare = [*boundary, *target.prepare]
     return dataclasses.replace(target, keeps_state=False, requirements=[require_integers], prepare=prepare)
