@@ -25,10 +25,12 @@ _WORTH_A_PRODUCT = 1.5
 _SWEEPS, _MOST_WEIGHT_FACTOR = 4, 64.0
 
 
-def for_activations(channels: Channels, extremes: Mapping[Value, Extremes], steady: Mapping[str, Extremes]) -> Array:
+def for_activations(
+    channels: Channels, extremes: Mapping[Value, Extremes], steady: Mapping[str, Extremes], *, has_filter_scales: bool
+) -> Array:
     """A factor for each channel's number.
 
-    Channels that a layer mixes go half the way, since equal ranges would move the trouble into its weights.
+    Channels whose weights share a scale go half the way, since equal ranges would move the trouble into those.
     """
     shares, lifts = np.zeros(channels.count), np.ones(channels.count)
     for value, seen in extremes.items():
@@ -45,7 +47,7 @@ def for_activations(channels: Channels, extremes: Mapping[Value, Extremes], stea
                 np.maximum.at(shares, track.channels[part], share_of_range * doubt)
                 if 0 < (share := own.magnitudes.max() / (seen.magnitudes.max() or 1)) < _UNEVEN_PARTS:
                     lifts[track.channels[part]] = 1 / share
-    factors = lifts / np.clip(shares, _NARROWEST, 1) ** np.where(_are_mixed(channels), 0.5, 1)
+    factors = lifts / np.clip(shares, _NARROWEST, 1) ** np.where(_are_mixed(channels) | (not has_filter_scales), 0.5, 1)
     for node, value in channels.restoring:
         numbers = channels.tracks[value].channels
         if is_gate(node) and np.median(factors[numbers]) < _WORTH_A_PRODUCT:

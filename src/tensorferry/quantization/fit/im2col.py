@@ -55,6 +55,8 @@ def patches(
     for sample, pair in enumerate(zip(exact, rounded, strict=True)):
         if pair[0].size and pair[0].shape == pair[1].shape:
             view = view if view and view.shape == pair[0].shape else _Windows(node, pair[0].shape)
+            if any(own[sample].size != view.starts.size * node.inputs[1].size(0) for own in beside):
+                continue  # An open size turned out to be broadcast.
             places = rng.choice(view.starts.size, min(each, view.starts.size), replace=False)
             cells = view.starts[places, None] + view.offsets
             results = [np.moveaxis(own[sample], channel_axis(node), -1).reshape(view.starts.size, -1) for own in beside]

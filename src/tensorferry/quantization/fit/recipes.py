@@ -122,7 +122,9 @@ class Tuner:
             else:
                 bounded = [x for x in placement.rounded() if x.name in seen and seen[x.name].is_bounded]
                 usable = {x: seen[x.name].within(self._useful.get(x.name, NO_CLAMP)) for x in bounded}
-                factors = equalization.for_activations(channels, usable, self.calibration.steady_extremes)
+                steady, grid = self.calibration.steady_extremes, placement.scheme.weights
+                has_filter_scales = bool(grid and grid.is_per_channel)
+                factors = equalization.for_activations(channels, usable, steady, has_filter_scales=has_filter_scales)
             self._variants[equalizing] = equalization.equalized(placement.graph, channels, factors, seen)
         return self._variants[equalizing]
 
