@@ -234,6 +234,6 @@ def test_state_is_carried_through_calibration_and_kept_as_integers():
 
 
 def test_a_skip_connection_may_turn_out_to_be_broadcast():
-    graph = graph_of(lambda b, x, query: b.Add(dense(b, "keys", x, 4), query), (1, None, 4), (1, None, 4))
-    samples = [(normal(1, 5, 4, seed=seed), normal(1, 1, 4, seed=seed + 50)) for seed in range(20)]
+    graph = graph_of(lambda b, x, query: b.Add(dense(b, "keys", x, 4), query), (1, "n", 4), (1, "n", 4))
+    samples = [{"x0": normal(1, 5, 4, seed=seed), "x1": normal(1, 1, 4, seed=seed + 50)} for seed in range(20)]
     assert tensorferry.quantize(graph, calibration=samples).report["sqnr_db"] > 30
