@@ -233,7 +233,10 @@ def test_state_is_carried_through_calibration_and_kept_as_integers():
     assert decibels(outputs_of(graph, signal[:60]), outputs_of(quantized, signal[:60])) > 28
 
 
-def test_a_skip_connection_may_turn_out_to_be_broadcast():
-    graph = graph_of(lambda b, x, query: b.Add(dense(b, "keys", x, 4), query), (1, "n", 4), (1, "n", 4))
-    samples = [{"x0": normal(1, 5, 4, seed=seed), "x1": normal(1, 1, 4, seed=seed + 50)} for seed in range(20)]
-    assert tensorferry.quantize(graph, calibration=samples).report["sqnr_db"] > 30
+def test_rows_of_a_skip_connection_lie_where_the_results_do():
+    x, w = normal(1, 4, 5, 5), normal(6, 2, 3, 3)
+    graph = graph_of(lambda b, x: b.Conv(x, w, group=2, strides=(2, 1)), x.shape)
+    (y,) = evaluate(graph, [x])
+    rows, _, results = patches(graph.nodes[0], [x], [x], [y])
+    assert_close([rows @ w.reshape(2, 3, -1).mT], [results])
+    assert patches(graph.nodes[0], [x], [x], [y[:, :, :1]]) is None

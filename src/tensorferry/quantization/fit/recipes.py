@@ -102,6 +102,10 @@ class Tuner:
     def judge(self) -> Judge:
         return Judge(self.placement.graph, self.calibration.judged, self._purposes)
 
+    @functools.cached_property
+    def is_cheap(self) -> bool:
+        return work_of(self.placement.graph) * len(self.calibration.fitted) <= _CHEAP_FITTING
+
     def variant(self, equalizing: str | None) -> Variant:
         """Its factors rest on the fitted samples alone."""
         if equalizing not in self._variants:
@@ -232,7 +236,6 @@ class Tuner:
         scheme = self.placement.scheme
         if not (self.calibration.held_out and scheme.activations and scheme.weights and self.placement.schemes):
             return Recipe(), self.build(Recipe()), None
-        is_cheap = work_of(self.placement.graph) * len(self.calibration.fitted) <= _CHEAP_FITTING
         trial = functools.cache(lambda recipe, is_fitted: self._trial(recipe, is_fitted))
         recipe, is_narrow = Recipe(is_tuned=True), scheme.activations.bits <= 8
 
@@ -255,7 +258,7 @@ class Tuner:
             variant = self.variant(kind)
             if variant.ranges if kind == "gates" else variant.factors:
                 least_gain = _WORTH_MORE_WORK if kind == "gates" else _WORTH_A_CHANGE
-                recipe = choose(dataclasses.replace(recipe, equalizing=kind), least_gain, is_cheap)
+                recipe = choose(dataclasses.replace(recipe, equalizing=kind), least_gain, self.is_cheap)
         chosen, plain = trial(recipe, True), trial(Recipe(is_on_trial=True), False)
         if chosen.loss.mean_sqnr < plain.loss.mean_sqnr - _A_TIE and not self._score_logits:
             return Recipe(), self.build(Recipe()), plain.loss
