@@ -152,7 +152,8 @@ class Tuner:
         if scheme.heads == "same" or (scheme.heads == "wider" and not scheme.wider):
             return {}
         raised = scheme.wider if scheme.heads == "wider" else None
-        nodes = head_nodes(self.placement, list(self._detections))
+        scores = [value for value, purpose in self._detections.items() if purpose.kind == "scores"]
+        nodes = head_nodes(self.placement, list(self._detections)) or head_nodes(self.placement, scores)
         return {node.output.name: raised for node in nodes if not raised or has_kernel(raised, node)}
 
     def assemble(self, recipe: Recipe, exceptions: Mapping[str, Scheme | None] = {}) -> Assembly:

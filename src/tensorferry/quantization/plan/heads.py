@@ -11,7 +11,7 @@ from tensorferry.ir.walks import source_of
 from tensorferry.quantization.judge.purposes import head_of, joining_node
 from tensorferry.quantization.plan.placement import Placement
 
-_MOST_SHARE, _FEW_WEIGHTS = 0.05, 2**14
+_MOST_SHARE, _FEW_WEIGHTS = 0.05, 2**12
 """Of the weights, that heads in float may have."""
 _FEWEST_STEPS = 4
 
