@@ -54,6 +54,11 @@ def test_remote_operators_by_name_or_kind(tmp_path, net):
     assert [onnx_ops(tmp_path / parts[place]["file"]) for place in (1, 3)] == [["Conv"], ["GlobalMaxPool"]]
 
 
+def test_a_runtime_is_for_the_local_parts_alone(tmp_path, net):
+    parts = tensorferry.split(net, tmp_path, target="tflite", remote="branch", runtime="xnnpack").parts
+    assert [part["format"] for part in parts] == ["tflite", "onnx", "tflite"]
+
+
 def test_quantized_edges_stay_integers(tmp_path, int8):
     (joined,) = (entry["name"] for entry in tensorferry.inspect(int8).operators if entry["op"] == "ADD")
     parts = tensorferry.split(int8, tmp_path, at=joined).parts

@@ -206,6 +206,8 @@ def _write_part(
     given: dict[str, Any] = {
         key: item for key, item in WriteOptions.among(options).given().items() if key in form.options
     }
+    if piece.is_elsewhere and given.get("runtime") not in form.runtimes:
+        given.pop("runtime", None)
     if traces:
         samples = [[trace[value.name] for value in graph.inputs] for trace in traces]
         given["check_data"] = GivenInputs(samples, "results of the parts before it", is_complete=True)
