@@ -110,21 +110,16 @@ class IntegerQuantizer:
             if self._placement.scheme.needs_integer_outputs:
                 require_scores_apart(assembly.graph)
             loss = _cross_validated(tuner_for, tuner, recipe, {}, loss or _blind_loss(tuner, recipe, {}))
-        if (
-            loss
-            and options.min_sqnr is not None
-            and not mixing.is_surely_above(loss, options.min_sqnr)
-            and sensitivity()
-        ):
+        if loss and options.min_sqnr is not None and mixing.sure_sqnr(loss) < options.min_sqnr and sensitivity():
             aim = options.min_sqnr
             for _ in range(_MOST_AIMS):
                 exceptions, raised = mixing.raise_until(tuner, recipe, list(sensitivity()), aim)
                 assembly = tuner.build(recipe, exceptions)
                 own = tuner.judge.loss(assembly.graph)
                 loss = _cross_validated(tuner_for, tuner, recipe, exceptions, own)
-                if loss.sqnr >= options.min_sqnr:
+                if (lacking := options.min_sqnr - mixing.sure_sqnr(loss)) <= 0:
                     break
-                aim = max(aim, own.sqnr) + options.min_sqnr - loss.sqnr
+                aim = max(aim, mixing.sure_sqnr(own)) + lacking
         helpful = remedies(tuner, recipe, assembly) if loss and loss.is_poor else []
         _rename_equalized(assembly, tuner.variant(recipe.equalizing).factors)
         result = Quantized(assembly.graph.copy(), layers=layers_of(assembly.graph, self._recurrent))

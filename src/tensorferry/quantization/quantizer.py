@@ -87,7 +87,9 @@ def _round_weights(source: Graph, scheme: Scheme, options: QuantizeOptions) -> Q
     loss = Judge(reference, calibration.judged).loss(graph) if calibration.count else None
     result = Quantized(graph, layers=layers_of(graph))
     method = (
-        f"{len(changes)} constants rounded, at {sqnr(changes):.1f} dB" if changes else "no weights are large enough"
+        f"{len(changes)} constant{'s' * (len(changes) > 1)} rounded, at {sqnr(changes):.1f} dB"
+        if changes
+        else "no weights are large enough"
     )
     method += ", then fitted" * is_fitted
     result.record(QuantizationReport(scheme.name, method, loss), calibration, ", or try --keep-float")

@@ -31,9 +31,9 @@ def sensitivity(tuner: Tuner, recipe: Recipe) -> dict[str, float]:
     return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
-def is_surely_above(loss: Loss, decibels: float) -> bool:
-    """A search would otherwise stop where the few samples happen to flatter."""
-    return loss.sqnr - _STANDARD_ERRORS * loss.spread >= decibels
+def sure_sqnr(loss: Loss) -> float:
+    """What it is at the least. A search would otherwise stop where the few samples happen to flatter."""
+    return loss.sqnr - _STANDARD_ERRORS * loss.spread
 
 
 def raise_until(tuner: Tuner, recipe: Recipe, order: Sequence[str], target: float) -> tuple[Exceptions, dict[str, str]]:
@@ -48,7 +48,7 @@ def raise_until(tuner: Tuner, recipe: Recipe, order: Sequence[str], target: floa
 
     @functools.cache
     def suffices(raised: tuple[str, ...], scheme: Scheme | None) -> bool:
-        return is_surely_above(tuner.judge.loss(tuner.build(recipe, exceptions(raised, scheme)).graph), target)
+        return sure_sqnr(tuner.judge.loss(tuner.build(recipe, exceptions(raised, scheme)).graph)) >= target
 
     scheme = wider if wider and suffices(tuple(order), wider) else None
     count = bisect.bisect(range(len(order)), False, lo=1, key=lambda count: suffices(tuple(order[:count]), scheme))
