@@ -32,7 +32,7 @@ def sensitivity(tuner: Tuner, recipe: Recipe) -> dict[str, float]:
 
 
 def sure_sqnr(loss: Loss) -> float:
-    """What it is at the least. A search would otherwise stop where the few samples happen to flatter."""
+    """A lower confidence bound on the SQNR, so that a search does not stop where few samples happen to flatter."""
     return loss.sqnr - _STANDARD_ERRORS * loss.spread
 
 
