@@ -165,7 +165,10 @@ SCHEMES = {
 }
 
 
-WITHOUT_DYNAMIC_KERNELS = {"int8": dataclasses.replace(_INT8, float_regions="none", heads="same", alternatives=())}
+WITHOUT_DYNAMIC_KERNELS = {
+    name: dataclasses.replace(SCHEMES[name], float_regions="none", heads="same", alternatives=())
+    for name in ("int8", "int4")
+}
 """For the targets that have neither those nor 16 bits, and so keep every layer with weights on integers."""
 
 

@@ -37,6 +37,10 @@
 #define TF_ROLLED
 #endif
 
+#ifndef TF_HAS_RINGS
+#define TF_HAS_RINGS 0
+#endif
+
 /* To see each layer's result, define TF_OBSERVER as the name of a function. */
 #ifdef TF_OBSERVER
 void TF_OBSERVER(int tensor, const void *data, int bytes);

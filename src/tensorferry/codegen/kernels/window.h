@@ -1,5 +1,24 @@
 /* What convolutions and pools share. Tensors have their channels last, and rows count through the batch. */
 
+/* A fused layer computes one row, where `y` points. Its input is a ring of the latest rows. */
+TF_INLINE int is_fused(const struct window *s) {
+    return TF_HAS_RINGS && s->ring_rows;
+}
+
+TF_INLINE int input_row(const struct window *s, int row) {
+    return is_fused(s) ? (int)((unsigned)row % (unsigned)s->ring_rows) : row;
+}
+
+TF_INLINE int output_row(const struct window *s, int row) {
+    return is_fused(s) ? 0 : row;
+}
+
+/* For an element that may lie up to one turn beyond the end of the ring. */
+TF_INLINE int wrapped(const struct window *s, int offset) {
+    const int ring = s->ring_rows * s->in_width * s->in_channels;
+    return is_fused(s) && offset >= ring ? offset - ring : offset;
+}
+
 /* The taps of one pixel's window that lie inside the image. */
 struct taps {
     int offset; /* Of the first one, in the input. */
@@ -17,14 +36,15 @@ TF_INLINE struct taps taps_of(const struct window *s, int image, int row, int co
     t.column = taps_before(left, s->dilation_across);
     t.rows = lesser(taps_before(top - s->in_height, s->dilation_down), s->kernel_height) - t.row;
     t.columns = lesser(taps_before(left - s->in_width, s->dilation_across), s->kernel_width) - t.column;
-    t.offset = (image * s->in_height + top + t.row * s->dilation_down) * s->in_width;
+    t.offset = input_row(s, image * s->in_height + top + t.row * s->dilation_down) * s->in_width;
     t.offset = (t.offset + left + t.column * s->dilation_across) * s->in_channels;
     if (t.rows <= 0 || t.columns <= 0) t.offset = t.row = t.column = t.rows = t.columns = 0;
     return t;
 }
 
 TF_INLINE int tap_offset(const struct window *s, const struct taps *t, int i, int j) {
-    return t->offset + (i * s->dilation_down * s->in_width + j * s->dilation_across) * s->in_channels;
+    const int line = wrapped(s, t->offset + i * s->dilation_down * s->in_width * s->in_channels);
+    return line + j * s->dilation_across * s->in_channels;
 }
 
 /* Copies what a window covers into one run. Outside the image that is `fill` in every byte. */

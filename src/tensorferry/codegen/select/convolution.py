@@ -22,6 +22,7 @@ class Convolution:
         self.weights = stored.reshape(window.out_channels, window.kernel_height, window.kernel_width, -1)
         """[outputs, height, width, inputs], as they are stored. A depthwise filter has one input."""
         self.weight_zero = parameters.zero_point(w) if w.quant else 0
+        self.weight_bits = 4 if w.quant and w.quant.bits <= 4 else 8 * w.stored_dtype.itemsize
         self.bias = np.zeros(window.out_channels, np.int32 if self.is_quantized else np.float32)
         self.bias += bias.stored.reshape(-1) if bias else 0
         if self.is_quantized:
@@ -53,6 +54,11 @@ class Convolution:
         """For each channel, a bound on the magnitude of the accumulator that is rescaled."""
         reach = max(127 - self.x_zero, self.x_zero + 128)
         return np.asarray(np.abs(self.bias.astype(np.int64)) + reach * np.abs(self._centred()).sum(1))
+
+
+def nibbles(high: Array, low: Array) -> Array:
+    """Two arrays of 4-bit integers in one of int8."""
+    return np.asarray(16 * high.astype(np.int16) + low % 16).astype(np.int8)
 
 
 def padded(array: Array, axis: int, multiple: int) -> Array:

@@ -10,6 +10,9 @@ import numpy as np
 from tensorferry.codegen.select.footprints import Bursts
 from tensorferry.ir import Array, Node
 
+FUSED_WINDOW = "fused window"
+"""The attribute that gives the geometry of a node which stands for one row of a layer."""
+
 
 @dataclass(frozen=True)
 class Window:
@@ -30,11 +33,15 @@ class Window:
     dilation_across: int = 1
     pad_top: int = 0
     pad_left: int = 0
+    ring_rows: int = 0
+    """If the layer is fused, it computes one row a call, from a ring of so many rows of its input."""
 
     @classmethod
     def of(cls, node: Node) -> Window:
         """A Dense, and whatever else is pointwise, is one column of pixels."""
         x, y, attrs = node.inputs[0].static_shape, node.output.static_shape, node.attrs
+        if isinstance(given := attrs.get(FUSED_WINDOW), Window):
+            return given
         if node.op != "Dense":
             kernel = attrs.get("kernel_shape") or node.inputs[1].static_shape[1:3]
             window = cls(*x, *y[1:], *kernel, *attrs["strides"], *attrs.get("dilations", (1, 1)), *attrs["pads"][:2])
@@ -58,9 +65,14 @@ class Window:
         return self.kernel_height * self.kernel_width
 
     @property
+    def call_height(self) -> int:
+        """The most rows of one image that a call computes."""
+        return 1 if self.ring_rows else self.out_height
+
+    @property
     def rows(self) -> range:
-        """Of the output, through the whole batch."""
-        return range(self.batch * self.out_height)
+        """Of a call, through the whole batch."""
+        return range(self.batch * self.call_height)
 
     @property
     def pixels(self) -> int:

@@ -42,7 +42,7 @@ class WrittenC(Written):
 class C(Format):
     name, title, suffixes = "c", "C", (".c",)
     options = ("cpu", "max_ram", "max_flash")
-    schemes = ("int8", "uint8")
+    schemes = ("int8", "uint8", "int4")
     cpus = processors.NAMES
     needs_fixed_shapes, has_float16 = True, False
     prunes_channels = True

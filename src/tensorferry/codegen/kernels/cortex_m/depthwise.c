@@ -5,7 +5,7 @@ TF_INLINE void strip_depthwise(const struct strip_depthwise *p, const int8_t *x,
                                int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->strips.window;
     const int channels = s->in_channels, taps = s->kernel_height * s->kernel_width;
-    y += first_row * s->out_width * channels;
+    y += output_row(s, first_row) * s->out_width * channels;
     TF_EACH_STRIP(&p->strips, x, strip, first_row, end_row, TF_ROLLED for (int i = 0; i < pixels; i++) {
         const int32_t *next = w;
         TF_ROLLED for (int c = 0; c < channels; c += TF_DEPTHWISE_GROUP) {

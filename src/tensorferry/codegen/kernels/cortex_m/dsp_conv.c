@@ -1,89 +1,109 @@
-/* Convolutions with the DSP instructions, four pixels by two channels at a time.
+/* Convolutions with the DSP instructions, in tiles of up to four pixels by two channels.
    The assembly needs its sizes in its text: ${STEPS} counts steps of two products. */
 #include "cortex_m/dsp_products.h"
 #include "cortex_m/strips.h"
 
+/* The code for as many pixels as there are. */
+#define TF_TILE_EACH(pixels, first, second, third, fourth)                                                            \
+    first ".if " pixels " > 1\n" second ".endif\n .if " pixels " > 2\n" third ".endif\n"                              \
+    ".if " pixels " > 3\n" fourth ".endif\n"
+
+/* A word of 4-bit weights serves two steps. Each takes its nibbles as the top of a byte, so sums are 16 times theirs. */
+#define TF_TILE_WEIGHTS(bits, is_mixed)                                                                               \
+    ".if " bits " == 8\n ldr r12, [r0], #4\n"                                                                         \
+    ".elseif .Ltf_is_odd\n ldr r12, [r0], #4\n lsl r12, r12, #4\n .else\n ldr r12, [r0]\n .endif\n"                   \
+    ".if " bits " == 4\n and r12, r12, #0xF0F0F0F0\n .set .Ltf_is_odd, 1 - .Ltf_is_odd\n .endif\n"                    \
+    TF_UNPACK("r12", is_mixed)
+
 /* The sums are r4 to r7 for the low channel, and r8 to r11 for the high one. They go on from the `from` registers. */
-#define TF_TILE_STEP(is_fused, from4, from5, from6, from8, from9, from10)                                             \
-    "ldr r12, [r0], #4\n"                                                                                             \
-    "ldrd r2, r3, [r1], #8\n" TF_UNPACK("r12", is_fused)                                                              \
-    "smlad r4, r2, lr, " from4 "\n smlad r8, r2, r12, " from8 "\n"                                                    \
-    "smlad r5, r3, lr, " from5 "\n smlad r9, r3, r12, " from9 "\n"                                                    \
-    "ldrd r2, r3, [r1], #8\n"                                                                                         \
-    "smlad r6, r2, lr, " from6 "\n smlad r10, r2, r12, " from10 "\n"                                                  \
-    "smlad r7, r3, lr, r7\n smlad r11, r3, r12, r11\n"
+#define TF_TILE_STEP(pixels, slots, bits, is_mixed, from4, from5, from6, from8, from9, from10)                        \
+    TF_TILE_WEIGHTS(bits, is_mixed)                                                                                   \
+    ".if " pixels " > 2\n ldrd r2, r3, [r1], #8\n .elseif " pixels " == 2\n ldrd r2, r3, [r1], #4 * " slots "\n"      \
+    ".else\n ldr r2, [r1], #4 * " slots "\n .endif\n"                                                                 \
+    TF_TILE_EACH(pixels, "smlad r4, r2, lr, " from4 "\n smlad r8, r2, r12, " from8 "\n",                              \
+                 "smlad r5, r3, lr, " from5 "\n smlad r9, r3, r12, " from9 "\n",                                      \
+                 ".if " pixels " == 3\n ldr r2, [r1], #8\n .else\n ldrd r2, r3, [r1], #8\n .endif\n"                  \
+                 "smlad r6, r2, lr, " from6 "\n smlad r10, r2, r12, " from10 "\n",                                    \
+                 "smlad r7, r3, lr, r7\n smlad r11, r3, r12, r11\n")
+
+#define TF_TILE_UNMIX(low, high) "sub " high ", " high ", " low "\n asr " high ", " high ", #8\n"
 
 /* As `scaled` and `saturated`, with the shift in r12's lowest byte and the zero point in lr. */
-#define TF_TILE_SCALE(sums, fraction, is_signed)                                                                      \
-    ".irp sum, " sums "\n"                                                                                            \
-    "smmlar \\sum, \\sum, " fraction ", \\sum\n"                                                                      \
-    ".if " is_signed "\n add \\sum, \\sum, \\sum, asr #31\n .endif\n"                                                 \
-    "asrs \\sum, \\sum, r12\n adc \\sum, \\sum, lr\n ssat \\sum, #8, \\sum\n"                                         \
-    ".endr\n"
+#define TF_TILE_SCALE(sum, fraction, bits, is_signed)                                                                 \
+    ".if " bits " == 4\n asr " sum ", " sum ", #4\n .endif\n"                                                         \
+    "smmlar " sum ", " sum ", " fraction ", " sum "\n"                                                                \
+    ".if " is_signed "\n add " sum ", " sum ", " sum ", asr #31\n .endif\n"                                           \
+    "asrs " sum ", " sum ", r12\n adc " sum ", " sum ", lr\n ssat " sum ", #8, " sum "\n"
 
-/* For each pair of channels `w` has: two biases, a word a step, two fractions, and a word of two shifts and
-   (in its upper half) the place of the pair. The last pair is at place 0. `tile` is [steps][4 pixels] words. */
+#define TF_TILE_SCALES(pixels, a, b, c, d, fraction, bits, is_signed)                                                 \
+    TF_TILE_EACH(pixels, TF_TILE_SCALE(a, fraction, bits, is_signed), TF_TILE_SCALE(b, fraction, bits, is_signed),    \
+                 TF_TILE_SCALE(c, fraction, bits, is_signed), TF_TILE_SCALE(d, fraction, bits, is_signed))
+
+/* Where the pixels are too far apart for an offset in the instruction, r1 moves on by r2. */
+#define TF_TILE_STORE(pixel, low, high, channels)                                                                     \
+    ".if 3 * " channels " + 1 < 4096\n strb " low ", [r1, #" pixel " * " channels "]\n"                               \
+    ".if " channels " > 1\n strb " high ", [r1, #" pixel " * " channels " + 1]\n .endif\n"                            \
+    ".else\n .if " pixel "\n add r1, r2\n .else\n movw r2, #" channels "\n .endif\n"                                  \
+    "strb " low ", [r1]\n strb " high ", [r1, #1]\n .endif\n"
+
+/* For each pair of channels `w` has: two biases, its weights, two fractions, and a word of two shifts and (in its upper
+   half) the place of the pair. The last pair is at place 0. `tile` is [steps][slots] words, with 1, 2 or 4 slots. */
+#define TF_TILE(pixels, slots, unrolled, steps, channels, bits, is_mixed, is_signed)                                  \
+    "push {r1-r11, lr}\n .set .Ltf_is_odd, 0\n"                                                                       \
+    "movw r2, #" steps "\n add r2, r1, r2, lsl #2 + " slots " / 2\n push {r2}\n"                                      \
+    "1: ldrd r7, r11, [r0], #8\n"                                                                                     \
+    "ldr r1, [sp, #4]\n"                                                                                              \
+    TF_TILE_STEP(pixels, slots, bits, is_mixed, "r7", "r7", "r7", "r11", "r11", "r11")                                \
+    TF_REPEAT(steps " - 1", unrolled, TF_TILE_STEP(pixels, slots, bits, is_mixed, "r4", "r5", "r6", "r8", "r9", "r10")) \
+    ".if " is_mixed "\n"                                                                                              \
+    TF_TILE_EACH(pixels, TF_TILE_UNMIX("r4", "r8"), TF_TILE_UNMIX("r5", "r9"), TF_TILE_UNMIX("r6", "r10"),            \
+                 TF_TILE_UNMIX("r7", "r11"))                                                                          \
+    ".endif\n"                                                                                                        \
+    "ldm r0!, {r2, r3, r12}\n"                                                                                        \
+    "ldrd r1, lr, [sp, #8]\n"                                                                                         \
+    TF_TILE_SCALES(pixels, "r4", "r5", "r6", "r7", "r2", bits, is_signed)                                             \
+    "lsr r12, r12, #8\n"                                                                                              \
+    TF_TILE_SCALES(pixels, "r8", "r9", "r10", "r11", "r3", bits, is_signed)                                           \
+    "add r1, r1, r12, lsr #8\n"                                                                                       \
+    TF_TILE_EACH(pixels, TF_TILE_STORE("0", "r4", "r8", channels), TF_TILE_STORE("1", "r5", "r9", channels),          \
+                 TF_TILE_STORE("2", "r6", "r10", channels), TF_TILE_STORE("3", "r7", "r11", channels))                \
+    "cmp r12, #256\n bhs 1b\n"                                                                                        \
+    "pop {r0-r11, pc}\n"
+
 static TF_ASSEMBLY void dsp_tile(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile, TF_REGISTER int8_t *y,
                                  TF_REGISTER int32_t zero) {
-    __asm__("push {r1-r11, lr}\n"
-            "movw r2, #${STEPS}\n add r2, r1, r2, lsl #4\n push {r2}\n"
-            "1: ldrd r7, r11, [r0], #8\n"
-            "ldr r1, [sp, #4]\n"
-            TF_TILE_STEP("${IS_FUSED}", "r7", "r7", "r7", "r11", "r11", "r11")
-            TF_REPEAT("${STEPS} - 1", "16", TF_TILE_STEP("${IS_FUSED}", "r4", "r5", "r6", "r8", "r9", "r10"))
-            ".if ${IS_FUSED}\n"
-            "sub r8, r8, r4\n sub r9, r9, r5\n sub r10, r10, r6\n sub r11, r11, r7\n"
-            "asr r8, r8, #8\n asr r9, r9, #8\n asr r10, r10, #8\n asr r11, r11, #8\n"
-            ".endif\n"
-            "ldm r0!, {r2, r3, r12}\n"
-            "ldrd r1, lr, [sp, #8]\n"
-            TF_TILE_SCALE("r4, r5, r6, r7", "r2", "${IS_SIGNED}")
-            "lsr r12, r12, #8\n"
-            TF_TILE_SCALE("r8, r9, r10, r11", "r3", "${IS_SIGNED}")
-            "add r1, r1, r12, lsr #8\n"
-            ".if ${CHANNELS} == 1\n"
-            "strb r4, [r1]\n strb r5, [r1, #1]\n strb r6, [r1, #2]\n strb r7, [r1, #3]\n"
-            ".elseif 3 * ${CHANNELS} + 1 < 4096\n"
-            "strb r4, [r1]\n strb r8, [r1, #1]\n"
-            "strb r5, [r1, #${CHANNELS}]\n strb r9, [r1, #${CHANNELS} + 1]\n"
-            "strb r6, [r1, #2 * ${CHANNELS}]\n strb r10, [r1, #2 * ${CHANNELS} + 1]\n"
-            "strb r7, [r1, #3 * ${CHANNELS}]\n strb r11, [r1, #3 * ${CHANNELS} + 1]\n"
-            ".else\n"
-            "movw r2, #${CHANNELS}\n"
-            "strb r4, [r1]\n strb r8, [r1, #1]\n add r1, r2\n strb r5, [r1]\n strb r9, [r1, #1]\n add r1, r2\n"
-            "strb r6, [r1]\n strb r10, [r1, #1]\n add r1, r2\n strb r7, [r1]\n strb r11, [r1, #1]\n"
-            ".endif\n"
-            "cmp r12, #256\n bhs 1b\n"
-            "pop {r0-r11, pc}\n");
+    __asm__(TF_TILE("4", "4", "16", "${STEPS}", "${CHANNELS}", "${BITS}", "${IS_MIXED}", "${IS_SIGNED}"));
+}
+
+/* For the ${REST} pixels that are left at the end. */
+static TF_ASSEMBLY void dsp_rest(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile, TF_REGISTER int8_t *y,
+                                 TF_REGISTER int32_t zero) {
+    __asm__(TF_TILE("${REST}", "${SLOTS}", "8", "${STEPS}", "${CHANNELS}", "${BITS}", "${IS_MIXED}", "${IS_SIGNED}"));
 }
 
 /* Each four bytes of a window become two steps of a tile: the even bytes and the odd ones. */
-TF_INLINE void widen_into_tile(const int8_t *patch, int words, uint32_t *to) {
+TF_INLINE void widen_into_tile(const int8_t *patch, int words, int slots, uint32_t *to) {
     TF_UNROLL for (int i = 0; i < words; i++) {
         const lanes v = lanes_load(patch + 4 * i);
-        to[8 * i] = even_lanes(v), to[8 * i + 4] = odd_lanes(v);
+        to[2 * slots * i] = even_lanes(v), to[2 * slots * i + slots] = odd_lanes(v);
     }
 }
 
-/* `scratch` holds the tile, and then the strip or the results of a last tile that is not full. */
+/* `scratch` holds the tile, and then the strip. */
 TF_INLINE void dsp_conv(const struct dsp_conv *p, const int8_t *x, const int32_t *w, void *scratch, int8_t *y,
                         int first_row, int end_row) {
     const struct window *s = &p->strips.window;
-    const int words = (${STEPS} + 1) / 2, rest = (end_row - first_row) * s->out_width % 4;
+    const int words = (${STEPS} + 1) / 2, whole = words - words % 16, slots = ${SLOTS};
     uint32_t *const tile = (uint32_t *)scratch, *slot = tile;
-    int8_t *const spare = (int8_t *)(tile + 8 * words);
-    y += first_row * s->out_width * ${CHANNELS};
-    TF_EACH_STRIP(&p->strips, x, spare, first_row, end_row,
+    y += output_row(s, first_row) * s->out_width * ${CHANNELS};
+    TF_EACH_STRIP(&p->strips, x, tile + 2 * slots * words, first_row, end_row,
                   TF_ROLLED for (int i = 0; i < pixels; i++, patch += p->strips.step) {
-        TF_ROLLED for (int j = 0; j < words - words % 16; j += 16) widen_into_tile(patch + 4 * j, 16, slot + 8 * j);
-        widen_into_tile(patch + 4 * (words - words % 16), words % 16, slot + 8 * (words - words % 16));
-        if (++slot == tile + 4) {
+        TF_ROLLED for (int j = 0; j < whole; j += 16) widen_into_tile(patch + 4 * j, 16, slots, slot + 2 * slots * j);
+        widen_into_tile(patch + 4 * whole, words - whole, slots, slot + 2 * slots * whole);
+        if (++slot == tile + 4 && p->has_full_tiles) {
             dsp_tile(w, tile, y, p->y_zero);
             slot = tile, y += 4 * ${CHANNELS};
         }
     })
-    if (rest) {
-        dsp_tile(w, tile, spare, p->y_zero);
-        memcpy(y, spare, (size_t)(rest * ${CHANNELS}));
-    }
+    if (${REST} && (end_row - first_row) * s->out_width % 4) dsp_rest(w, tile, y, p->y_zero);
 }

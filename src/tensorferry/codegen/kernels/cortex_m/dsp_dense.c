@@ -2,23 +2,23 @@
    ${WORDS} counts words of four inputs. A row is one vector of inputs. */
 #include "cortex_m/dsp_products.h"
 
-/* The two inputs in r2, times a word of weights. A fused one leaves lr alone. */
-#define TF_DOTS_WORD(word, low, high, is_fused)                                                                       \
-    ".if " is_fused "\n"                                                                                              \
+/* The two inputs in r2, times a word of weights. A mixed one leaves lr alone. */
+#define TF_DOTS_WORD(word, low, high, is_mixed)                                                                       \
+    ".if " is_mixed "\n"                                                                                              \
     "smlad " high ", r2, " word ", " high "\n sxtb16 " word ", " word "\n smlad " low ", r2, " word ", " low "\n"     \
     ".else\n" TF_UNPACK(word, "0") "smlad " low ", r2, lr, " low "\n smlad " high ", r2, " word ", " high "\n"        \
     ".endif\n"
 
 /* As many of four channels as there are. */
-#define TF_DOTS_FOUR(channels, a, b, c, d, is_fused)                                                                  \
-    ".if " channels " >= 4\n ldrd r3, r12, [r0], #8\n" TF_DOTS_WORD("r12", c, d, is_fused)                            \
+#define TF_DOTS_FOUR(channels, a, b, c, d, is_mixed)                                                                  \
+    ".if " channels " >= 4\n ldrd r3, r12, [r0], #8\n" TF_DOTS_WORD("r12", c, d, is_mixed)                            \
     ".elseif " channels " == 2\n ldr r3, [r0], #4\n"                                                                  \
     ".endif\n"                                                                                                        \
-    ".if " channels " > 0\n" TF_DOTS_WORD("r3", a, b, is_fused) ".endif\n"
+    ".if " channels " > 0\n" TF_DOTS_WORD("r3", a, b, is_mixed) ".endif\n"
 
-#define TF_DOTS_STEP(channels, is_fused)                                                                              \
-    TF_DOTS_FOUR(channels, "r4", "r5", "r6", "r7", is_fused)                                                          \
-    TF_DOTS_FOUR(channels " - 4", "r8", "r9", "r10", "r11", is_fused)
+#define TF_DOTS_STEP(channels, is_mixed)                                                                              \
+    TF_DOTS_FOUR(channels, "r4", "r5", "r6", "r7", is_mixed)                                                          \
+    TF_DOTS_FOUR(channels " - 4", "r8", "r9", "r10", "r11", is_mixed)
 
 /* `w` has eight biases and [2 * words][group / 2] words of weights. Stores eight sums, and gives what
    follows the weights. */
@@ -28,10 +28,10 @@ static TF_ASSEMBLY const int32_t *dsp_dots(TF_REGISTER const int32_t *w, TF_REGI
             "push {r2-r11, lr}\n"
             "ldm r0!, {r4-r11}\n"
             TF_REPEAT("${WORDS}", "8",
-                      "ldr lr, [r1], #4\n sxtb16 r2, lr\n" TF_DOTS_STEP("${GROUP}", "${IS_FUSED}")
-                      ".if !${IS_FUSED}\n ldr lr, [r1, #-4]\n .endif\n sxtb16 r2, lr, ror #8\n"
-                      TF_DOTS_STEP("${GROUP}", "${IS_FUSED}"))
-            ".if ${IS_FUSED}\n"
+                      "ldr lr, [r1], #4\n sxtb16 r2, lr\n" TF_DOTS_STEP("${GROUP}", "${IS_MIXED}")
+                      ".if !${IS_MIXED}\n ldr lr, [r1, #-4]\n .endif\n sxtb16 r2, lr, ror #8\n"
+                      TF_DOTS_STEP("${GROUP}", "${IS_MIXED}"))
+            ".if ${IS_MIXED}\n"
             "sub r5, r5, r4\n sub r7, r7, r6\n sub r9, r9, r8\n sub r11, r11, r10\n"
             "asr r5, r5, #8\n asr r7, r7, #8\n asr r9, r9, #8\n asr r11, r11, #8\n"
             ".endif\n"

@@ -3,15 +3,21 @@
    from one window to the next. */
 #include "cortex_m/strips.h"
 
-/* The windows are at r1 and r11, and the weights at r3. Only even registers can hold sums: the first pixel has r0,
-   r2, r4 and r6, and the second r8, r10, r12 and lr. */
-#define TF_HELIUM_STEP(multiply, is_pair)                                                                             \
+/* The weights at r3 for two channels, into q2 and q3. With 4 bits they share a byte, and the second's are 16 times
+   theirs. */
+#define TF_HELIUM_FIRST(bits)                                                                                         \
+    "vldrb.8 q2, [r3], #16\n .if " bits " == 4\n vshl.i8 q3, q2, #4\n vshr.s8 q2, q2, #4\n .endif\n"
+#define TF_HELIUM_SECOND(bits) ".if " bits " == 8\n vldrb.8 q3, [r3], #16\n .endif\n"
+
+/* The windows are at r1 and r11. Only even registers can hold sums: the first pixel has r0, r2, r4 and r6, and the
+   second r8, r10, r12 and lr. */
+#define TF_HELIUM_STEP(multiply, is_pair, bits)                                                                       \
     "vldrb.8 q0, [r1], #16\n"                                                                                         \
-    "vldrb.8 q2, [r3], #16\n" multiply " r0, q0, q2\n"                                                                \
+    TF_HELIUM_FIRST(bits) multiply " r0, q0, q2\n"                                                                    \
     ".if " is_pair "\n vldrb.8 q1, [r11], #16\n" multiply " r8, q1, q2\n .endif\n"                                    \
-    "vldrb.8 q3, [r3], #16\n" multiply " r2, q0, q3\n .if " is_pair "\n" multiply " r10, q1, q3\n .endif\n"           \
-    "vldrb.8 q2, [r3], #16\n" multiply " r4, q0, q2\n .if " is_pair "\n" multiply " r12, q1, q2\n .endif\n"           \
-    "vldrb.8 q3, [r3], #16\n" multiply " r6, q0, q3\n .if " is_pair "\n" multiply " lr, q1, q3\n .endif\n"
+    TF_HELIUM_SECOND(bits) multiply " r2, q0, q3\n .if " is_pair "\n" multiply " r10, q1, q3\n .endif\n"              \
+    TF_HELIUM_FIRST(bits) multiply " r4, q0, q2\n .if " is_pair "\n" multiply " r12, q1, q2\n .endif\n"               \
+    TF_HELIUM_SECOND(bits) multiply " r6, q0, q3\n .if " is_pair "\n" multiply " lr, q1, q3\n .endif\n"
 
 /* Runs `code` with \q standing for the sums of each pixel. */
 #define TF_HELIUM_EACH(is_pair, code)                                                                                 \
@@ -23,22 +29,24 @@
 
 /* The groups of channels run from the last to the first. For each `w` has [steps][4][16] weights, four biases, and its
    scales: four mantissas and four int8 exponents. Scales that serve all channels come once, before everything. */
-#define TF_HELIUM_TILE(is_pair, steps, channels, apart, per_channel, is_signed)                                       \
+#define TF_HELIUM_TILE(is_pair, steps, channels, apart, bits, per_channel, is_signed)                                 \
     "push {r4-r11, lr}\n"                                                                                             \
     "movw r4, #" channels "\n"                                                                                        \
     ".if " is_pair "\n movw r11, #" apart "\n add r11, r1\n .endif\n"                                                 \
     "push {r0, r1, r2, r4, r11}\n"                                                                                    \
     ".if " channels " < 4\n vctp.32 r4\n mov r5, r2\n .else\n movw r5, #" channels " - 4\n add r5, r2\n .endif\n"     \
     ".if !" per_channel "\n mov r7, r3\n adds r3, #20\n .endif\n"                                                     \
-    "1:" TF_HELIUM_STEP("vmladav.s8", is_pair)                                                                        \
+    "1:" TF_HELIUM_STEP("vmladav.s8", is_pair, bits)                                                                  \
     ".if " steps " <= 18\n"                                                                                           \
-    ".rept " steps " - 1\n" TF_HELIUM_STEP("vmladava.s8", is_pair) ".endr\n"                                          \
+    ".rept " steps " - 1\n" TF_HELIUM_STEP("vmladava.s8", is_pair, bits) ".endr\n"                                    \
     ".else\n"                                                                                                         \
-    ".rept (" steps " - 1) % 8\n" TF_HELIUM_STEP("vmladava.s8", is_pair) ".endr\n"                                    \
+    ".rept (" steps " - 1) % 8\n" TF_HELIUM_STEP("vmladava.s8", is_pair, bits) ".endr\n"                              \
     "movw r9, #(" steps " - 1) / 8\n"                                                                                 \
-    "2: .rept 8\n" TF_HELIUM_STEP("vmladava.s8", is_pair) ".endr\n"                                                   \
+    "2: .rept 8\n" TF_HELIUM_STEP("vmladava.s8", is_pair, bits) ".endr\n"                                             \
     "subs r9, r9, #1\n bne 2b\n"                                                                                      \
     ".endif\n"                                                                                                        \
+    ".if " bits " == 4\n asr r2, r2, #4\n asr r6, r6, #4\n"                                                           \
+    ".if " is_pair "\n asr r10, r10, #4\n asr lr, lr, #4\n .endif\n .endif\n"                                         \
     "vmov q0[2], q0[0], r0, r4\n vmov q0[3], q0[1], r2, r6\n"                                                         \
     ".if " is_pair "\n vmov q1[2], q1[0], r8, r12\n vmov q1[3], q1[1], r10, lr\n .endif\n"                            \
     "ldm sp, {r0, r1, r2, r4, r11}\n"                                                                                 \
@@ -57,17 +65,17 @@
 
 static TF_ASSEMBLY void helium_pair(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x, TF_REGISTER int8_t *y,
                                     TF_REGISTER const int32_t *w) {
-    __asm__(TF_HELIUM_TILE("1", "${STEPS}", "${CHANNELS}", "${WINDOW_STEP}", "${PER_CHANNEL}", "${IS_SIGNED}"));
+    __asm__(TF_HELIUM_TILE("1", "${STEPS}", "${CHANNELS}", "${WINDOW_STEP}", "${BITS}", "${PER_CHANNEL}", "${IS_SIGNED}"));
 }
 
 static TF_ASSEMBLY void helium_single(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x, TF_REGISTER int8_t *y,
                                       TF_REGISTER const int32_t *w) {
-    __asm__(TF_HELIUM_TILE("0", "${STEPS}", "${CHANNELS}", "0", "${PER_CHANNEL}", "${IS_SIGNED}"));
+    __asm__(TF_HELIUM_TILE("0", "${STEPS}", "${CHANNELS}", "0", "${BITS}", "${PER_CHANNEL}", "${IS_SIGNED}"));
 }
 
 TF_INLINE void helium_conv(const struct strips *p, const int8_t *x, const int32_t *w, int32_t zero, void *strip,
                            int8_t *y, int first_row, int end_row) {
-    y += first_row * p->window.out_width * ${CHANNELS};
+    y += output_row(&p->window, first_row) * p->window.out_width * ${CHANNELS};
     TF_EACH_STRIP(p, x, strip, first_row, end_row, {
         TF_ROLLED for (int i = 0; i < pixels / 2; i++, patch += 2 * ${WINDOW_STEP}, y += 2 * ${CHANNELS})
             helium_pair(zero, patch, y, w);

@@ -4,7 +4,7 @@
 
 TF_INLINE void group_max_pool(const struct pool_s8 *p, const int8_t *x, int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->window;
-    y += first_row * s->out_width * s->out_channels;
+    y += output_row(s, first_row) * s->out_width * s->out_channels;
     for (int row = first_row; row < end_row; row++)
         TF_ROLLED for (int column = 0; column < s->out_width; column++, y += s->in_channels) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);
@@ -22,7 +22,7 @@ TF_INLINE void group_max_pool(const struct pool_s8 *p, const int8_t *x, int8_t *
 
 TF_INLINE void group_average_pool(const struct pool_s8 *p, const int8_t *x, int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->window;
-    y += first_row * s->out_width * s->out_channels;
+    y += output_row(s, first_row) * s->out_width * s->out_channels;
     for (int row = first_row; row < end_row; row++)
         TF_ROLLED for (int column = 0; column < s->out_width; column++, y += s->in_channels) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);

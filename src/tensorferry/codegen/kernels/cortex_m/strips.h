@@ -21,16 +21,21 @@ TF_APART void fill_cells(int8_t *to, int32_t fill, int bytes) {
     }
 }
 
+/* From a window's first row inside the image to a later one. */
+TF_INLINE int rows_down(const struct window *s, const struct taps *t, int i) {
+    return is_fused(s) ? tap_offset(s, t, i, 0) - t->offset : i * s->dilation_down * s->in_width * s->in_channels;
+}
+
 /* One column of a strip, from the first of its `t->rows` cells that lie inside the image. */
 TF_INLINE void copy_column(const struct strips *p, const struct taps *t, const int8_t *x, int8_t *to) {
     const struct window *s = &p->window;
-    const int cell = s->in_channels, down = s->dilation_down * s->in_width * cell, end = t->row + t->rows;
+    const int cell = s->in_channels, end = t->row + t->rows;
     if (t->rows == s->kernel_height && s->kernel_height * cell <= 32 * TF_LANES && s->kernel_height <= 16) {
-        TF_UNROLL for (int i = 0; i < s->kernel_height; i++) copy_cell(to + i * cell, x + i * down, cell);
+        TF_UNROLL for (int i = 0; i < s->kernel_height; i++) copy_cell(to + i * cell, x + rows_down(s, t, i), cell);
         return;
     }
     if (t->row) fill_cells(to, p->x_zero, t->row * cell);
-    TF_ROLLED for (int i = 0; i < t->rows; i++) copy_cell(to + (t->row + i) * cell, x + i * down, cell);
+    TF_ROLLED for (int i = 0; i < t->rows; i++) copy_cell(to + (t->row + i) * cell, x + rows_down(s, t, i), cell);
     if (end < s->kernel_height) fill_cells(to + end * cell, p->x_zero, (s->kernel_height - end) * cell);
 }
 
@@ -45,8 +50,9 @@ TF_INLINE const int8_t *strip_of(const struct strips *p, const int8_t *x, int ro
     int8_t *to = (int8_t *)strip;
     struct taps t = {0, taps_before(top, s->dilation_down), 0, 0, 0};
     t.rows = lesser(taps_before(top - s->in_height, s->dilation_down), s->kernel_height) - t.row;
-    if (t.rows > 0) x += (image * s->in_height + top + t.row * s->dilation_down) * s->in_width * cell;
+    if (t.rows > 0) t.offset = input_row(s, image * s->in_height + top + t.row * s->dilation_down) * s->in_width * cell;
     else t.row = t.rows = 0;
+    x += t.offset;
     TF_ROLLED for (int pixel = first; pixel < first + runs; pixel++) {
         int column = pixel * s->stride_across - s->pad_left;
         TF_ROLLED for (int8_t *const end = to + columns * height; to != end; to += height) {

@@ -20,7 +20,8 @@ TF_APART void conv_f32(const struct conv_f32 *p, const float *x, const float *w,
     const int depth = s->kernel_height * s->kernel_width * s->in_channels, channels = s->out_channels;
     const int end = end_row * s->out_width;
     const float low = p->interval.low, high = p->interval.high;
-    for (int start = first_row * s->out_width; start < end; start += 4) {
+    y += output_row(s, first_row) * s->out_width * channels;
+    for (int start = first_row * s->out_width; start < end; y += lesser(4, end - start) * channels, start += 4) {
         const float *in[4];
         for (int i = 0; i < 4; i++) {
             const int pixel = lesser(start + i, end - 1), row = pixel / s->out_width;
@@ -37,7 +38,7 @@ TF_APART void conv_f32(const struct conv_f32 *p, const float *x, const float *w,
             tile_f32(in, w + first * (1 + depth), depth, sums);
             for (int i = 0; i < lesser(4, end - start); i++)
                 for (int c = 0; c < lesser(8, channels - first); c++)
-                    y[(start + i) * channels + first + c] = clamped(sums[i][c], low, high);
+                    y[i * channels + first + c] = clamped(sums[i][c], low, high);
         }
     }
 }

@@ -2,11 +2,30 @@
 #include "fixed_point.h"
 #include "window.h"
 
-/* The products of one patch with four filters, of which those beyond `last` repeat that one. */
-TF_INLINE void four_dots(const int8_t *x, const int8_t *w, int last, int depth, int32_t start, int32_t *sums) {
+/* The products of one patch with four filters from `first` on, of which those beyond `last` repeat that one. */
+TF_INLINE void four_dots_8(const int8_t *x, const int8_t *w, int first, int last, int depth, int32_t start,
+                           int32_t *sums) {
+    w += first * depth;
     const int8_t *w1 = w + lesser(1, last) * depth, *w2 = w + lesser(2, last) * depth, *w3 = w + lesser(3, last) * depth;
     int32_t a = start, b = start, c = start, d = start;
     for (int k = 0; k < depth; k++) a += x[k] * w[k], b += x[k] * w1[k], c += x[k] * w2[k], d += x[k] * w3[k];
+    sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
+}
+
+TF_INLINE int32_t low_nibble(int8_t both) {
+    return ((both & 15) ^ 8) - 8;
+}
+
+/* With 4 bits, two filters share their bytes, and the first has the upper halves. */
+TF_INLINE void four_dots_4(const int8_t *x, const int8_t *w, int first, int last, int depth, int32_t start,
+                           int32_t *sums) {
+    w += first / 2 * depth;
+    const int8_t *w2 = w + (last > 1) * depth;
+    int32_t a = start, b = start, c = start, d = start;
+    for (int k = 0; k < depth; k++) {
+        a += x[k] * (w[k] >> 4), b += x[k] * low_nibble(w[k]);
+        c += x[k] * (w2[k] >> 4), d += x[k] * low_nibble(w2[k]);
+    }
     sums[0] = a, sums[1] = b, sums[2] = c, sums[3] = d;
 }
 
@@ -16,7 +35,7 @@ TF_APART void conv_s8(const struct conv_s8 *p, const int8_t *x, const int8_t *w,
     const struct window *s = &p->window;
     const int depth = s->kernel_height * s->kernel_width * s->in_channels;
     const int channels = s->out_channels;
-    y += first_row * s->out_width * s->out_channels;
+    y += output_row(s, first_row) * s->out_width * s->out_channels;
     for (int row = first_row; row < end_row; row++)
         for (int column = 0; column < s->out_width; column++) {
             const int8_t *in = p->is_pointwise ? x + row * depth : (const int8_t *)patch;
@@ -28,7 +47,7 @@ TF_APART void conv_s8(const struct conv_s8 *p, const int8_t *x, const int8_t *w,
                 const int count = lesser(16, channels - first);
                 int32_t sums[16];
                 for (int i = 0; i < count; i += 4)
-                    four_dots(in, w + (first + i) * depth, count - 1 - i, depth, -excess, sums + i);
+                    four_dots_${BITS}(in, w, first + i, count - 1 - i, depth, -excess, sums + i);
                 store_channels(sums, first, count, bias, mantissas, exponents, p->per_channel, &p->storage, y);
                 y += count;
             }

@@ -20,7 +20,7 @@ TF_APART void depthwise_f32(const struct depthwise_f32 *p, const float *x, const
                             int first_row, int end_row) {
     const struct window *s = &p->window;
     const int channels = s->in_channels, whole = channels & ~7;
-    y += first_row * s->out_width * s->out_channels;
+    y += output_row(s, first_row) * s->out_width * s->out_channels;
     for (int row = first_row; row < end_row; row++)
         for (int column = 0; column < s->out_width; column++, y += channels) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);

@@ -18,7 +18,7 @@ TF_APART void depthwise_s8(const struct conv_s8 *p, const int8_t *x, const int8_
                            const int32_t *mantissas, const int8_t *exponents, int8_t *y, int first_row, int end_row) {
     const struct window *s = &p->window;
     const int channels = s->in_channels;
-    y += first_row * s->out_width * s->out_channels;
+    y += output_row(s, first_row) * s->out_width * s->out_channels;
     for (int row = first_row; row < end_row; row++)
         for (int column = 0; column < s->out_width; column++) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);

@@ -9,7 +9,7 @@ TF_INLINE void stage_band(const struct tiling_${TYPE_SUFFIX} *p, const ${TYPE} *
     const int lines = (rows - 1) * s->stride_down + (s->kernel_height - 1) * s->dilation_down + 1;
     const int top = row * s->stride_down - s->pad_top;
     const int left = lesser(s->pad_left * s->in_channels, line), inside = lesser(width, line - left);
-    if (line == width && !left && top >= 0 && top + lines <= s->in_height) {
+    if (!is_fused(s) && line == width && !left && top >= 0 && top + lines <= s->in_height) {
         stage_${KIND}_${TYPE_SUFFIX}(to, x + top * width, lines * width);
         return;
     }
@@ -19,7 +19,7 @@ TF_INLINE void stage_band(const struct tiling_${TYPE_SUFFIX} *p, const ${TYPE} *
             continue;
         }
         fill_vectors(to, padding_${KIND}_${TYPE_SUFFIX}(p), left * size);
-        stage_${KIND}_${TYPE_SUFFIX}(to + left, x + i * width, inside);
+        stage_${KIND}_${TYPE_SUFFIX}(to + left, x + input_row(s, i) * width, inside);
         fill_vectors(to + left + inside, padding_${KIND}_${TYPE_SUFFIX}(p), (line - left - inside) * size);
     }
 }
@@ -52,7 +52,7 @@ TF_INLINE void convolve(const struct tiling_${TYPE_SUFFIX} *p, const ${TYPE} *x,
         TF_ROLLED for (int start = top; start < bottom; start += t->band_rows) {
             const int row = lesser(start, bottom - t->tile_rows), rows = lesser(t->band_rows, bottom - row);
             const ${STAGED_TYPE} *in = (const ${STAGED_TYPE} *)scratch;
-            ${TYPE} *out = y + (image * s->out_height + row) * s->out_width * s->out_channels;
+            ${TYPE} *out = y + output_row(s, image * s->out_height + row) * s->out_width * s->out_channels;
             if (t->is_staged) stage_band(p, x, row, rows, (${STAGED_TYPE} *)scratch);
             else in = (const ${STAGED_TYPE} *)(x + row * s->stride_down * t->line);
             TF_ROLLED for (int first = 0; first < whole; first += block)

@@ -38,7 +38,7 @@ TF_INLINE void depthwise_rows(const struct depthwise_rows *p, const float *x, co
     const int last = s->out_width - p->tile_columns;
     struct window rows_only = *s;
     rows_only.pad_left = 0;
-    y += first_row * s->out_width * s->out_channels;
+    y += output_row(s, first_row) * s->out_width * s->out_channels;
     TF_ROLLED for (int row = first_row; row < end_row; row++, y += s->out_width * s->out_channels) {
         const struct taps t = taps_of(&rows_only, row / s->out_height, row % s->out_height, 0);
         depthwise_tiles(p, &t, 0, 1, x, w, bias, y);

@@ -33,7 +33,7 @@ TF_INLINE void pool_pixel(const struct pool_${TYPE_SUFFIX} *p, const struct taps
 TF_INLINE void pool_vectors(const struct pool_${TYPE_SUFFIX} *p, const ${TYPE} *x, ${TYPE} *y, int first_row,
                             int end_row) {
     const struct window *s = &p->window;
-    y += first_row * s->out_width * s->out_channels;
+    y += output_row(s, first_row) * s->out_width * s->out_channels;
     for (int row = first_row; row < end_row; row++)
         for (int column = 0; column < s->out_width; column++, y += s->in_channels) {
             const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, column);

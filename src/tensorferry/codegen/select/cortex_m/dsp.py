@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorferry.codegen.select.convolution import padded
+from tensorferry.codegen.select.convolution import nibbles, padded
 from tensorferry.codegen.select.cortex_m.filters import Filters, Strips, records
 from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
 from tensorferry.ir import Array
@@ -15,14 +15,15 @@ from tensorferry.ir import Array
 LANES = 4
 _TILE_PIXELS = 4
 _MOST_SUMS = 8
-_FEWEST_FUSED_STEPS = 9
-"""Fusing saves a convolution one instruction a step, and costs it eight at the end."""
+_FEWEST_MIXED_STEPS = 9
+"""Mixing two channels in one weight saves a convolution one instruction a step, and costs it eight at the end."""
 
 
 @dataclass(frozen=True)
 class DspConv:
     strips: Strips
     y_zero: int
+    has_full_tiles: bool
 
 
 @dataclass(frozen=True)
@@ -34,34 +35,46 @@ class DspDense:
 
 
 def convolution(layer: Filters) -> Step:
-    return _dense(layer) if layer.window.is_pointwise and layer.window.pixels < _TILE_PIXELS - 1 else _tiled(layer)
+    is_few = layer.window.is_pointwise and layer.window.pixels < _TILE_PIXELS - 1
+    return _dense(layer) if is_few and _weight_bits(layer) == 8 else _tiled(layer)
+
+
+def _weight_bits(layer: Filters) -> int:
+    """With 4 bits, the sums are 16 times as large."""
+    return 4 if layer.weight_bits == 4 and layer.largest_sums().max() < 2**27 else 8
 
 
 def _tiled(layer: Filters) -> Step:
-    pairs, steps, channels = layer.groups(2)[::-1], _steps(layer), layer.window.out_channels
-    if layer.rows.shape[1] % 4 == 1:  # The last step has only zeros.
+    window, pairs, steps, bits = layer.window, layer.groups(2)[::-1], _steps(layer), _weight_bits(layer)
+    if layer.rows.shape[1] % 4 == 1 and bits == 8:  # The last step has only zeros.
         steps = steps[:, :-1]
-    is_fused = steps.shape[1] >= _FEWEST_FUSED_STEPS and _can_fuse(layer)
-    biases, weights = _paired(layer, steps, pairs, is_fused)
+    is_mixed = bits == 8 and steps.shape[1] >= _FEWEST_MIXED_STEPS and _can_mix(layer)
+    biases, weights = _paired(layer, steps, pairs, is_mixed) if bits == 8 else _paired_nibbles(layer, steps, pairs)
     shifts_and_place = -layer.exponents[pairs] @ [1, 2**8] + pairs[:, 0] * 2**16
     w = records((biases, "i4"), (weights, "i2"), (_fractions(layer)[pairs], "i4"), (shifts_and_place, "i4"))
-    tile = 4 * _TILE_PIXELS * (steps.shape[1] + steps.shape[1] % 2)
-    spare = _TILE_PIXELS * channels * bool(layer.window.pixels % _TILE_PIXELS)
-    scratch = Scratch(tile + max(spare, layer.strip_bytes(LANES)))
-    placeholders = {"STEPS": steps.shape[1], "CHANNELS": channels, "IS_FUSED": is_fused, "IS_SIGNED": layer.is_signed}
+    slots = window.pixels if window.pixels <= 2 else _TILE_PIXELS
+    scratch = Scratch(4 * slots * (steps.shape[1] + steps.shape[1] % 2) + layer.strip_bytes(LANES))
+    placeholders = {
+        "STEPS": steps.shape[1],
+        "CHANNELS": window.out_channels,
+        "BITS": bits,
+        "IS_MIXED": is_mixed,
+        "IS_SIGNED": layer.is_signed,
+        "REST": window.pixels % _TILE_PIXELS,
+        "SLOTS": slots,
+    }
     operands: dict[str, Operand] = {"x": layer.x, "w": w, "scratch": scratch, "y": layer.y}
-    constants, rows = DspConv(layer.strips, layer.storage.y_zero), layer.window.rows
-    # There is room for a tile that is not full only if the whole layer ends with one.
-    grain = 1 if spare else _TILE_PIXELS // math.gcd(_TILE_PIXELS, layer.window.out_width)
-    call = Call("cortex_m/dsp_conv.c", "dsp_conv", constants, operands, rows, placeholders, grain=grain)
-    return Step([call], {layer.x: layer.window.footprint(is_buffered=True)})
+    constants = DspConv(layer.strips, layer.storage.y_zero, has_full_tiles=window.pixels >= _TILE_PIXELS)
+    grain = _TILE_PIXELS // math.gcd(_TILE_PIXELS, window.out_width)  # Only the last tile may be less than full.
+    call = Call("cortex_m/dsp_conv.c", "dsp_conv", constants, operands, window.rows, placeholders, grain=grain)
+    return Step([call], {layer.x: window.footprint(is_buffered=True)})
 
 
 def _dense(layer: Filters) -> Step:
-    channels, steps, is_fused = layer.window.out_channels, _steps(layer), _can_fuse(layer)
+    channels, steps, is_mixed = layer.window.out_channels, _steps(layer), _can_mix(layer)
     size = 2 * math.ceil(channels / math.ceil(channels / _MOST_SUMS) / 2)  # Even groups store the fewest weights twice.
     groups = layer.groups(size)
-    biases, weights = _paired(layer, steps, groups.reshape(-1, 2), is_fused)
+    biases, weights = _paired(layer, steps, groups.reshape(-1, 2), is_mixed)
     weights = weights.reshape(len(groups), size // 2, -1, 2).transpose(0, 2, 1, 3)
     operands: dict[str, Operand] = {
         "x": layer.x,
@@ -70,7 +83,7 @@ def _dense(layer: Filters) -> Step:
         "zero": layer.storage.y_zero,
         "y": layer.y,
     }
-    placeholders = {"WORDS": steps.shape[1] // 2, "GROUP": size, "IS_FUSED": is_fused}
+    placeholders = {"WORDS": steps.shape[1] // 2, "GROUP": size, "IS_MIXED": is_mixed}
     constants = DspDense(layer.window.in_channels, channels, layer.per_channel, layer.is_signed)
     call = Call("cortex_m/dsp_dense.c", "dsp_dense", constants, operands, layer.window.rows, placeholders)
     return Step([call], {layer.x: layer.footprint()})
@@ -87,18 +100,24 @@ def _steps(layer: Filters) -> Array:
     return layer.steps(4)[..., [0, 2, 1, 3]].reshape(len(layer.rows), -1, 2)
 
 
-def _can_fuse(layer: Filters) -> bool:
+def _can_mix(layer: Filters) -> bool:
     """Whether 256 * high + low fits in an int16, and 256 times a sum in an int32; see dsp_products.h."""
     return bool(layer.rows.min() > -128 and layer.largest_sums().max() < 2**23)
 
 
-def _paired(layer: Filters, steps: Array, pairs: Array, is_fused: bool) -> tuple[Array, Array]:
+def _paired(layer: Filters, steps: Array, pairs: Array, is_mixed: bool) -> tuple[Array, Array]:
     """For each pair of channels its two biases, and [steps, 2] halves of words."""
     low, high = steps.astype(np.int32)[pairs.T]
     biases = layer.biases.astype(np.int64)[pairs]
-    if is_fused:
+    if is_mixed:
         return biases @ [[1, 1], [0, 256]], 256 * high + low
     return biases, 256 * high + low % 256
+
+
+def _paired_nibbles(layer: Filters, steps: Array, pairs: Array) -> tuple[Array, Array]:
+    """As `_paired`, with two steps in each word."""
+    low, high = nibbles(steps[:, ::2], steps[:, 1::2]).astype(np.int32)[pairs.T]
+    return 16 * layer.biases.astype(np.int64)[pairs], 256 * high + low % 256
 
 
 def _fractions(layer: Filters) -> Array:

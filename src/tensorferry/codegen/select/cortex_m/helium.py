@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorferry.codegen.select.convolution import nibbles
 from tensorferry.codegen.select.cortex_m.filters import Filters, records
 from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
 from tensorferry.ir import Array
@@ -15,7 +16,10 @@ def convolution(layer: Filters) -> Step:
     groups, steps = layer.groups(4), layer.steps(LANES)
     if len(groups) > 1:  # The kernel goes down from the last channel.
         groups = layer.window.out_channels - 1 - groups[:, ::-1]
-    products = records((steps[groups].transpose(0, 2, 1, 3), "i1"), (layer.biases[groups], "i4"))
+    weights = steps[groups].transpose(0, 2, 1, 3)
+    if layer.weight_bits == 4:
+        weights = nibbles(weights[:, :, ::2], weights[:, :, 1::2])
+    products = records((weights, "i1"), (layer.biases[groups], "i4"))
     scales = records((layer.mantissas[groups], "i4"), (layer.exponents[groups], "i1"))
     operands: dict[str, Operand] = {
         "x": layer.x,
@@ -28,6 +32,7 @@ def convolution(layer: Filters) -> Step:
         "STEPS": steps.shape[1],
         "CHANNELS": layer.window.out_channels,
         "WINDOW_STEP": layer.step,
+        "BITS": layer.weight_bits,
         "PER_CHANNEL": layer.per_channel,
         "IS_SIGNED": layer.is_signed,
     }

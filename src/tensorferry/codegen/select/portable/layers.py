@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorferry.codegen.select.convolution import Convolution, padded
+from tensorferry.codegen.select.convolution import Convolution, nibbles, padded
 from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
 from tensorferry.codegen.select.structs import (
     DEEPEST_BATCH,
@@ -22,7 +22,7 @@ from tensorferry.codegen.select.table import Kernel, reals
 from tensorferry.codegen.select.window import Window
 from tensorferry.errors import require
 from tensorferry.execute.integer import parameters
-from tensorferry.ir import Node
+from tensorferry.ir import Array, Node
 
 POOLS = ("AveragePool2D", "MaxPool2D")
 _FLOAT_PIXELS, _FLOAT_CHANNELS = 4, 8
@@ -110,8 +110,10 @@ def _convolution(node: Node) -> Step:
     patch = 0 if window.is_pointwise else rows.shape[1] * x.stored_dtype.itemsize
     if layer.is_quantized:
         constants, multipliers = _requantization(layer)
+        if layer.weight_bits == 4:
+            rows = nibbles(rows[::2], padded(rows, 0, 2)[1::2])
         operands = {"x": x, "w": rows, "bias": layer.folded_bias(), **multipliers, "patch": Scratch(patch), "y": y}
-        call = Call("portable/conv_s8.c", "conv_s8", constants, operands, window.rows)
+        call = Call("portable/conv_s8.c", "conv_s8", constants, operands, window.rows, {"BITS": layer.weight_bits})
         return Step([call], {x: window.footprint(is_buffered=bool(patch))})
     columns, interval = padded(np.column_stack([layer.bias, rows]), 0, _FLOAT_CHANNELS), Interval.of(node)
     packed = columns.reshape(-1, _FLOAT_CHANNELS, columns.shape[1]).transpose(0, 2, 1)
@@ -162,16 +164,20 @@ def _linear(node: Node) -> None:
     require(node.attrs["mode"] == "linear", "it interpolates linearly only")
 
 
+def interpolation_tables(node: Node, axis: int) -> tuple[Array, Array]:
+    """For each cell of the result along an axis, its two neighbours and the weight of the second."""
+    first, second, weights = parameters.interpolation(node, axis)
+    neighbours = np.column_stack([first, second]).astype(np.int32)
+    return neighbours, weights.astype("int16" if node.output.quant else "float32")
+
+
 def _resize(node: Node) -> Step:
     x, y = node.inputs[0], node.output
-    first, second, weights = map(
-        np.concatenate, zip(*(parameters.interpolation(node, axis) for axis in (1, 2)), strict=True)
-    )
     constants = Resizing(x.size(1), x.size(2), y.size(1), y.size(2), x.size(3))
-    neighbours = np.column_stack([first, second]).astype(np.int32)
-    weights = weights.astype("int16" if y.quant else "float32")
-    operands: dict[str, Operand] = {"x": x, "neighbours": neighbours, "weights": weights, "y": y}
-    placeholders = {"TYPE": y.stored_dtype, "WEIGHT_TYPE": weights.dtype}
+    (rows, downs), (columns, acrosses) = interpolation_tables(node, 1), interpolation_tables(node, 2)
+    tables = {"rows": rows, "downs": downs, "columns": columns, "acrosses": acrosses}
+    operands: dict[str, Operand] = {"x": x, **tables, "y": y}
+    placeholders = {"TYPE": y.stored_dtype, "WEIGHT_TYPE": downs.dtype}
     return Step([Call("portable/resize.c", "resize", constants, operands, rows_before(y, 2), placeholders)])
 
 

@@ -71,7 +71,7 @@ def _tiled(layer: Convolution, tiling: TilePlan) -> Step:
     staged = np.dtype(instructions.dot_input) if shape.work.dot > 1 else dtype
     height, width = plain.rows_read(plain.out_height), plain.columns_read(plain.out_width)
     is_padded = plain.pad_top or plain.pad_left or height > plain.in_height or width > plain.in_width
-    is_staged, band_rows = bool(is_padded or staged != dtype), tiling.band_rows(dtype.itemsize)
+    is_staged, band_rows = bool(is_padded or staged != dtype or plain.ring_rows), tiling.band_rows(dtype.itemsize)
     line = (width if is_padded else window.in_width) * window.in_channels
     if layer.is_depthwise:
         kind, weights = "depthwise", packing.depthwise_weights(layer, shape)

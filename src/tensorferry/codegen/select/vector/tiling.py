@@ -106,8 +106,8 @@ class TilePlan(NamedTuple):
         row_bytes = window.stride_down * window.in_width * window.in_channels + window.out_width * window.out_channels
         room = NEAR_CACHE if weight_bytes <= FAR_CACHE else FAR_CACHE
         halo = 2 * (window.kernel_height - 1) * window.dilation_down // window.stride_down
-        rows = min(max(room // (row_bytes * itemsize), halo, 1), window.out_height)
-        return _ceiling(_ceiling(window.out_height, _ceiling(window.out_height, rows)), self.rows) * self.rows
+        rows = min(max(room // (row_bytes * itemsize), halo, 1), window.call_height)
+        return _ceiling(_ceiling(window.call_height, _ceiling(window.call_height, rows)), self.rows) * self.rows
 
 
 def _shapes(work: Work) -> Iterator[Shape]:
@@ -128,7 +128,7 @@ def _tilings(shape: Shape) -> Iterator[TilePlan]:
         held = vectors + work.extra_vectors
         most = spare // 2 if work.is_depthwise else min(spare // held - slides, MOST_PIXELS)
         for columns in range(1, min(most, window.out_width) + 1):
-            for rows in range(1, min(most // columns, window.out_height) + 1):
+            for rows in range(1, min(most // columns, window.call_height) + 1):
                 yield TilePlan(shape, rows, columns, vectors)
 
 

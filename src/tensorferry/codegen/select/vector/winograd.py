@@ -82,6 +82,7 @@ def winograd(layer: Convolution, direct: TilePlan) -> Step | None:
     if (
         layer.weights.shape[1:3] != (3, 3)
         or set(steps) != {1}
+        or window.ring_rows
         or window.in_channels % lanes
         or window.out_channels % lanes
     ):
