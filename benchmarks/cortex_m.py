@@ -50,7 +50,7 @@ def judged(model, graph, samples):
         from tflite_micro.python.tflite_micro.runtime import Interpreter
     except ImportError:
         return "the integer executor", [IntegerExecutor(graph).run(inputs)[0] for inputs in samples]
-    micro, outputs = Interpreter.from_file(str(model), arena_size=2**20), []
+    micro, outputs = Interpreter.from_file(str(model), arena_size=2**22), []
     for (x,) in samples:
         micro.set_input(x, 0)
         micro.invoke()

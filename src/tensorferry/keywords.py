@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from tensorferry import plugins
-from tensorferry.options import Data, InputShapes, StrPath
+from tensorferry.options import Data, InputShapes, MaxRam, StrPath
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -24,8 +24,9 @@ class WriteKeywords(TypedDict, total=False):
     opset: int
     runtime: str
     cpu: str
-    max_ram: int
+    max_ram: MaxRam
     max_flash: int
+    rows: bool
     ffmpeg_legacy: bool
     nnef_borders: bool
     prune_channels: bool

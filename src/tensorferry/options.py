@@ -20,6 +20,7 @@ InputShapes: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[int | None]
 Data: TypeAlias = StrPath | Iterable[Any] | Callable[[], Iterable[Any]]
 """A file or a folder; an array, or arrays by input name; or an iterable of samples or batches."""
 
+MaxRam: TypeAlias = int | Literal["least"]
 ImageLayout: TypeAlias = Literal["nchw", "nhwc"]
 IoType: TypeAlias = Literal["int8", "uint8", "int16", "float32"]
 RecipeName: TypeAlias = Literal["best", "minmax", "percentile", "mse"]
@@ -81,12 +82,20 @@ class WriteOptions(Options):
     """Write what this runtime takes whole."""
     opset: int | None = None
     cpu: str | None = None
-    max_ram: int | None = None
+    max_ram: MaxRam | None = None
+    """Layers are fused until the arena fits in so many bytes."""
     max_flash: int | None = None
+    rows: bool = False
+    """The image is handed over row by row."""
     ffmpeg_legacy: bool = False
     nnef_borders: bool = False
     prune_channels: bool | None = None
     """By default the format decides."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if isinstance(self.max_ram, str) and self.max_ram != "least":
+            raise UsageError(f"max_ram is a number of bytes or 'least', not '{self.max_ram}'")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -28,3 +28,7 @@ def uncommented(data: bytes | memoryview) -> str:
 def printable(text: str) -> str:
     """Text from a model, without the control characters that a terminal would obey."""
     return "".join(letter if letter.isprintable() or letter == "\n" else repr(letter)[1:-1] for letter in text)
+
+
+def shortened(name: str, letters: int = 34) -> str:
+    return name if len(name) <= letters else f"{name[: letters // 2 - 1]}\N{HORIZONTAL ELLIPSIS}{name[-letters // 2 :]}"

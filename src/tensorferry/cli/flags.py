@@ -55,6 +55,10 @@ def byte_count(text: str) -> int:
     return int(float(match[1]) * (1024 if match[3] else 1000) ** " km".index((match[2] or " ").lower()))
 
 
+def _ram_limit(text: str) -> int | str:
+    return text if text == "least" else byte_count(text)
+
+
 general = together(
     click.option(
         "--plugin",
@@ -92,7 +96,10 @@ writing = together(
     click.option(
         "--cpu", metavar="NAME", help="C: the processor to write kernels for; `tensorferry formats` lists them."
     ),
-    click.option("--max-ram", type=byte_count, metavar="BYTES", help="C: fail if the arena is larger."),
+    click.option(
+        "--max-ram", type=_ram_limit, metavar="BYTES", help="C: fuse layers until the arena fits; or `least`."
+    ),
+    click.option("--rows", is_flag=True, default=None, help="C: take the image row by row, as a camera gives it."),
     click.option("--max-flash", type=byte_count, metavar="BYTES", help="C: fail if the constants are larger."),
     click.option(
         "--ffmpeg-legacy", is_flag=True, default=None, help="FFmpeg: the layout of release 4.2, without a header."

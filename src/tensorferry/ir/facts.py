@@ -76,6 +76,10 @@ def _joined(ways: Sequence[Axis]) -> Axis:
     return mixed(ways[0].to if len({way.to for way in ways}) == 1 else None)
 
 
+def work_of_node(node: Node) -> int:
+    """What it costs, roughly, in multiply-accumulates. Writing a number takes as long as many of those."""
+    return macs(node) + _MACS_PER_NUMBER * node.output.elements
+
+
 def work_of(graph: Graph) -> int:
-    """What one call costs, roughly, in multiply-accumulates. Writing a number takes as long as many of those."""
-    return sum(macs(node) + _MACS_PER_NUMBER * node.output.elements for node in graph.nodes)
+    return sum(map(work_of_node, graph.nodes))

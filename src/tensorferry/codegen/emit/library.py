@@ -65,8 +65,11 @@ class Library:
 
     def function_of(self, call: Call) -> str:
         """Adds a call's function to the text, and gives its name there."""
-        self._load(call.file)
-        return self._instance(call.function, call.placeholders).name
+        return self.function(call.file, call.function, call.placeholders)
+
+    def function(self, file: str, name: str, placeholders: Placeholders | None = None) -> str:
+        self._load(file)
+        return self._instance(name, placeholders or {}).name
 
     def preamble(self) -> str:
         """Macros, types and the system's headers."""

@@ -16,10 +16,10 @@
 static int is_tracing;
 static unsigned char memory[HARNESS_ARENA_SIZE] __attribute__((aligned(64)));
 
-/* A second argument asks for each layer's number and result, before the outputs. A number of -1 ends them. */
+/* A second argument asks for each result's number, size and bytes, before the outputs. A number of -1 ends them. */
 void observe(int tensor, const void *data, int bytes) {
-    const int32_t number = tensor;
-    if (is_tracing) fwrite(&number, sizeof number, 1, stdout), fwrite(data, 1, (size_t)bytes, stdout);
+    const int32_t head[] = {tensor, bytes};
+    if (is_tracing) fwrite(head, sizeof head, 1, stdout), fwrite(data, 1, (size_t)bytes, stdout);
 }
 
 int main(int count, char **arguments) {
@@ -34,7 +34,14 @@ int main(int count, char **arguments) {
     HARNESS_INIT(arena);
     for (int calls = atoi(arguments[1]); calls > 0 && !failed; calls--) {
         HARNESS_EACH_INPUT(READ)
+#ifdef HARNESS_ROWS
+        for (int left = HARNESS_ROWS; left--;) {
+            HARNESS_NEXT_ROW(READ)
+            failed |= HARNESS_RUN(arena) != !left;
+        }
+#else
         HARNESS_RUN(arena);
+#endif
         observe(-1, arena, 0);
         HARNESS_EACH_OUTPUT(WRITE)
     }

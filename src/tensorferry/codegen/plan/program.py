@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorferry.codegen.plan.arena import Arena, Buffer, pack
-from tensorferry.codegen.plan.schedule import Task, best_order
-from tensorferry.codegen.plan.views import Views
+from tensorferry.codegen.fusion.fitting import Fitter, Fusion
+from tensorferry.codegen.fusion.group import Group
+from tensorferry.codegen.plan.layers import Layers
+from tensorferry.codegen.plan.memory import Memory, lay_out
 from tensorferry.codegen.select.processor import Processor
-from tensorferry.codegen.select.steps import Call, Operand, Part, Scratch, Step, size_of
+from tensorferry.codegen.select.steps import Call, Operand, Part, Step, size_of
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array, Graph, Node, Value
+from tensorferry.options import MaxRam
 
 _LARGEST_ARENA = 2**31 - 1
 """Kernels index with an int."""
@@ -24,83 +26,82 @@ _MOST_BLAMED = 5
 
 @dataclass
 class Program:
-    graph: Graph
-    processor: Processor
+    layers: Layers
     steps: dict[Node, Step]
-    """In the order of execution. A node that costs nothing has none."""
-    views: Views
-    buffers: list[Buffer]
-    arena: Arena
+    """In the order of execution. That of a fused layer computes one row."""
+    memory: Memory
     constants: list[tuple[Node, Array]]
     """Each with the first node that uses it. They are the very arrays that the calls hold."""
+    groups: Sequence[Group] = ()
+    trade_off: Sequence[Fusion] = ()
+    """The other ways to fuse it that were found."""
+
+    @property
+    def graph(self) -> Graph:
+        return self.layers.graph
+
+    @property
+    def processor(self) -> Processor:
+        return self.layers.processor
 
     def offset(self, value: Value) -> int:
-        buffer, offset = self.views.place(value)
-        return self.arena.offsets[buffer] + offset
+        buffer, offset = self.layers.views.place(value)
+        return self.memory.arena.offsets[buffer] + offset
 
     @property
     def constant_bytes(self) -> int:
         initial = [entry.initial for entry in self.graph.state if any(entry.initial.tobytes())]
         return sum(array.nbytes for _, array in self.constants) + sum(array.nbytes for array in initial)
 
-    def require_within(self, ram: int | None, flash: int | None) -> None:
-        ram = _LARGEST_ARENA if ram is None else min(ram, _LARGEST_ARENA)
-        if self.arena.size > ram:
-            raise UnsupportedError(
-                f"the arena takes {self.arena.size:,} bytes of RAM, and the limit is {ram:,}",
-                problems=_largest(self._bytes_in_use(), "are in use while it runs"),
-                hint=self._advice("a smaller input needs less"),
-            )
-        if flash is not None and self.constant_bytes > flash:
+    def notes(self) -> list[str]:
+        """Where the user gets less than the flags promise."""
+        notes, image = [], self.layers.image
+        if image and not any(group.rings.get(image, size_of(image)) < size_of(image) for group in self.groups):
+            notes.append("warning: the image is whole in the arena, since a layer needs all of it at once")
+        weights = (value for node in self.steps for value in node.weights.values())
+        if not self.processor.packs_4_bits and any(value.quant and value.quant.bits == 4 for value in weights):
+            notes.append(f"the kernels of --cpu {self.processor.name} take a byte for each 4-bit weight")
+        return notes
+
+    def require_flash_within(self, limit: int | None) -> None:
+        if limit is not None and self.constant_bytes > limit:
             owned: Counter[Node] = Counter()
             for node, array in self.constants:
                 owned[node] += array.nbytes
+            fewer = "--outputs can leave out layers that are not needed"
             raise UnsupportedError(
-                f"the constants take {self.constant_bytes:,} bytes of flash, and the limit is {flash:,}",
-                problems=_largest(owned, "of constants"),
-                hint=self._advice("--outputs can leave out layers that are not needed"),
+                f"the constants take {self.constant_bytes:,} bytes of flash, and the limit is {limit:,}",
+                problems=[f"{node}: {size:,} bytes of constants" for node, size in owned.most_common(_MOST_BLAMED)],
+                hint=fewer if self.graph.is_quantized else "--quantize int8 needs about a quarter",
             )
 
-    def _advice(self, otherwise: str) -> str:
-        return otherwise if self.graph.is_quantized else "--quantize int8 needs about a quarter"
 
-    def _bytes_in_use(self) -> dict[Node, int]:
-        spans = sorted(((self.arena.offsets[item.owner], item) for item in self.buffers), key=lambda pair: pair[0])
-        used = dict.fromkeys(self.steps, 0)
-        for time, node in enumerate(self.steps):
-            end = 0
-            for start, buffer in spans:
-                if buffer.first <= time <= buffer.last:
-                    used[node] += max(start + buffer.size - max(start, end), 0)
-                    end = max(end, start + buffer.size)
-        return used
-
-
-def _largest(sizes: Mapping[Node, int], what: str) -> list[str]:
-    return [f"{node}: {size:,} bytes {what}" for node, size in Counter(sizes).most_common(_MOST_BLAMED)]
-
-
-def compile_graph(graph: Graph, processor: Processor) -> Program:
+def compile_graph(graph: Graph, processor: Processor, max_ram: MaxRam | None = None, by_rows: bool = False) -> Program:
+    """Layers are fused only as far as `max_ram` needs it. For an image `by_rows`, by default as far as is free."""
     if huge := {v.label: size_of(v) for v in graph.values if size_of(v) > _LARGEST_ARENA}:
         problems = [f"'{name}' takes {size:,} bytes" for name, size in huge.items()]
         raise UnsupportedError(f"a tensor may take at most {_LARGEST_ARENA:,} bytes of RAM", problems=problems)
-    views, pool = Views(graph), _ConstantPool()
-    steps: dict[Node, Step] = {}
-    for node in graph.nodes:
-        if any(value.elements for value in node.outputs):
-            step = processor.table.step(node)
-            if calls := [pool.share(node, call) for call in step.calls if not _is_idle(call, views)]:
-                steps[node] = Step(calls, step.footprints)
-    tasks = _tasks(graph, steps, views)
-    first = dict.fromkeys(views.place(value).buffer for value in graph.sources)
-    last = dict.fromkeys(views.place(value).buffer for value in (*graph.sinks, *(entry.value for entry in graph.state)))
-    nodes = list(steps)
-    ordered = {nodes[index]: tasks[index] for index in best_order(tasks, first, last)}
-    buffers = _lifetimes(ordered, first, last)
-    widest = max((value.stored_dtype.itemsize for value in graph.values if not value.is_constant), default=1)
-    arena = pack(buffers, max(processor.alignment, widest))
-    arena = arena._replace(size=max(arena.size + processor.overread, 1))
-    return Program(graph, processor, {node: steps[node] for node in ordered}, views, buffers, arena, pool.constants)
+    layers = Layers(graph, processor, by_rows=by_rows)
+    limit = _LARGEST_ARENA if max_ram is None or isinstance(max_ram, str) else min(max_ram, _LARGEST_ARENA)
+    if max_ram != "least" and not by_rows and (memory := lay_out(layers)).arena.size <= limit:
+        return _program(layers, memory, (), ())
+    fitter = Fitter(layers)
+    if max_ram == "least":
+        limit = min(limit, fitter.trade_off()[0].memory.arena.size)
+    elif max_ram is None and by_rows:
+        limit = min(limit, fitter.least_without_recomputing().memory.arena.size)
+    fusion = fitter.within(limit)
+    return _program(layers, fusion.memory, fusion.groups, fitter.trade_off())
+
+
+def _program(layers: Layers, memory: Memory, groups: Sequence[Group], trade_off: Sequence[Fusion]) -> Program:
+    steps, pool = {node: layers.steps[node] for node in layers.order}, _ConstantPool()
+    for group in groups:
+        for stage, *_ in group.members:
+            steps |= dict.fromkeys(stage.nodes, Step([]))
+            steps[stage.nodes[-1]] = group.step_of(stage)
+    shared = {node: Step([pool.share(node, call) for call in step.calls]) for node, step in steps.items()}
+    return Program(layers, shared, memory, pool.constants, groups, trade_off)
 
 
 class _ConstantPool:
@@ -114,74 +115,16 @@ class _ConstantPool:
 
     def _shared(self, node: Node, operand: Operand) -> Operand:
         if isinstance(operand, Value) and operand.is_constant:
-            operand = operand.stored
-        elif isinstance(operand, Part) and operand.value.is_constant:
-            operand = operand.value.stored.reshape(-1)[operand.start :]
-        if not isinstance(operand, np.ndarray):
-            return operand
-        array = np.ascontiguousarray(operand).reshape(-1) if operand.size else np.zeros(1, operand.dtype)
+            return self._array(node, operand.stored)
+        if isinstance(operand, Part) and operand.value.is_constant:
+            array = self._array(node, operand.value.stored.reshape(-1)[operand.start :])
+            return Part(Value.constant(array), 0, operand.pace) if operand.pace else array
+        return self._array(node, operand) if isinstance(operand, np.ndarray) else operand
+
+    def _array(self, node: Node, given: Array) -> Array:
+        array = np.ascontiguousarray(given).reshape(-1) if given.size else np.zeros(1, given.dtype)
         key = array.dtype.name, hashlib.sha256(array.view(np.uint8).data).digest()
         if key not in self._by_content:
             self._by_content[key] = array
             self.constants.append((node, array))
         return self._by_content[key]
-
-
-def _is_idle(call: Call, views: Views) -> bool:
-    """Whether it is a copy of one run of bytes to where they are already."""
-    if not call.is_plain_copy:
-        return False
-    places = []
-    for part in call.operands.values():
-        assert isinstance(part, Part)
-        buffer, offset = views.place(part.value)
-        places.append((buffer, offset + part.start * part.value.stored_dtype.itemsize))
-    return places[0] == places[1]
-
-
-def _tensors(step: Step) -> Iterator[Value]:
-    for call in step.calls:
-        for operand in call.operands.values():
-            if isinstance(operand, Value | Part):
-                yield operand.value if isinstance(operand, Part) else operand
-
-
-def _tasks(graph: Graph, steps: Mapping[Node, Step], views: Views) -> list[Task]:
-    tasks: list[Task] = []
-    writers: dict[Value, frozenset[int]] = {}
-    for node in graph.nodes:
-        after = frozenset[int]().union(*(writers.get(value, ()) for value in node.inputs))
-        writers |= dict.fromkeys(node.outputs, frozenset([len(tasks)]) if node in steps else after)
-        if step := steps.get(node):
-            scratch = [item.size for call in step.calls for item in call.operands.values() if isinstance(item, Scratch)]
-            buffers = tuple(dict.fromkeys(views.place(value).buffer for value in _tensors(step)))
-            tasks.append(Task(after, buffers, max(scratch, default=0), _gaps(node, step, views)))
-    return tasks
-
-
-def _gaps(node: Node, step: Step, views: Views) -> dict[tuple[Value, Value], int]:
-    """How many bytes the output's buffer must start before an input's. Every input that lies in that has a say."""
-    leads = {x: footprint.lead * x.stored_dtype.itemsize for x, footprint in step.footprints.items()}
-    output, gaps = views.place(node.output), {}
-    for buffer in dict.fromkeys(views.place(value).buffer for value in leads if not value.is_constant):
-        inside = [value for value in node.inputs if views.place(value).buffer is buffer]
-        if all(value in leads for value in inside):
-            lead = max(leads[value] - views.place(value).offset for value in inside)
-            gaps[buffer, output.buffer] = lead + output.offset
-    return gaps
-
-
-def _lifetimes(tasks: Mapping[Node, Task], first: Mapping[Value, None], last: Mapping[Value, None]) -> list[Buffer]:
-    buffers = {value: Buffer(value, size_of(value), -1, -1) for value in first}
-    for time, task in enumerate(tasks.values()):
-        for value in task.buffers:
-            buffers.setdefault(value, Buffer(value, size_of(value), time, time)).last = time
-    for value in last:
-        buffers.setdefault(value, Buffer(value, size_of(value), len(tasks), 0)).last = len(tasks)
-    scratch = []
-    for time, (node, task) in enumerate(tasks.items()):
-        scratch.append(Buffer(node, task.scratch, time, time))
-        for (x, y), gap in task.gaps.items():
-            if buffers[x].first < time == buffers[x].last == buffers[y].first:
-                buffers[y].gaps[buffers[x]] = gap
-    return [*buffers.values(), *(buffer for buffer in scratch if buffer.size)]

@@ -6,13 +6,15 @@ import io
 import shutil
 import tempfile
 import weakref
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
+from tensorferry.codegen.emit.header import accessors
 from tensorferry.codegen.emit.literals import prefix_of
-from tensorferry.codegen.emit.writer import accessors, results_of
+from tensorferry.codegen.emit.writer import results_of
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.steps import size_of
 from tensorferry.errors import TensorferryError
@@ -29,7 +31,8 @@ class CompiledRuntime(Runtime):
         folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
-        (folder / "harness.h").write_text(harness_header(prefix_of(path), graph))
+        self._by_rows = f"int {prefix_of(path)}_push(void *arena);" in (folder / "model.h").read_text()
+        (folder / "harness.h").write_text(harness_header(prefix_of(path), graph, self._by_rows))
         self._executable = processor.build(path, folder)
         self.name = f"C built by {self._executable.name}"
         self.reset()
@@ -46,8 +49,10 @@ class CompiledRuntime(Runtime):
             return None
         stream = io.BytesIO(printed)
         for _ in calls:
-            while (number := int(np.frombuffer(stream.read(4), np.int32)[0])) >= 0:
-                arrays[results[number].name] = _read(stream, results[number])
+            pieces: defaultdict[int, list[bytes]] = defaultdict(list)  # A fused layer shows one row at a time.
+            while (head := np.frombuffer(stream.read(8), np.int32))[0] >= 0:
+                pieces[head[0]].append(stream.read(head[1]))
+            arrays |= {results[n].name: _read(io.BytesIO(b"".join(rows)), results[n]) for n, rows in pieces.items()}
             arrays |= {y.name: _read(stream, y) for y in self._graph.outputs}
         return arrays
 
@@ -63,7 +68,9 @@ class CompiledRuntime(Runtime):
         return self._history
 
     def _as_bytes(self, calls: Sequence[Sequence[Array]]) -> bytes:
-        pairs = (pair for inputs in calls for pair in zip(self._graph.inputs, inputs, strict=True))
+        """An image that goes by rows comes after the other inputs."""
+        order = np.roll(range(len(self._graph.inputs)), -self._by_rows)
+        pairs = ((self._graph.inputs[place], inputs[place]) for inputs in calls for place in order)
         return b"".join(np.asarray(x, value.stored_dtype).reshape(value.static_shape).tobytes() for value, x in pairs)
 
     def exact_twin(self) -> Runtime | None:
@@ -76,15 +83,21 @@ def _read(stream: io.BytesIO, value: Value) -> Array:
     return np.frombuffer(data, value.stored_dtype).reshape(value.static_shape)
 
 
-def harness_header(prefix: str, graph: Graph) -> str:
+def harness_header(prefix: str, graph: Graph, by_rows: bool = False) -> str:
     """The model under names that are the same for every model."""
+    inputs, outputs = (
+        [f"X({name}, {size_of(value)})" for name, value in accessors(prefix, graph, side).items()]
+        for side in ("input", "output")
+    )
     lines = [
         '#include "model.h"',
         f"#define HARNESS_ARENA_SIZE {prefix.upper()}_ARENA_BYTES",
         f"#define HARNESS_INIT {prefix}_init",
-        f"#define HARNESS_RUN {prefix}_run",
+        f"#define HARNESS_RUN {prefix}_{'push' if by_rows else 'run'}",
+        f"#define HARNESS_EACH_INPUT(X) {' '.join(inputs[by_rows:])}",
+        f"#define HARNESS_EACH_OUTPUT(X) {' '.join(outputs)}",
     ]
-    for side in ("input", "output"):
-        listed = " ".join(f"X({name}, {size_of(value)})" for name, value in accessors(prefix, graph, side).items())
-        lines.append(f"#define HARNESS_EACH_{side.upper()}(X) {listed}")
+    if by_rows:
+        lines.append(f"#define HARNESS_ROWS {prefix.upper()}_ROWS")
+        lines.append(f"#define HARNESS_NEXT_ROW(X) X({prefix}_row, {size_of(graph.inputs[0]) // graph.inputs[0].size(1)})")
     return "\n".join([*lines, ""])

@@ -25,6 +25,8 @@ class Processor:
     """Of the arena, of every buffer in it and of every constant. A view into a buffer is aligned to 4."""
     overread = 0
     """How far kernels may read beyond the end of a tensor in the arena. They never write there."""
+    packs_4_bits = True
+    """Whether its convolutions and dense layers keep two 4-bit weights in a byte."""
 
     def own_kernels(self) -> list[Kernel]:
         return []

@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tensorferry.codegen.select.footprints import Footprint
+from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Array, DType, Value
 
 if TYPE_CHECKING:
@@ -24,6 +25,8 @@ class Part(NamedTuple):
 
     value: Value
     start: int
+    pace: int = 0
+    """In a fused layer, how many elements further on it starts for each row. In a ring it wraps around."""
 
 
 Operand: TypeAlias = Value | Part | Array | Scratch | int | float
@@ -50,6 +53,12 @@ class Call:
     """The rows may be divided among several calls, if each starts at a multiple of this and has at least so many."""
     is_plain_copy: bool = False
     """It copies one run of bytes, so it is idle if its two operands turn out to be at one address."""
+    follows_row: bool = False
+    """In a fused layer: it is given the row that is due, in place of `rows`."""
+    only_in: range | None = None
+    """In a fused layer: the rows for which it is made, if not for all."""
+    under: Window | None = None
+    """In a fused layer: it is made for each row of the input that this window covers, in place of the row that is due."""
 
 
 def tile_grain(height: int, images: int, tile_rows: int) -> int:

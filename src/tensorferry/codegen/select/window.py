@@ -53,6 +53,12 @@ class Window:
     def column(cls, pixels: int, in_channels: int, out_channels: int) -> Window:
         return cls(1, pixels, 1, in_channels, pixels, 1, out_channels)
 
+    def transposed(self) -> Window:
+        """With rows for columns. That moves no data if the images and the filter have one row."""
+        sizes = (self.in_width, self.in_height, self.in_channels, self.out_width, self.out_height, self.out_channels)
+        steps = (self.stride_across, self.stride_down, self.dilation_across, self.dilation_down)
+        return Window(self.batch, *sizes, self.kernel_width, self.kernel_height, *steps, self.pad_left, self.pad_top)
+
     @property
     def is_pointwise(self) -> bool:
         """Whether each pixel of the output depends on the same pixel of the input alone."""

@@ -2,46 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tensorferry.codegen.select import processors
 from tensorferry.formats.base import Format
+from tensorferry.formats.c.written import Fused, WrittenC
 from tensorferry.formats.writing.written import Written
 from tensorferry.options import FormatOptions
 
 if TYPE_CHECKING:
-    from tensorferry.execute.runtime import Measurements, Runtime
+    from tensorferry.execute.runtime import Runtime
     from tensorferry.formats.writing.target import Target
     from tensorferry.ir import Graph
 
 
-@dataclass(frozen=True, kw_only=True)
-class WrittenC(Written):
-    cpu: str
-    arena_bytes: int
-    constant_bytes: int
-
-    def rows(self, destination: Path, measured: Measurements | None) -> dict[str, str]:
-        flags = processors.processor_named(self.cpu).flags
-        built = f", built with {' '.join(flags)}" if flags else ""
-        rows = {
-            "code": f"{destination.name} and {destination.with_suffix('.h').name} for --cpu {self.cpu}{built}",
-            "RAM": f"{self.arena_bytes:,} bytes of arena, with the inputs and outputs",
-            "flash": f"{self.constant_bytes:,} bytes of constants, and the code",
-        }
-        if measured:
-            code = measured.code_bytes
-            rows["RAM"] += f", and {measured.stack_bytes:,} of stack"
-            rows["flash"] = f"{measured.flash_bytes - code:,} bytes of constants and {code:,} of code"
-            rows["work"] = f"{measured.instructions:,} instructions an inference, counted in QEMU"
-        return rows
-
-
 class C(Format):
     name, title, suffixes = "c", "C", (".c",)
-    options = ("cpu", "max_ram", "max_flash")
+    options = ("cpu", "max_ram", "max_flash", "rows")
     schemes = ("int8", "uint8", "int4")
     cpus = processors.NAMES
     needs_fixed_shapes, has_float16 = True, False
@@ -52,15 +30,26 @@ class C(Format):
 
         return target_for(processors.processor_named(options.cpu))
 
+    def lower(self, graph: Graph, options: FormatOptions) -> None:
+        from tensorferry.formats.c.target import interleave_image
+
+        if options.rows:
+            interleave_image(graph, options)
+        super().lower(graph, options)
+
     def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
         from tensorferry.codegen.emit.writer import write_c
         from tensorferry.codegen.plan.program import compile_graph
 
-        program = compile_graph(graph, processors.processor_named(options.cpu))
-        program.require_within(options.max_ram, options.max_flash)
+        program = compile_graph(graph, processors.processor_named(options.cpu), options.max_ram, options.rows)
+        program.require_flash_within(options.max_flash)
         write_c(program, path)
+        graph.notes += program.notes()
         return WrittenC(
-            cpu=program.processor.name, arena_bytes=program.arena.size, constant_bytes=program.constant_bytes
+            cpu=program.processor.name,
+            arena_bytes=program.memory.arena.size,
+            constant_bytes=program.constant_bytes,
+            fusion=Fused.of(program, options) if program.trade_off else None,
         )
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:

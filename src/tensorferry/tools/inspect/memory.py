@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tensorferry.codegen.plan.arena import Arena, Buffer, pack
 from tensorferry.ir import Graph, Value
@@ -46,16 +46,17 @@ def peak_bytes(graph: Graph) -> int:
     return max(itertools.accumulate(size for _, size in sorted(changes)), default=0)
 
 
-def arena_map(graph: Graph, cpu: str | None = None) -> ArenaMap:
-    """With a `cpu`, the very arena of a graph that was lowered for C."""
-    if cpu is None:
+def arena_map(graph: Graph, facts: Mapping[str, Any] = {}) -> ArenaMap:
+    """With the `facts` of a conversion to C, the very arena of the graph that it wrote."""
+    if "cpu" not in facts:
         buffers = lifetimes(graph)
         return ArenaMap(buffers, pack(buffers, 1), is_estimate=True)
     from tensorferry.codegen.plan.program import compile_graph
     from tensorferry.codegen.select.processors import processor_named
 
-    program = compile_graph(graph, processor_named(cpu))
-    return ArenaMap(program.buffers, program.arena, is_estimate=False)
+    fusion = facts.get("fusion", {})
+    program = compile_graph(graph, processor_named(facts["cpu"]), fusion.get("max_ram"), fusion.get("rows", False))
+    return ArenaMap(*program.memory, is_estimate=False)
 
 
 def owner_name(buffer: Buffer) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
+from typing import Any
 
 from tensorferry.summary import format_bytes
-from tensorferry.text import printable
+from tensorferry.text import printable, shortened
 from tensorferry.tools.compare.divergence import Finding
 from tensorferry.tools.compare.metrics import format_sqnr
 from tensorferry.tools.inspect.listing import Entry
@@ -24,6 +25,8 @@ class Page:
     findings: Mapping[str, Finding] = field(default_factory=dict)
     """By the name of the operator that each is about."""
     memory: ArenaMap | None = None
+    fusion: Mapping[str, Any] | None = None
+    """As in `--json`."""
     sides: tuple[str, str] = ("A", "B")
 
 
@@ -33,7 +36,7 @@ def render(page: Page) -> str:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_finalize
     )
-    environment.filters |= {"sqnr": format_sqnr, "bytes": format_bytes, "short": charts.shortened}
+    environment.filters |= {"sqnr": format_sqnr, "bytes": format_bytes, "short": shortened}
     template = environment.from_string((resources.files(__name__) / "page.html").read_text(encoding="utf-8"))
     findings = list(page.findings.values())
     return template.render(
@@ -43,6 +46,7 @@ def render(page: Page) -> str:
         worst=charts.worst_layers(findings),
         costs=charts.costs(page.operators),
         memory=page.memory and charts.memory(page.memory),
+        trade_off=page.memory and page.fusion and charts.trade_off(page.fusion["trade_off"], page.memory.arena.size),
     )
 
 

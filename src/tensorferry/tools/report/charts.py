@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -21,6 +21,8 @@ _EQUAL_DB = 160
 _WORST_SHOWN = 6
 _BINS = 48
 _WIDEST_BAR = 40
+_DOT, _MARGIN, _PLOT_HEIGHT = 7, 28, HEIGHT - 16
+"""Of a curve, which has labels below it."""
 
 
 class Box(NamedTuple):
@@ -37,6 +39,8 @@ class Chart:
     boxes: list[Box]
     ticks: list[tuple[float, str]]
     line: list[tuple[float, float]] = field(default_factory=list)
+    labels: list[tuple[float, str]] = field(default_factory=list)
+    """Along the bottom."""
     width: int = WIDTH
     height: int = HEIGHT
 
@@ -46,10 +50,6 @@ class Histogram(NamedTuple):
     outlines: list[str]
     """The points of a polygon for each side."""
     ranges: list[str]
-
-
-def shortened(name: str, letters: int = 34) -> str:
-    return name if len(name) <= letters else f"{name[: letters // 2 - 1]}\N{HORIZONTAL ELLIPSIS}{name[-letters // 2 :]}"
 
 
 def _bar(place: int, count: int, share: float, kind: str, tip: str) -> Box:
@@ -131,3 +131,20 @@ def memory(plan: ArenaMap) -> Chart:
         x, y = WIDTH * (buffer.first - start) / steps, HEIGHT * (1 - (offset + buffer.size) / size)
         boxes.append(Box(x, y, WIDTH * life / steps, HEIGHT * buffer.size / size, f"buffer b{number % 4}", tip))
     return Chart(boxes, [(0, format_bytes(size)), (HEIGHT / 2, format_bytes(size // 2)), (HEIGHT, "0")])
+
+
+def trade_off(choices: Sequence[Mapping[str, float]], chosen: int) -> Chart:
+    """The arena runs to the right, on a logarithmic scale, and the extra work upward."""
+    sizes, extra = np.log([choice["arena_bytes"] for choice in choices]), [choice["work"] - 1 for choice in choices]
+    most, spread = max(*extra, 0.01), np.ptp(sizes) or 1
+    line = [
+        (_MARGIN + (WIDTH - 2 * _MARGIN) * float((size - sizes[0]) / spread), _PLOT_HEIGHT * (1 - work / most))
+        for size, work in zip(sizes, extra, strict=True)
+    ]
+    boxes, labels = [], list[tuple[float, str]]()
+    for (x, y), choice in zip(line, choices, strict=True):
+        size = int(choice["arena_bytes"])
+        tip = f"{size:,} bytes for {choice['work'] - 1:+.1%} of work"
+        boxes.append(Box(x - _DOT / 2, y - _DOT / 2, _DOT, _DOT, "bad" if size == chosen else "macs", tip))
+        labels += [(x, format_bytes(size))] if not labels or x - labels[-1][0] > 2 * _MARGIN else []
+    return Chart(boxes, [(0, f"{most:+.1%}"), (_PLOT_HEIGHT, "+0%")], line, labels=labels)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tensorferry.errors import TensorferryError, UsageError
 from tensorferry.formats.registry import format_named
@@ -31,7 +33,7 @@ def report(result: Conversion | Inspection | Comparison, destination: StrPath) -
     check_name(Path(destination))
     if isinstance(result, Inspection):
         page = Page(Path(result.path).name, result.rows(), result.operators)
-        _add_memory(page, result.graph, (result.target or {}).get("cpu"))
+        _add_memory(page, result.graph, result.target or {})
     elif isinstance(result, Comparison):
         page = _compared(result)
     else:
@@ -40,9 +42,9 @@ def report(result: Conversion | Inspection | Comparison, destination: StrPath) -
         staging.write_text(render(page), encoding="utf-8", errors="replace")
 
 
-def _add_memory(page: Page, graph: Graph | None, cpu: str | None = None) -> None:
+def _add_memory(page: Page, graph: Graph | None, facts: Mapping[str, Any] = {}) -> None:
     if graph and all(isinstance(dim, int) for value in graph.inputs for dim in (value.dims or ("", ""))[1:]):
-        page.memory = arena_map(graph, cpu)
+        page.memory, page.fusion = arena_map(graph, facts), facts.get("fusion")
 
 
 def _compared(comparison: Comparison) -> Page:
@@ -60,7 +62,7 @@ def _converted(conversion: Conversion) -> Page:
     lines = [line.partition("  ") for line in str(conversion).splitlines()]
     page = Page(title, [(label, text.strip()) for label, _, text in lines], list_nodes(conversion.graph))
     page.sides = ("source", "result")
-    _add_memory(page, conversion.graph, cpu)
+    _add_memory(page, conversion.graph, conversion.facts)
     if conversion.reference and conversion.samples:
         form, options = format_named(written.format), FormatOptions(cpu=cpu)
         source = Model(form, Path("the source"), conversion.reference.copy(), runs_in_its_own=False)

@@ -59,6 +59,13 @@ static const uint32_t *first_unpainted(const uint32_t *from, const uint32_t *to)
 
 #define READ_TENSOR(tensor, bytes) transfer(READ, input, tensor(arena), bytes);
 #define WRITE_TENSOR(tensor, bytes) transfer(WRITE, output, tensor(arena), bytes);
+#define MEASURE(statement)                                                                                            \
+    paint(stack_bottom, stack);                                                                                       \
+    const uint32_t hundredths = HUNDREDTHS, ticks = TICKS;                                                            \
+    statement;                                                                                                        \
+    report.ticks += TICKS - ticks, report.hundredths += HUNDREDTHS - hundredths;                                      \
+    const uint32_t depth = 4 * (uint32_t)(stack - first_unpainted(stack_bottom, stack));                              \
+    if (depth > report.stack_bytes) report.stack_bytes = depth;
 
 static __attribute__((noinline)) void run(void) {
     const uintptr_t input = open_console(0), output = open_console(4);
@@ -70,12 +77,16 @@ static __attribute__((noinline)) void run(void) {
     HARNESS_INIT(arena);
     while (calls--) {
         HARNESS_EACH_INPUT(READ_TENSOR)
-        paint(stack_bottom, stack);
-        const uint32_t hundredths = HUNDREDTHS, ticks = TICKS;
-        HARNESS_RUN(arena);
-        report.ticks = TICKS - ticks, report.hundredths = HUNDREDTHS - hundredths;
-        const uint32_t depth = 4 * (uint32_t)(stack - first_unpainted(stack_bottom, stack));
-        if (depth > report.stack_bytes) report.stack_bytes = depth;
+        report.ticks = report.hundredths = 0;
+#ifdef HARNESS_ROWS
+        for (int left = HARNESS_ROWS; left--;) {
+            HARNESS_NEXT_ROW(READ_TENSOR)
+            MEASURE(const int is_done = HARNESS_RUN(arena))
+            if (is_done != !left) stop("the model lost count of its rows\n");
+        }
+#else
+        MEASURE(HARNESS_RUN(arena))
+#endif
         HARNESS_EACH_OUTPUT(WRITE_TENSOR)
     }
     if (first_unpainted(memory, arena) != arena || first_unpainted(end - FENCE_WORDS, end) != end)

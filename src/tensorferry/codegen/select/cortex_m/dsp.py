@@ -52,6 +52,8 @@ def _tiled(layer: Filters) -> Step:
     biases, weights = _paired(layer, steps, pairs, is_mixed) if bits == 8 else _paired_nibbles(layer, steps, pairs)
     shifts_and_place = -layer.exponents[pairs] @ [1, 2**8] + pairs[:, 0] * 2**16
     w = records((biases, "i4"), (weights, "i2"), (_fractions(layer)[pairs], "i4"), (shifts_and_place, "i4"))
+    if window.ring_rows:  # Whoever fuses layers is short of RAM.
+        layer.shorten_strips()
     slots = window.pixels if window.pixels <= 2 else _TILE_PIXELS
     scratch = Scratch(4 * slots * (steps.shape[1] + steps.shape[1] % 2) + layer.strip_bytes(LANES))
     placeholders = {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from tensorferry.ir import Array, Node
 
 _STRIP_BYTES = 2048
 """A row of the output is served by several strips if one would be larger than this."""
+_PRODUCTS_A_COPIED_BYTE, _BYTES_WORTH_A_STRIP = 36, 64
+"""At this rate the copying takes about 2 % of a layer's instructions. Starting a strip counts as so many bytes."""
 _LARGEST_SIZE = 2**16 - 1
 """The assembly has sizes as immediates of 16 bits."""
 
@@ -49,10 +51,9 @@ class Filters(Convolution):
         is_separate = window.dilation_across > 1 or window.stride_across > window.kernel_width
         column = window.kernel_height * window.in_channels
         self.step = column * (window.kernel_width if is_separate else window.stride_across)
-        first = column * window.kernel_width
-        strips = math.ceil(window.out_width / (2 * max((_STRIP_BYTES - first) // self.step // 2, 1)))
+        self._window_bytes = column * window.kernel_width
+        strips = math.ceil(window.out_width / (2 * max((_STRIP_BYTES - self._window_bytes) // self.step // 2, 1)))
         span = window.out_width if strips == 1 else 2 * math.ceil(window.out_width / strips / 2)
-        self._strip_bytes = first + (span - 1) * self.step
         self.strips = Strips(window, window.is_pointwise, is_separate, span, self.step, self.x_zero)
 
     @property
@@ -63,7 +64,13 @@ class Filters(Convolution):
 
     def strip_bytes(self, lanes: int) -> int:
         """With room for the last vector that is copied."""
-        return 0 if self.window.is_pointwise else self._strip_bytes + lanes
+        return 0 if self.window.is_pointwise else self._window_bytes + (self.strips.span - 1) * self.step + lanes
+
+    def shorten_strips(self) -> None:
+        """As far as it costs little beside the products, to copy anew the columns that two strips share."""
+        shared = self._window_bytes - self.step + _BYTES_WORTH_A_STRIP
+        span = math.ceil(_PRODUCTS_A_COPIED_BYTE * shared / self.rows.size)
+        self.strips = replace(self.strips, span=min(span, self.strips.span))
 
     def footprint(self, together: int = 1) -> Bursts:
         """For a kernel that reads a pointwise layer's input while it writes so many pixels `together`."""

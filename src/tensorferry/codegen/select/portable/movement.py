@@ -86,7 +86,7 @@ def strided_reads(node: Node) -> list[Walk] | None:
     return None
 
 
-def _copy(x: Value, read: Walk, y: Value, write: Walk | None = None) -> list[Call]:
+def copy_calls(x: Value, read: Walk, y: Value, write: Walk | None = None) -> list[Call]:
     """By default `y` is written in order."""
     write = write or Walk(read.sizes, element_strides(read.sizes))
     if 0 in read.sizes:
@@ -108,7 +108,7 @@ def _rearranged(node: Node) -> Step:
     reads = strided_reads(node)
     require(reads, "its bounds must be constants")
     pairs = zip(reads or (), node.outputs, strict=True)
-    return Step([call for read, y in pairs if y.uses or y.is_output for call in _copy(node.inputs[0], read, y)])
+    return Step([call for read, y in pairs if y.uses or y.is_output for call in copy_calls(node.inputs[0], read, y)])
 
 
 def _whole(x: Value) -> Walk:
@@ -117,7 +117,7 @@ def _whole(x: Value) -> Walk:
 
 def _concat(node: Node) -> Step:
     pairs = zip(node.inputs, _parts(node.output, node.inputs, node.attrs["axis"]), strict=True)
-    return Step([call for x, write in pairs for call in _copy(x, _whole(x), node.output, write)])
+    return Step([call for x, write in pairs for call in copy_calls(x, _whole(x), node.output, write)])
 
 
 def _constant_padding(node: Node) -> None:
@@ -137,8 +137,8 @@ def _pad(node: Node) -> Step:
             Call("portable/bytes.c", "fill_bytes", None, {"byte": fill.stored.tobytes()[0], "y": y}, range(size_of(y)))
         ]
     else:
-        calls = _copy(fill, Walk([y.elements], [0]), y)
-    return Step([*calls, *_copy(x, _whole(x), y, Walk(x.static_shape, strides, start))])
+        calls = copy_calls(fill, Walk([y.elements], [0]), y)
+    return Step([*calls, *copy_calls(x, _whole(x), y, Walk(x.static_shape, strides, start))])
 
 
 def _gather(node: Node) -> Step:

@@ -17,6 +17,8 @@ _CROSS_COMPILER, _EMULATOR = "aarch64-linux-gnu-gcc", "qemu-aarch64"
 
 
 class VectorProcessor(processor.Processor):
+    packs_4_bits = False
+
     def __init__(self, instructions: InstructionSet) -> None:
         self.instructions = instructions
         self.name, self.flags = instructions.name, instructions.flags

@@ -1,0 +1,121 @@
+"""Calls of kernels as C statements, with the constants and the functions that they need."""
+
+from __future__ import annotations
+
+import textwrap
+
+import numpy as np
+
+from tensorferry.codegen.emit import literals, structs
+from tensorferry.codegen.emit.library import Library
+from tensorferry.codegen.emit.literals import TYPES, comment
+from tensorferry.codegen.plan.program import Program
+from tensorferry.codegen.select.steps import Call, Operand, Part, Scratch, size_of
+from tensorferry.ir import Array, Node, Value
+
+_MOST_NUMBERS = 500_000
+"""A model with more constants than this has its long arrays written as strings."""
+_LONG_ARRAY = 1024
+_STRINGS_PREAMBLE = """\
+/* Long arrays are strings of their bytes, which compile many times faster than numbers. */
+#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "this file is for little-endian processors"
+#endif
+#ifdef __GNUC__
+#pragma GCC diagnostic ignored "-Woverlength-strings"
+#endif"""
+_WRITTEN = ("y", "totals")
+"""The operands that kernels write, if those are not results of their node."""
+
+
+class Calls:
+    """The statements speak of `memory`, the arena, and in a fused layer of `row`, or of a `line` under it."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, self.library = program, Library(program.processor.headers)
+        self._uses_strings = sum(array.size for _, array in program.constants) > _MOST_NUMBERS
+        self._rings = {buffer: size for group in program.groups for buffer, size in group.rings.items()}
+        members = (member for group in program.groups for member in group.members)
+        self._rings |= {value: size_of(value) for member in members for value in member.stage.temporaries}
+        self._structs: dict[type, str] = {}
+        self._constants: list[str] = []
+        self._constant_names: dict[int, str] = {}
+        self._layers: dict[tuple[str, str], tuple[str, str]] = {}
+        """The name and the text of each specialised kernel."""
+
+    def definitions(self) -> list[str]:
+        """All that the statements so far need, in order."""
+        return [
+            self.library.preamble(),
+            *self._structs.values(),
+            *self.library.functions(),
+            *([_STRINGS_PREAMBLE] if self._uses_strings else []),
+            *self._constants,
+            *(text for _, text in self._layers.values()),
+        ]
+
+    def statement(self, node: Node, call: Call) -> str:
+        """Through a function of the layer's own, in which the constants and the rows are known to the compiler."""
+        function = self.library.function_of(call)
+        row = "line" if call.under else "row"
+        passed = {name: self._argument(node, name, operand, row) for name, operand in call.operands.items()}
+        rows = ["row", "row + 1"] if call.follows_row else [str(call.rows.start), str(call.rows.stop)]
+        arguments = ", ".join([*passed, *rows])
+        passed |= {"row": ("int ", "row")} if call.follows_row else {}
+        parameters = ", ".join(kind + name for name, (kind, _) in passed.items())
+        if call.constants is None:
+            body = f"    {function}({arguments});"
+        else:
+            body = f"{self._declaration(call.constants)}\n    {function}(&p, {arguments});"
+        if (parameters, body) not in self._layers:
+            name = f"{function}_layer{len(self._layers)}"
+            self._layers[parameters, body] = name, f"TF_APART void {name}({parameters}) {{\n{body}\n}}"
+        return f"{self._layers[parameters, body][0]}({', '.join(text for _, text in passed.values())});"
+
+    def address(self, part: Part, row: str = "row") -> str:
+        itemsize, place = part.value.stored_dtype.itemsize, self._program.offset(part.value)
+        start, pace = part.start * itemsize, part.pace * itemsize
+        ring = self._rings.get(self._program.layers.views.place(part.value).buffer)
+        if ring and pace % ring == 0:
+            return f"memory + {place + start % ring}"
+        if ring and ring % pace == 0 and 0 <= start < pace:
+            return f"memory + {place + start} + {row} % {ring // pace} * {pace}"
+        if ring:
+            return f"memory + {place} + ({start} + {row} * {pace}) % {ring}"
+        return f"memory + ({place + start} + {row} * {pace})" if pace else f"memory + {place + start}"
+
+    def constant(self, array: Array, owner: str) -> str:
+        if id(array) not in self._constant_names:
+            name, kind = f"constant{len(self._constants)}", TYPES[array.dtype.name]
+            aligned = f"TF_ALIGNED({max(self._program.processor.alignment, array.itemsize)})"
+            if self._uses_strings and array.size >= _LONG_ARRAY:
+                members = f"char bytes[{array.nbytes + 1}]; {kind} numbers[{array.size}];"
+                text = f"static const union {{ {members} }} {name} {aligned} = {{\n{literals.string(array)}}};"
+                name += ".numbers"
+            else:
+                text = f"static const {kind} {name}[{array.size}] {aligned} = {{\n{literals.numbers(array)}}};"
+            self._constants.append(f"{comment(owner)}\n{text}")
+            self._constant_names[id(array)] = name
+        return self._constant_names[id(array)]
+
+    def _declaration(self, constants: object) -> str:
+        struct = type(constants)
+        if struct not in self._structs:
+            self._structs |= structs.definitions(struct)
+        text = f"static const {structs.type_name(struct)} p = {structs.initializer(constants)};"
+        return textwrap.fill(text, 120, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False)
+
+    def _argument(self, node: Node, name: str, operand: Operand, row: str) -> tuple[str, str]:
+        """Its type and its spelling."""
+        if isinstance(operand, np.ndarray):
+            return f"const {TYPES[operand.dtype.name]} *", self.constant(operand, str(node))
+        if isinstance(operand, Scratch):
+            return "void *", f"memory + {self._program.memory.arena.offsets.get(node, 0)}"
+        if not isinstance(operand, Value | Part):
+            return "float " if isinstance(operand, float) else "int32_t ", literals.number(operand)
+        part = operand if isinstance(operand, Part) else Part(operand, 0)
+        pointer = f"{TYPES[part.value.stored_dtype.name]} *"
+        if part.value.is_constant:
+            return f"const {pointer}", f"{self.constant(part.value.stored, str(node))} + {row} * {part.pace}"
+        is_written = part.value in node.outputs or name in _WRITTEN
+        return "const " * (not is_written) + pointer, f"({pointer})({self.address(part, row)})"
