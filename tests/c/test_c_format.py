@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tensorferry
-from tensorferry.codegen.emit import library, writer
+from tensorferry.codegen.emit import calls, library
 from tensorferry.codegen.emit.library import KERNELS
 from tensorferry.codegen.run.toolchain import output_of
 from tensorferry.ir import Builder, Graph, Quantization, State, Value
@@ -118,7 +118,7 @@ def test_no_kernel_has_a_name_that_a_model_could_get():
 
 def test_long_arrays_as_strings(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", f"{need_program('gcc')} {WARNINGS} -pedantic")
-    monkeypatch.setattr(writer, "_MOST_NUMBERS", 0)
+    monkeypatch.setattr(calls, "_MOST_NUMBERS", 0)
     assert_matches_executor(graph_of(lambda b, x: b.Dense(x, normal(50, 40)), (2, 40)), tmp_path)
     assert ".numbers" in (tmp_path / "net.c").read_text()
 

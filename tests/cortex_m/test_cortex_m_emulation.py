@@ -15,7 +15,7 @@ from tensorferry.execute.runtime import MissingRuntimeError
 from support import command, need_program
 from support.c_code import WARNINGS, RandomLayers
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "cortex_m"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 HARNESS = """
 void start(void *), work(void *);
 #define HARNESS_INIT start
@@ -126,8 +126,17 @@ def test_portable_code_compiles_for_a_cortex_m0_without_floating_point(tmp_path)
 
 
 @pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
-def test_the_example_reads_its_digit(tools, cpu, tmp_path):
+@pytest.mark.parametrize(
+    ("example", "answer"),
+    [
+        ("cortex_m", "the picture shows a 3"),
+        ("camera", "the camera sees a disc\nthe camera sees a square\nthe camera sees a triangle"),
+    ],
+)
+def test_the_examples_give_their_answers(tools, cpu, example, answer, tmp_path):
     settings = [f"CPU={cpu}", f"BUILD={tmp_path}", f"TENSORFERRY={sys.executable} -m tensorferry"]
-    done = subprocess.run([need_program("make"), "-C", EXAMPLE, *settings], capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        [need_program("make"), "-C", EXAMPLES / example, *settings], capture_output=True, text=True, timeout=300
+    )
     assert done.returncode == 0, done.stderr
-    assert "the picture shows a 3" in done.stderr
+    assert answer in done.stderr

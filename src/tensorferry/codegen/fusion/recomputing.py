@@ -7,16 +7,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorferry.codegen.fusion.stage import Stage, placed, stand_in
 from tensorferry.codegen.fusion.stages import window_by_rows, window_read, window_step
-from tensorferry.codegen.select.portable.movement import Walk, copy_calls
 from tensorferry.codegen.select.processor import Processor
-from tensorferry.codegen.select.steps import Call, Part, Step
+from tensorferry.codegen.select.steps import Call, Operand, Part, Step
 from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Node, Value
 from tensorferry.ir.facts import macs, work_of_node
@@ -27,6 +26,13 @@ _MOST_SLICES = 6
 _FEWEST_CHANNELS = 8
 """A slice has a multiple of them, which fills the kernels' vectors."""
 _SLACK = 1.1
+
+
+@dataclass(frozen=True)
+class Spreading:
+    count: int
+    step: int
+    """Both in bytes: of a pixel's channels in a slice, and of all its channels."""
 
 
 class _Block(NamedTuple):
@@ -73,12 +79,14 @@ def _stage(block: _Block, slices: int, processor: Processor) -> Stage:
     shape = (1, window.ring_rows, window.in_width, channels)
     expanded = Value(f"rows of {last.inputs[0].label}", shape=shape, quant=last.inputs[0].quant)
     filtered = Value(f"a slice of {y.label}", shape=(window.out_width, channels), quant=y.quant)
+    spreading = Spreading(channels * y.stored_dtype.itemsize, whole.out_channels * y.stored_dtype.itemsize)
     calls: list[Call] = []
     for first in range(0, whole.in_channels, channels):
         taken = slice(first, first + channels)
         calls += _expanding(expanding, processor, window, taken, expanded)
         calls += window_step(last, processor, window, expanded, Part(filtered, 0), *_weights(last, taken)).calls
-        calls += _interleaving(filtered, y, whole, first)
+        operands: dict[str, Operand] = {"x": filtered, "y": Part(y, first, y.elements // whole.out_height)}
+        calls.append(Call("portable/bytes.c", "spread", spreading, operands, range(whole.out_width)))
     again = sum(map(work_of_node, expanding)) * (whole.kernel_height / whole.stride_down - 1)
     step, read = Step(calls), window_read(expanding[0].inputs[0], whole)
     extra_work = int(again + macs(last) * (slices - 1) / _MOST_SLICES)
@@ -103,10 +111,3 @@ def _expanding(nodes: Sequence[Node], processor: Processor, window: Window, take
     places = {source: Part(x, 0, source.elements), **dict.fromkeys(results, Part(ring, 0, results[0].elements))}
     calls = (call for twin in twins for call in placed(processor.table.step(twin), places).calls)
     return [replace(call, under=window) for call in calls]
-
-
-def _interleaving(filtered: Value, y: Value, window: Window, first: int) -> Sequence[Call]:
-    """From one slice into its channels of the row."""
-    row, shape = y.detached(), filtered.static_shape
-    calls = copy_calls(filtered, Walk(shape, (shape[1], 1)), row, Walk(shape, (window.out_channels, 1), first))
-    return placed(Step(calls), {row: Part(y, 0, y.elements // window.out_height)}).calls

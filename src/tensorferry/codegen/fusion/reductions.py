@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tensorferry.codegen.fusion.stage import Read, Stage, row_axis
 from tensorferry.codegen.select.portable.layers import POOLS
 from tensorferry.codegen.select.portable.reductions import SUMS
-from tensorferry.codegen.select.steps import Call, Part, Placeholders, Step, size_of
+from tensorferry.codegen.select.steps import Call, Operand, Part, Placeholders, Step, size_of
 from tensorferry.codegen.select.structs import Axis, Interval, pool_constants, sum_constants
 from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Node, Value
@@ -35,15 +35,14 @@ def running_stage(node: Node, rows: int) -> Stage | None:
     if axis is None or rows == 1 or axis.count % rows:
         return None
     operation = _OPERATIONS[node.op]
-    totals = Value(f"totals of {y.label}", np.int32 if x.quant else x.dtype, (axis.inner,))
-    if node.op in ("ReduceMax", "ReduceMin"):
-        totals = Value(totals.name, x.stored_dtype, totals.shape)
+    is_widened = x.quant and node.op in (*SUMS, *POOLS)
+    totals = Value(f"the totals of {y.label}", np.int32 if is_widened else x.stored_dtype, (axis.inner,))
     if operation == "add":
         operation += "_reals" if totals.dtype.kind == "f" else "_integers"
     types: Placeholders = {"OP": operation, "INPUT_TYPE": x.stored_dtype, "TYPE": totals.dtype}
-    operands, row = {"x": Part(x, 0, x.elements // rows), "totals": totals}, Axis(axis.count // rows, axis.inner)
-    finish = _finishing(node, totals, axis.count)
-    finish.only_in = range(rows - 1, rows)
+    operands: dict[str, Operand] = {"x": Part(x, 0, x.elements // rows), "totals": totals}
+    row = Axis(axis.count // rows, axis.inner)
+    finish = replace(_finishing(node, totals, axis.count), only_in=range(rows - 1, rows))
     step = Step([Call(_FILE, "accumulate", row, operands, range(1), types, follows_row=True), finish])
     return Stage([node], rows, [Read.in_step(x, rows)], [y], lambda _: step, totals)
 

@@ -13,7 +13,7 @@ from tensorferry.codegen.fusion.stage import Read, Stage, one_row, placed, row_a
 from tensorferry.codegen.select.portable.layers import POOLS, Resizing, interpolation_tables
 from tensorferry.codegen.select.portable.movement import Walk, copy_calls, strided_reads
 from tensorferry.codegen.select.processor import Processor
-from tensorferry.codegen.select.steps import Part, Step
+from tensorferry.codegen.select.steps import Call, Part, Step
 from tensorferry.codegen.select.window import FUSED_WINDOW, Window
 from tensorferry.ir import Node, Value
 from tensorferry.ir.facts import axes
@@ -56,31 +56,37 @@ def _keeps(axis: Axis) -> bool:
     return axis.role in (Role.KEPT, Role.WINDOWED) and (axis.span, axis.stride, axis.padding) == (1, 1, 0)
 
 
-def _in_step(node: Node, processor: Processor, axis: int, heights: dict[Value, int]) -> Stage | None:
-    """Each row of the result depends on the same row of some inputs, and on all of the others."""
-    y, divided = node.output, []
+def _positions_in_step(node: Node, axis: int) -> list[int] | None:
+    """Of the inputs whose rows become those of the result; None if anything else becomes those."""
+    positions = []
     for position, x in enumerate(node.inputs):
         for own, fate in enumerate(axes(node, position)):
             if fate.to == axis and x.size(own) > 1:
-                if not (_keeps(fate) and own == row_axis(x) and x.size(own) == y.size(axis)):
+                if not (_keeps(fate) and own == row_axis(x) and x.size(own) == node.output.size(axis)):
                     return None
-                divided.append(position)
+                positions.append(position)
+    return positions
+
+
+def _in_step(node: Node, processor: Processor, axis: int, heights: dict[Value, int]) -> Stage | None:
+    """Each row of the result depends on the same row of some inputs, and on all of the others."""
+    y, divided = node.output, _positions_in_step(node, axis) or []
     computed = [node.inputs[position] for position in divided if not node.inputs[position].is_constant]
-    if not computed or len(node.inputs) != len(node.arguments) and divided != [0]:
+    if not computed:
         return None
     rows = _rows_of(computed[0], heights)
-    places, reads, twins = {}, [], []
-    for position, x in enumerate(node.arguments):
-        twin = x and (one_row(x, rows) if position in divided else x.detached())
-        twins.append(twin)
-        if x and twin and not twin.is_constant:
-            # Kernels may read a little beyond a tensor that they take for a computed one.
-            source = Value.constant(np.pad(x.stored.reshape(-1), (0, processor.overread))) if x.is_constant else x
-            places[twin] = Part(source, 0, twin.elements * (position in divided))
-            if not x.is_constant:
-                reads.append(Read.in_step(x, rows) if position in divided else Read.whole(x, rows))
-    result = one_row(y, rows)
-    step = placed(processor.table.step(stand_in(node, twins, result)), {**places, result: Part(y, 0, result.elements)})
+    twins = [one_row(x, rows) if position in divided else x.detached() for position, x in enumerate(node.inputs)]
+    result, reads = one_row(y, rows), []
+    places = {result: Part(y, 0, result.elements)}
+    for position, (x, twin) in enumerate(zip(node.inputs, twins, strict=True)):
+        if not x.is_constant:
+            places[twin] = Part(x, 0, twin.elements if position in divided else 0)
+            reads.append(Read.in_step(x, rows) if position in divided else Read.whole(x, rows))
+        elif position in divided:  # Kernels may read a little beyond a tensor that they take for a computed one.
+            places[twin] = Part(Value.constant(np.pad(x.stored.reshape(-1), (0, processor.overread))), 0, twin.elements)
+    present = iter(twins)
+    alone = stand_in(node, [argument and next(present) for argument in node.arguments], result)
+    step = placed(processor.table.step(alone), places)
     return Stage([node], rows, reads, [y], lambda _: step)
 
 
@@ -176,13 +182,13 @@ def _moving(node: Node, walks: list[Walk], heights: dict[Value, int]) -> Stage |
     """Transposes, slices and the like, by the outermost loop over their result."""
     x = node.inputs[0]
     used = [(walk, y) for walk, y in zip(walks, node.outputs, strict=True) if y.uses or y.is_output]
-    loops = [_outermost_loop(walk) for walk, _ in used]
-    if x.is_constant or None in loops or len(set(loops)) != 1 or loops[0] is None:
+    loop, *others = {_outermost_loop(walk) for walk, _ in used}
+    if x.is_constant or loop is None or others:
         return None
-    axis, cells, stride = loops[0]
+    axis, cells, stride = loop
     height = heights.get(x, 1)
     rows = height if cells * stride == x.elements and height > 1 and cells % height == 0 else cells
-    reads, calls, pace = [], [], cells // rows * stride
+    reads, calls, pace = [], list[Call](), cells // rows * stride
     for walk, y in used:
         sizes = [*walk.sizes[:axis], cells // rows, *walk.sizes[axis + 1 :]]
         reads.append(_walked(x, walk._replace(sizes=sizes), rows, pace, height))

@@ -12,11 +12,14 @@ from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.steps import Call, Part, Scratch, Step, size_of
 from tensorferry.ir import Graph, Node, Value
 
+_SMALL = 8
+"""How many times a layer's result must fit in the image, to be kept while that is worked on."""
+
 
 class Layers:
     """Tensors are counted as the buffers that they lie in. A node that costs nothing is no layer."""
 
-    def __init__(self, graph: Graph, processor: Processor, *, by_rows: bool = False) -> None:
+    def __init__(self, graph: Graph, processor: Processor, *, fuses: bool = False, by_rows: bool = False) -> None:
         self.graph, self.processor, self.views = graph, processor, Views(graph)
         self.steps: dict[Node, Step] = {}
         for node in graph.nodes:
@@ -30,6 +33,8 @@ class Layers:
         self.tasks = _tasks(graph, self.steps, self.views)
         nodes = list(self.tasks)
         self.order = [nodes[index] for index in best_order(list(self.tasks.values()), first, last)]
+        if fuses and graph.inputs:
+            self.order = _side_branches_first(self.order, graph)
         self.image = self.views.place(graph.inputs[0]).buffer if by_rows else None
         """The buffer that the caller fills row by row."""
         self.arrival = Node("Input", [], {}, [], graph.inputs[0].label) if by_rows else None
@@ -66,7 +71,9 @@ class Layers:
         """What is in use while a layer runs whole."""
         task = self.tasks[self.order[position]]
         born = [buffer for buffer in task.buffers if self.spans[buffer].start == position]
-        shared = [min(size_of(x), size_of(y) - gap) for (x, y), gap in task.gaps.items() if self.hands_over(x, y, position)]
+        shared = [
+            min(size_of(x), size_of(y) - gap) for (x, y), gap in task.gaps.items() if self.hands_over(x, y, position)
+        ]
         return self.bytes_before[position] + sum(map(size_of, born)) + task.scratch - max([0, *shared])
 
     def hands_over(self, x: Value, y: Value, position: int) -> bool:
@@ -98,6 +105,16 @@ def gaps_of(node: Node, step: Step, views: Views) -> dict[tuple[Value, Value], i
             lead = max(leads[value] - views.place(value).offset for value in inside)
             gaps[buffer, output.buffer] = lead + output.offset
     return gaps
+
+
+def _side_branches_first(order: list[Node], graph: Graph) -> list[Node]:
+    """Small layers on the other inputs would otherwise come between the image's layers, and part them."""
+    image = graph.inputs[0]
+    late = {image}
+    for node in graph.nodes:
+        if not late.isdisjoint(node.inputs) or _SMALL * size_of(node.output) > size_of(image):
+            late.update(node.outputs)
+    return sorted(order, key=lambda node: node.output in late)
 
 
 def _is_idle(call: Call, views: Views) -> bool:

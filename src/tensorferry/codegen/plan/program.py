@@ -81,7 +81,7 @@ def compile_graph(graph: Graph, processor: Processor, max_ram: MaxRam | None = N
     if huge := {v.label: size_of(v) for v in graph.values if size_of(v) > _LARGEST_ARENA}:
         problems = [f"'{name}' takes {size:,} bytes" for name, size in huge.items()]
         raise UnsupportedError(f"a tensor may take at most {_LARGEST_ARENA:,} bytes of RAM", problems=problems)
-    layers = Layers(graph, processor, by_rows=by_rows)
+    layers = Layers(graph, processor, fuses=by_rows or max_ram is not None, by_rows=by_rows)
     limit = _LARGEST_ARENA if max_ram is None or isinstance(max_ram, str) else min(max_ram, _LARGEST_ARENA)
     if max_ram != "least" and not by_rows and (memory := lay_out(layers)).arena.size <= limit:
         return _program(layers, memory, (), ())

@@ -44,7 +44,7 @@ class CompiledRuntime(Runtime):
         return self.run_from_start(self._calls_until(inputs))[-1]
 
     def trace(self, inputs: Sequence[Array]) -> dict[str, Array] | None:
-        calls, results, arrays = self._calls_until(inputs), results_of(self._graph), {}
+        calls, results, arrays = self._calls_until(inputs), results_of(self._graph), dict[str, Array]()
         if (printed := self._executable.trace(len(calls), self._as_bytes(calls))) is None:
             return None
         stream = io.BytesIO(printed)
@@ -99,5 +99,7 @@ def harness_header(prefix: str, graph: Graph, by_rows: bool = False) -> str:
     ]
     if by_rows:
         lines.append(f"#define HARNESS_ROWS {prefix.upper()}_ROWS")
-        lines.append(f"#define HARNESS_NEXT_ROW(X) X({prefix}_row, {size_of(graph.inputs[0]) // graph.inputs[0].size(1)})")
+        lines.append(
+            f"#define HARNESS_NEXT_ROW(X) X({prefix}_row, {size_of(graph.inputs[0]) // graph.inputs[0].size(1)})"
+        )
     return "\n".join([*lines, ""])

@@ -58,7 +58,7 @@ class Call:
     only_in: range | None = None
     """In a fused layer: the rows for which it is made, if not for all."""
     under: Window | None = None
-    """In a fused layer: it is made for each row of the input that this window covers, in place of the row that is due."""
+    """In a fused layer: it is made for each row that this window covers, in place of the row that is due."""
 
 
 def tile_grain(height: int, images: int, tile_rows: int) -> int:

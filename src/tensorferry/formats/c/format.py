@@ -28,10 +28,10 @@ class C(Format):
     def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
         from tensorferry.formats.c.target import target_for
 
-        return target_for(processors.processor_named(options.cpu))
+        return target_for(processors.processor_named(options.cpu), fuses=options.rows or options.max_ram is not None)
 
     def lower(self, graph: Graph, options: FormatOptions) -> None:
-        from tensorferry.formats.c.target import interleave_image
+        from tensorferry.formats.c.fusing import interleave_image
 
         if options.rows:
             interleave_image(graph, options)

@@ -78,7 +78,8 @@ static TF_ASSEMBLY void dsp_tile(TF_REGISTER const int32_t *w, TF_REGISTER const
 /* For the ${REST} pixels that are left at the end. */
 static TF_ASSEMBLY void dsp_rest(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile, TF_REGISTER int8_t *y,
                                  TF_REGISTER int32_t zero) {
-    __asm__(TF_TILE("${REST}", "${SLOTS}", "8", "${STEPS}", "${CHANNELS}", "${BITS}", "${IS_MIXED}", "${IS_SIGNED}"));
+    __asm__(TF_TILE("${REST}", "${SLOTS}", "${REST_UNROLLED}", "${STEPS}", "${CHANNELS}", "${BITS}", "${IS_MIXED}",
+                    "${IS_SIGNED}"));
 }
 
 /* Each four bytes of a window become two steps of a tile: the even bytes and the odd ones. */

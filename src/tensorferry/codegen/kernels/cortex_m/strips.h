@@ -30,7 +30,8 @@ TF_INLINE int rows_down(const struct window *s, const struct taps *t, int i) {
 TF_INLINE void copy_column(const struct strips *p, const struct taps *t, const int8_t *x, int8_t *to) {
     const struct window *s = &p->window;
     const int cell = s->in_channels, end = t->row + t->rows;
-    if (t->rows == s->kernel_height && s->kernel_height * cell <= 32 * TF_LANES && s->kernel_height <= 16) {
+    const int most_unrolled = (is_fused(s) ? 12 : 32) * TF_LANES; /* A ring's rows take more code to find. */
+    if (t->rows == s->kernel_height && s->kernel_height * cell <= most_unrolled && s->kernel_height <= 16) {
         TF_UNROLL for (int i = 0; i < s->kernel_height; i++) copy_cell(to + i * cell, x + rows_down(s, t, i), cell);
         return;
     }

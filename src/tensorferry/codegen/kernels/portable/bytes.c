@@ -25,6 +25,12 @@ TF_INLINE void copy_strided(const struct strided *p, const void *x, void *y, int
                            (char *)y + (i * p->target[0] + j * p->target[1] + k * p->target[2]));
 }
 
+/* Puts runs of `count` bytes further apart. A row is one run. */
+TF_INLINE void spread(const struct spreading *p, const void *x, void *y, int first_row, int end_row) {
+    TF_ROLLED for (int i = first_row; i < end_row; i++)
+        memcpy((char *)y + i * p->step, (const char *)x + i * p->count, (size_t)p->count);
+}
+
 /* A negative index counts from the end, and one that is out of range gives the nearest entry.
    A row is what all the indices pick from one table. */
 TF_INLINE void gather(const struct gathering *p, const void *x, const ${INDEX_TYPE} *indices, void *y, int first_row,

@@ -2,19 +2,15 @@
 #include "fixed_point.h"
 #include "portable/operators.h"
 
-TF_INLINE void accumulate_some(const struct axis *s, const ${INPUT_TYPE} *x, int count, int is_first, ${TYPE} *totals) {
-    ${TYPE} part[4];
-    TF_UNROLL for (int k = 0; k < count; k++) part[k] = x[k];
-    for (int j = 1; j < s->count; j++)
-        TF_UNROLL for (int k = 0; k < count; k++) part[k] = ${OP}(part[k], x[j * s->inner + k]);
-    TF_UNROLL for (int k = 0; k < count; k++) totals[k] = is_first ? part[k] : ${OP}(totals[k], part[k]);
-}
-
-/* Takes in one row of the input, which `x` points to. */
+/* Takes in one row of the input, which `x` points to. gcc 12 vectorizes several totals side by side wrongly. */
 TF_INLINE void accumulate(const struct axis *s, const ${INPUT_TYPE} *x, ${TYPE} *totals, int first_row, int end_row) {
-    const int rest = s->inner % 4, whole = s->inner - rest;
-    TF_ROLLED for (int k = 0; k < whole; k += 4) accumulate_some(s, x + k, 4, !first_row, totals + k);
-    if (rest) accumulate_some(s, x + whole, rest, !first_row, totals + whole);
+    const int unrolled = s->count <= 16 ? s->count : 1;
+    TF_ROLLED for (int k = 0; k < s->inner; k++) {
+        ${TYPE} part = x[k];
+        TF_UNROLL for (int j = 1; j < unrolled; j++) part = ${OP}(part, x[j * s->inner + k]);
+        for (int j = unrolled; j < s->count; j++) part = ${OP}(part, x[j * s->inner + k]);
+        totals[k] = first_row ? ${OP}(totals[k], part) : part;
+    }
     (void)end_row;
 }
 

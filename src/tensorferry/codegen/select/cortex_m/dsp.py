@@ -63,6 +63,7 @@ def _tiled(layer: Filters) -> Step:
         "IS_MIXED": is_mixed,
         "IS_SIGNED": layer.is_signed,
         "REST": window.pixels % _TILE_PIXELS,
+        "REST_UNROLLED": 8 if window.pixels % _TILE_PIXELS == 1 else 4,
         "SLOTS": slots,
     }
     operands: dict[str, Operand] = {"x": layer.x, "w": w, "scratch": scratch, "y": layer.y}
