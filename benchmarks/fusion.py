@@ -51,10 +51,13 @@ def mobilenet(width, folder):
 
 
 def yolo(zoo, folder):
+    """Up to the last convolutions of its six heads, as microcontrollers run it: the decoding would be in float."""
     source = next((zoo / "yolo11n-onnx").glob("*.onnx"))
-    shape = tensorferry.load(source).inputs[0].shape
-    samples = np.random.default_rng(0).uniform(0, 1, (8, *shape[1:])).astype(np.float32)
-    return quantized(source, folder / "yolo.tflite", samples, layout="nhwc", io_type=None, runtime="micro")
+    graph = tensorferry.load(source)
+    convolutions = [node.output for node in graph.nodes if node.op == "Conv" and node.inputs[0].size(1) > 16]
+    heads = [y.label for y in convolutions if [node.op for node in y.consumers] == ["Reshape"]][-6:]
+    samples = np.random.default_rng(0).uniform(0, 1, (8, *graph.inputs[0].shape[1:])).astype(np.float32)
+    return quantized(source, folder / "yolo.tflite", samples, layout="nhwc", outputs=heads, runtime="micro")
 
 
 def models(arguments, folder):
@@ -78,9 +81,7 @@ def measured(model, cpu, folder, inputs, **options):
 def fused_rows(name, model, cpu, folder, inputs, missed):
     whole = measured(model, cpu, folder, inputs)
     yield name, "", *(f"{whole[key]:,}" for key in ("arena_bytes", "instructions", "code_bytes")), ""
-    expected = whole["outputs"]
-    if whole["graph"].inputs[0].quant:
-        expected = cortex_m.judged(model, whole["graph"], cortex_m.random_samples(whole["graph"], inputs))[1]
+    expected = cortex_m.judged(model, whole["graph"], cortex_m.random_samples(whole["graph"], inputs))[1]
     for rows, target in enumerate(TARGETS[name]):
         for limit in filter(None, (target, "least")):
             options = {"max_ram": limit, **({"rows": True} if rows else {})}
@@ -96,7 +97,7 @@ def four_bit_rows(shared, cpu, folder, inputs, missed):
     source, samples = measure.corpus(shared)["resnet8-keras"]["path"], shared / "data" / "cifar10_calib.npz"
     results = []
     for scheme in ("int8", "int4"):
-        model = quantized(source, folder / f"{scheme}.tflite", samples, quantize=scheme)
+        model = quantized(source, folder / f"{scheme}.tflite", samples, quantize=scheme, runtime="micro")
         results.append(facts := measured(model, cpu, folder, inputs))
         expected = cortex_m.judged(model, facts["graph"], cortex_m.random_samples(facts["graph"], inputs))[1]
         equal = sum(map(np.array_equal, facts["outputs"], expected))

@@ -22,15 +22,18 @@ def arena_of(graph, folder, **options):
     return saved(graph, folder, **options).facts["arena_bytes"]
 
 
-def inverted_residuals(blocks=2, side=32, quantized=True):
-    layers = RandomNetwork(0, quantized)
-    x = layers.same_size(layers.input(1, side, side, 3), 8, kernel=3)
+def filtered(layers, x, pads=(1, 1, 1, 1), stride=1):
+    w, bias, scale = layers.weights(x, (x.size(3), 1, 3, 3))
+    window = {"group": x.size(3), "pads": pads, "strides": (stride, stride)}
+    return layers.finish(layers._on_image("Conv", x, w, bias, **window), scale)
+
+
+def inverted_residuals(blocks=2):
+    layers = RandomNetwork(0)
+    x = layers.same_size(layers.input(1, 32, 32, 3), 8, kernel=3)
     for _ in range(blocks):
-        wide = layers.same_size(x, 48, kernel=1)
-        w, bias, scale = layers.weights(wide, (48, 1, 3, 3))
-        wide = layers.finish(layers._on_image("Conv", wide, w, bias, group=48, pads=(1, 1, 1, 1)), scale)
+        wide = filtered(layers, layers.same_size(x, 48, kernel=1))
         x = layers.finish(layers.b.Add(x, layers.same_size(wide, 8, kernel=1)), 0.1)
-    x = layers.same_size(x, 64, kernel=5)
     return layers.graph([layers.finish(layers.b.ReduceMean(x, [1, 2]), 0.03, activation=False)])
 
 
@@ -84,12 +87,16 @@ def test_a_signal_goes_by_its_steps(tmp_path):
 
 @pytest.mark.parametrize(("cpu", "quantized"), [("portable", False), ("native", True), ("cortex-m4", True)])
 def test_an_expansion_is_recomputed_only_when_that_is_needed(cpu, quantized, tmp_path):
-    graph = inverted_residuals(quantized=quantized, blocks=4)
+    layers = RandomNetwork(0, quantized)
+    x = layers.same_size(layers.input(1, 45, 96, 1), 4, kernel=3)
+    for function, pads in ((layers.activation, (0, 0, 1, 1)), (lambda x: x, (1, 1, 1, 1))):
+        x = layers.same_size(filtered(layers, function(layers.same_size(x, 96, kernel=1)), pads, 2), 8, kernel=3)
+    graph = layers.graph([x])
     plain = saved(graph, tmp_path, cpu=cpu, rows=True, prune_channels=False)
     assert "spread" not in (tmp_path / "net.c").read_text()
     least = assert_matches_executor(graph, tmp_path, cpu, calls=1, rows=True, max_ram="least", prune_channels=False)
     assert "spread" in (tmp_path / "net.c").read_text()
-    assert least.facts["arena_bytes"] < 0.7 * plain.facts["arena_bytes"]
+    assert least.facts["arena_bytes"] < 0.8 * plain.facts["arena_bytes"]
 
 
 def test_it_fuses_just_enough(tmp_path):

@@ -1,11 +1,13 @@
 """Every processor's kernels on random layers, beside our executors."""
 
+import numpy as np
 import pytest
 
 import tensorferry
 from tensorferry.codegen.run.runner import harness_header
 from tensorferry.codegen.run.toolchain import HostExecutable, output_of
 from tensorferry.codegen.select.processors import processor_named
+from tensorferry.ir import Quantization, Value
 
 from support import graph_of, need_program, normal
 from support.c_code import SANITIZERS, WARNINGS, RandomLayers, assert_matches_executor
@@ -104,3 +106,12 @@ def test_the_harness_compiles_and_links_for_windows(cpu, tmp_path):
     (tmp_path / "harness.h").write_text(harness_header("net", conversion.graph))
     HostExecutable(tmp_path / "net.c", tmp_path, processor_named(cpu).flags, [need_program("x86_64-w64-mingw32-gcc")])
     assert (tmp_path / "net.exe").read_bytes().startswith(b"MZ")
+
+
+@pytest.mark.parametrize("cpu", ["portable", "native"])
+def test_a_depthwise_channel_whose_multiplier_vanishes_is_constant(cpu, tmp_path):
+    layers = RandomLayers(0)
+    x, quant = layers.input(1, 4, 4, 2), Quantization([0.003, 1e-12], 0, "int8", 0)
+    w = Value.constant(np.full((2, 1, 3, 3), 100, np.int8), quant=quant)
+    y = layers.finish(layers._on_image("Conv", x, w, group=2), 0.1, activation=False)
+    assert_matches_executor(layers.graph([y]), tmp_path, cpu, prune_channels=False)

@@ -131,7 +131,7 @@ def _depthwise(node: Node) -> Step:
     constants, multipliers = (
         _requantization(layer) if layer.is_quantized else (DepthwiseF32(window, Interval.of(node)), {})
     )
-    operands = {"x": layer.x, "w": node.inputs[1], "bias": layer.bias, **multipliers, "y": layer.y}
+    operands = {"x": layer.x, "w": np.moveaxis(layer.weights, 0, -1), "bias": layer.bias, **multipliers, "y": layer.y}
     name = "depthwise_s8" if layer.is_quantized else "depthwise_f32"
     return Step([Call(f"portable/{name}.c", name, constants, operands, window.rows)], {layer.x: window.footprint()})
 
