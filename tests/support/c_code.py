@@ -1,4 +1,4 @@
-"""Random layers in float or int8, and generated C beside our executors."""
+"""Random layers in float, int8 or 16x8, and generated C beside our executors."""
 
 from pathlib import Path
 
@@ -24,12 +24,13 @@ WARNINGS = "-Wall -Wextra -Werror"
 class RandomLayers:
     """Each method adds one layer on a channels-last tensor, by default a new input, and gives its result.
 
-    With `like_tflite`, only what TFLite Micro takes is drawn.
+    With `like_tflite`, only what TFLite Micro takes is drawn. With `wide`, activations are int16.
     """
 
-    def __init__(self, seed, quantized=True, like_tflite=False):
+    def __init__(self, seed, quantized=True, like_tflite=False, wide=False):
         self.random, self.b, self.inputs = np.random.default_rng(seed), Builder(), []
-        self.quantized, self.like_tflite = quantized, like_tflite
+        self.quantized, self.like_tflite, self.wide = quantized, like_tflite, wide
+        self.bias_types = ("int64",) if like_tflite else ("int64", "int64", "int32")
 
     def graph(self, outputs):
         graph = Graph(self.inputs, outputs)
@@ -46,7 +47,22 @@ class RandomLayers:
 
     def quantization(self, scale=None):
         scale = (scale or 0.05) * self.random.uniform(0.6, 1.6)
+        if self.wide:
+            return Quantization(scale / 256, 0, "int16")
         return Quantization(scale, self.pick(-128, 0, *self.random.integers(-100, 100, 2)), "int8")
+
+    def fixed_quantization(self, op):
+        """None for an operator whose result may have any."""
+        narrow = {"Sigmoid": (1 / 256, -128), "Softmax": (1 / 256, -128), "Tanh": (1 / 128, 0)}.get(op)
+        return narrow and (Quantization(2**-15, 0, "int16") if self.wide else Quantization(*narrow, "int8"))
+
+    def bias(self, x, quant, count, largest=3000):
+        if not self.wide:
+            numbers = self.random.integers(-largest, largest, count).astype(np.int32)
+            return Value.constant(numbers, quant=bias_quantization(x.quant, quant))
+        dtype = self.pick(*self.bias_types) if 256 * largest < 2**31 else "int64"
+        numbers = self.random.integers(-256 * largest, 256 * largest, count).astype(dtype)
+        return Value.constant(numbers, quant=bias_quantization(x.quant, quant, dtype))
 
     def input(self, *shape):
         shape = shape or (self.pick(1, 1, 1, 2), *map(int, self.random.integers(1, 15, 2)), self.channels())
@@ -66,11 +82,10 @@ class RandomLayers:
             return w / np.float32(depth**0.5), bias, None
         scales = self.random.uniform(0.5, 1.5, self.pick(1, outputs, outputs)) / 100 / depth**0.5
         scales[1:][self.random.random(len(scales) - 1) < 0.1] *= 10.0 ** -self.random.integers(1, 9)
-        has_zero = len(scales) == 1 and may_have_zero and not self.like_tflite
+        has_zero = len(scales) == 1 and may_have_zero and not (self.like_tflite or self.wide)
         quant = Quantization(scales, self.pick(0, -128, 23) if has_zero else 0, "int8", axis)
         w = Value.constant(self.random.integers(-127 - has_zero, 128, shape).astype(np.int8), quant=quant)
-        bias = self.random.integers(-3000, 3000, outputs).astype(np.int32)
-        return w, Value.constant(bias, quant=bias_quantization(x.quant, quant)), float(x.quant.scale) * 1.5
+        return w, self.bias(x, quant, outputs), float(x.quant.scale) * (384 if self.wide else 1.5)
 
     def window(self, x, dilates=True):
         kernel = self.pick((1, 1), (1, 1), (3, 3), (3, 3), (2, 2), (5, 5), (1, 4), (3, 1))
@@ -127,12 +142,14 @@ class RandomLayers:
 
     def softmax(self, x=None):
         x = x or self.input(self.pick(1, 5), self.pick(2, 10, 100))
-        return self.finish(self.b.Softmax(x), quant=Quantization(1 / 256, -128, "int8"), activation=False)
+        return self.finish(self.b.Softmax(x), quant=self.fixed_quantization("Softmax"), activation=False)
 
     def activation(self, x=None, op=None):
-        x, op = x or self.input(), op or self.pick("HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
-        fixed = {"Sigmoid": Quantization(1 / 256, -128, "int8"), "Tanh": Quantization(1 / 128, 0, "int8")}
-        return self.finish(self.b.add(op, [x])[0], quant=fixed.get(op), activation=False)
+        x, op = (
+            x or self.input(),
+            op or self.pick("Abs" if self.wide else "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"),
+        )
+        return self.finish(self.b.add(op, [x])[0], quant=self.fixed_quantization(op), activation=False)
 
     def matmul(self):
         rows, depth, columns = (self.pick(1, 5, 11, 20) for _ in range(3))
@@ -155,6 +172,13 @@ def random_inputs(graph, seed=0):
     return [draw(value) for value in graph.inputs]
 
 
+def extreme_inputs(graph, seed=0):
+    """Only the least and the greatest integer. The first two seeds give just one of them."""
+    random = np.random.default_rng(seed)
+    choices = [value.quant.limits[seed : seed + 1] or value.quant.limits for value in graph.inputs]
+    return [random.choice(ends, x.shape).astype(x.stored_dtype) for x, ends in zip(graph.inputs, choices, strict=True)]
+
+
 def load_compiled(conversion, cpu="portable"):
     try:
         return CompiledRuntime(Path(conversion.target.path), conversion.graph, processor_named(cpu))
@@ -162,10 +186,11 @@ def load_compiled(conversion, cpu="portable"):
         pytest.skip(error.message)
 
 
-def assert_matches_executor(graph, folder, cpu="portable", calls=3, **options):
+def assert_matches_executor(graph, folder, cpu="portable", calls=3, extremes=0, **options):
     """Integers must be the integer executor's, and floats close to those of `graph`. Gives the conversion."""
     conversion = tensorferry.save(graph, folder / "net.c", cpu=cpu, verify=False, **options)
     samples = [random_inputs(graph, seed) for seed in range(calls)]
+    samples += [extreme_inputs(graph, seed) for seed in range(extremes)]
     judge = IntegerExecutor(conversion.graph) if graph.is_quantized else FloatExecutor(graph)
     for inputs, got in zip(samples, load_compiled(conversion, cpu).run_from_start(samples), strict=True):
         for value, ours, theirs in zip(conversion.graph.outputs, got, judge.run(inputs), strict=True):

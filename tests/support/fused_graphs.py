@@ -43,6 +43,7 @@ class RandomNetwork(RandomLayers):
     def resized(self, x, size=None):
         size = size or [self.pick(2 * old, 2 * old, old + 3, old // 2 + 1) for old in x.shape[1:3]]
         mode, transformation = self.pick("linear", "nearest"), self.pick("half_pixel", "align_corners", "asymmetric")
+        mode = "nearest" if self.wide else mode
         y = self.b.Resize2D(x, np.array(size), mode=mode, coordinate_transformation_mode=transformation)
         return self.b.stored_as(y, x.quant)
 
@@ -82,12 +83,18 @@ class RandomNetwork(RandomLayers):
         y = self.b.add(op, [x, self.pick([1, 2], [1])])[0]
         return y if op == "ReduceMax" else self.finish(y, 0.03 if op == "ReduceMean" else 0.5, activation=False)
 
-    def network(self, blocks):
+    def other_width(self, x):
+        """Goes on in int16 after int8, and the other way around."""
+        self.wide = not self.wide
+        return self.b.requantize(x, self.quantization())
+
+    def network(self, blocks, mixed=False):
         kinds = [self.conv, self.depthwise, self.pool, self.activation, self.residual, self.inverted, self.grouped]
         kinds += [self.joined, self.split, self.hourglass, self.padded, self.sliced, self.scaled, self.dense]
         growing = [self.resized, self.transposed, self.shuffled]
         x, outputs = self.input(1, int(self.random.integers(16, 40)), self.pick(5, 8, 11), 3), []
-        for _ in range(blocks):
+        for number in range(blocks):
+            x = self.other_width(x) if mixed and number % 2 else x
             choices = growing if x.size(1) < 8 else kinds + growing * (x.size(1) < 40) + [self.excited]
             x = self.pick(*choices)(x if x.size(3) <= 40 else self.same_size(x, 8, kernel=1))
             if self.random.random() < 0.2:

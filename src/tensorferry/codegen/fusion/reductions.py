@@ -63,9 +63,9 @@ def _finishing(node: Node, totals: Value, count: int) -> Call:
     y = node.output
     operands, elements = {"x": totals, "y": y}, range(y.elements)
     if y.quant and node.op in SUMS:
-        return Call(_FILE, "finish_sum_s8", sum_constants(node), operands, elements)
+        return Call(_FILE, "finish_sum", sum_constants(node), operands, elements, {"TYPE": y.stored_dtype})
     if y.quant and node.op in POOLS:
-        return Call(_FILE, "finish_pool_s8", pool_constants(node), operands, elements)
+        return Call(_FILE, "finish_pool", pool_constants(node), operands, elements, {"TYPE": y.stored_dtype})
     if y.stored_dtype == "float32":
         constants = Dividing(count if node.op in ("AveragePool2D", "ReduceMean") else 1, Interval.of(node))
         return Call(_FILE, "finish_reals", constants, operands, elements)

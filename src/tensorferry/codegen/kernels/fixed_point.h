@@ -21,8 +21,17 @@ TF_INLINE int32_t times(int32_t a, const struct multiplier *by) {
 }
 
 /* From steps to the integer that stands for them. */
+TF_INLINE int32_t storable(int32_t steps, const struct storage *r) {
+    return bounded(steps, r->low - r->y_zero, r->high - r->y_zero) + r->y_zero;
+}
+
 TF_INLINE int8_t stored(int32_t steps, const struct storage *r) {
-    return (int8_t)(bounded(steps, r->low - r->y_zero, r->high - r->y_zero) + r->y_zero);
+    return (int8_t)storable(steps, r);
+}
+
+/* The bits by which the operands of a sum are shifted up before they get one scale. */
+TF_INLINE int sum_headroom(void) {
+    return sizeof(${TYPE}) == 1 ? 20 : 15;
 }
 
 /* The results of some channels from `first` on. Unless `per_channel`, one multiplier serves them all. */

@@ -12,7 +12,7 @@ from tensorferry.ir import Array, Node
 
 
 class Convolution:
-    """A Conv2D, a DepthwiseConv2D or a Dense, in float32 or in int8."""
+    """A Conv2D, a DepthwiseConv2D or a Dense, on float32, int8 or int16."""
 
     def __init__(self, node: Node) -> None:
         self.node, self.window, self.x, self.y = node, Window.of(node), node.inputs[0], node.output
@@ -23,7 +23,10 @@ class Convolution:
         """[outputs, height, width, inputs], as they are stored. A depthwise filter has one input."""
         self.weight_zero = parameters.zero_point(w) if w.quant else 0
         self.weight_bits = 4 if w.quant and w.quant.bits <= 4 else 8 * w.stored_dtype.itemsize
-        self.bias = np.zeros(window.out_channels, np.int32 if self.is_quantized else np.float32)
+        self.is_wide, self.rounds_once = parameters.is_wide(node), parameters.rounds_once(node)
+        self.bias = np.zeros(
+            window.out_channels, "int64" if self.is_wide else "int32" if self.is_quantized else "float32"
+        )
         self.bias += bias.stored.reshape(-1) if bias else 0
         if self.is_quantized:
             self.x_zero, self.storage = parameters.zero_point(self.x), Storage.of(node)
@@ -33,9 +36,9 @@ class Convolution:
             self._tame_constant_channels()
 
     def _tame_constant_channels(self) -> None:
-        """A dead channel often has a vanishing scale and a bias near 2**31. Small numbers give the same result."""
+        """A dead channel often has a vanishing scale and a huge bias. Small numbers give the same result."""
         reach, zero = self.largest_sums() - np.abs(self.bias.astype(np.int64)), self.storage.y_zero
-        ends = self.multiplier.times(np.clip([self.bias - reach, self.bias + reach], -(2**31), 2**31 - 1))
+        ends = parameters.rescaled_sum(self.node, self.multiplier, np.array([self.bias - reach, self.bias + reach]))
         low, high = np.clip(ends, self.storage.low - zero, self.storage.high - zero)
         is_wild = (self.largest_sums() >= 2**30) | (self.multiplier.mantissa == 0)
         if (dead := is_wild & (low == high) & (self.multiplier.exponent <= 0)).any():
@@ -48,11 +51,11 @@ class Convolution:
 
     def folded_bias(self, offset: int = 0) -> Array:
         """The bias for a kernel that multiplies the stored input plus `offset`, and pads with the zero point."""
-        return np.asarray(self.bias - (self.x_zero + offset) * self._centred().sum(1)).astype(np.int32)
+        return np.asarray(self.bias - (self.x_zero + offset) * self._centred().sum(1)).astype(self.bias.dtype)
 
     def largest_sums(self) -> Array:
         """For each channel, a bound on the magnitude of the accumulator that is rescaled."""
-        reach = max(127 - self.x_zero, self.x_zero + 128)
+        reach = max(abs(limit - self.x_zero) for limit in parameters.quantization(self.x).limits)
         return np.asarray(np.abs(self.bias.astype(np.int64)) + reach * np.abs(self._centred()).sum(1))
 
 

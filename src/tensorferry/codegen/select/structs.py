@@ -1,6 +1,7 @@
 """The constants that kernels of several processors take.
 
 Each dataclass becomes a C struct with the same fields and its name in snake case. A bool is an int there.
+A kernel for several types names its struct by the type, so those for int16 repeat those for int8.
 """
 
 from __future__ import annotations
@@ -143,6 +144,15 @@ class CombinationS8:
 
 
 @dataclass(frozen=True)
+class CombinationS16(CombinationS8):
+    pass
+
+
+def combination_constants(node: Node) -> CombinationS8:
+    return (CombinationS16 if parameters.is_wide(node) else CombinationS8).of(node)
+
+
+@dataclass(frozen=True)
 class PoolF32:
     window: Window
     is_average: bool
@@ -157,10 +167,15 @@ class PoolS8:
     high: int
 
 
+@dataclass(frozen=True)
+class PoolS16(PoolS8):
+    pass
+
+
 def pool_constants(node: Node) -> PoolF32 | PoolS8:
     window, is_average = Window.of(node), node.op == "AveragePool2D"
     if node.output.quant:
-        return PoolS8(window, is_average, *parameters.bounds(node))
+        return (PoolS16 if parameters.is_wide(node) else PoolS8)(window, is_average, *parameters.bounds(node))
     return PoolF32(window, is_average, Interval.of(node))
 
 
@@ -179,12 +194,18 @@ class SumS8:
     storage: Storage
 
 
+@dataclass(frozen=True)
+class SumS16(SumS8):
+    pass
+
+
 def sum_constants(node: Node) -> SumF32 | SumS8:
     x = node.inputs[0]
     axis = Axis.of(x, arguments.reduced_axes(node) or ())
     if node.output.quant:
         multiplier = Multiplier.of(parameters.reduction_multiplier(node))
-        return SumS8(axis, parameters.zero_point(x), multiplier, Storage.of(node))
+        kind = SumS16 if parameters.is_wide(node) else SumS8
+        return kind(axis, parameters.zero_point(x), multiplier, Storage.of(node))
     return SumF32(axis, axis.count if node.op == "ReduceMean" else 1)
 
 

@@ -68,3 +68,11 @@ def reals(node: Node) -> None:
 
 def in_int8(node: Node) -> None:
     require(node.output.quant and node.output.stored_dtype == "int8", "its kernel is for int8")
+
+
+def quantized(node: Node) -> None:
+    require(node.output.quant and node.output.stored_dtype in ("int8", "int16"), "its kernel is for int8 and int16")
+
+
+def not_in_int16(node: Node) -> None:
+    require(node.output.stored_dtype != "int16", "its kernel is for int8 and float32")

@@ -20,7 +20,7 @@ def round_away(real: npt.ArrayLike) -> Array:
     return np.asarray(np.trunc(wide + np.copysign(0.5, wide)), np.int64)
 
 
-def high_product(a: Any, b: Any, bits: int = 31) -> Any:
+def high_product(a: Any, b: Any, bits: Any = 31) -> Any:
     """a * b / 2**bits, ties up."""
     return (a * b + (1 << (bits - 1))) >> bits
 
@@ -52,6 +52,14 @@ class Multiplier(NamedTuple):
         """Rounds twice: the product with the mantissa, and then the shift."""
         shifted = (np.asarray(a, np.int64) << np.maximum(self.exponent, 0)).astype(np.int32).astype(np.int64)
         return shift_rounding(high_product(shifted, self.mantissa), np.maximum(-self.exponent, 0))
+
+    def shortened(self) -> Multiplier:
+        """With only the upper 16 bits of the mantissa, which leave room for a sum of 48."""
+        return Multiplier(np.minimum((self.mantissa + 2**15) >> 16, 2**15 - 1) << 16, self.exponent)
+
+    def times_wide(self, a: Any) -> Any:
+        """For a sum of up to 48 bits and an exponent below 15. It rounds once, ties up."""
+        return high_product(a, self.shortened().mantissa >> 16, 15 - self.exponent)
 
 
 def exp_of_negative(a: Array, integer_bits: int) -> Any:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tensorferry.execute.integer import activations, fixed_point, lstm, parameters
+from tensorferry.execute.integer import activations, fixed_point, lstm, parameters, wide_functions
 from tensorferry.execute.integer.activations import is_eight_bit
 from tensorferry.execute.integer.fixed_point import high_product, shift_rounding
-from tensorferry.execute.integer.parameters import SUM_HEADROOM, zero_point
+from tensorferry.execute.integer.parameters import is_wide, zero_point
+from tensorferry.execute.integer.wide_functions import is_int16
 from tensorferry.ir import Array, Node, Value
 from tensorferry.ir.resampling.scaled import RESIZE_BITS
 from tensorferry.ir.semantics import arguments
@@ -21,6 +23,10 @@ Kernel = Callable[..., Any]
 """Takes the node and each argument's steps from its zero point, and gives the same of the result, not yet clamped."""
 _KERNELS: dict[str, tuple[Callable[[Node], bool], Kernel]] = {}
 _CHOOSING = ("ArgMax", "ArgMin", "Concat", "Max", "Min", "Pad", "TopK", "Where")
+_MOST_WIDE_TERMS = 2**16
+"""So many int16 can be summed in 32 bits, and so many of their products in 48."""
+_LARGEST_WIDE_BIAS, _LARGEST_WIDE_EXPONENT = 2**46, 7
+"""What TFLite Micro's rescaling of a 64-bit sum allows."""
 
 
 def _kernel(takes: Callable[[Node], bool], *ops: str) -> Callable[[Kernel], Kernel]:
@@ -40,26 +46,62 @@ def _all_int8(node: Node, values: Sequence[Value] = ()) -> bool:
     return bool(values) and all(is_eight_bit(value) and value.stored_dtype == "int8" for value in values)
 
 
+def _all_int16(node: Node, values: Sequence[Value] = ()) -> bool:
+    values = values or _reals(node)
+    return bool(values) and all(map(is_int16, values))
+
+
+def _all_of_one_width(node: Node) -> bool:
+    return _all_int8(node) or _all_int16(node)
+
+
 def _has_one_scale(node: Node) -> bool:
     quants = {value.quant for value in _reals(node)}
     return len(quants) == 1 and all(quant and quant.axis is None for quant in quants)
 
 
-def _int8_of_one_scale(node: Node) -> bool:
-    return _all_int8(node) and _has_one_scale(node)
+def _can_sum(node: Node, terms: int) -> bool:
+    return _all_int8(node) or (_all_int16(node) and terms <= _MOST_WIDE_TERMS)
 
 
-def _int8_with_weights(node: Node) -> bool:
+def _can_rescale_wide(node: Node) -> bool:
+    return bool(parameters.product_multiplier(node).exponent.max() <= _LARGEST_WIDE_EXPONENT)
+
+
+def _is_16x8(node: Node) -> bool:
     (x, w), bias = node.inputs[:2], node.argument(2)
-    if not _all_int8(node, [x, node.output]) or not w.quant or w.quant.dtype != "int8":
+    if not (_all_int16(node, [x, node.output]) and w.quant and w.quant.bits == 8 and w.quant.is_symmetric):
+        return False
+    has_room = not bias or (bias.is_constant and (np.abs(bias.stored.astype(np.float64)) <= _LARGEST_WIDE_BIAS).all())
+    return bool(has_room) and _can_rescale_wide(node)
+
+
+def _has_integer_weights(node: Node) -> bool:
+    (x, w), bias = node.inputs[:2], node.argument(2)
+    if not w.quant or w.quant.dtype != "int8" or not (_all_int8(node, [x, node.output]) or _is_16x8(node)):
         return False
     if w.quant.axis is not None and (w.quant.axis != output_channel_axis(node) or np.ptp(w.quant.zero_point)):
         return False
     if not bias:
         return True
-    if not bias.quant or bias.quant.dtype != "int32" or not bias.quant.is_symmetric:
+    types = ("int32", "int64") if is_wide(node) else ("int32",)
+    if not bias.quant or bias.quant.dtype not in types or not bias.quant.is_symmetric:
         return False
     return np.allclose(bias.quant.scale, parameters.scale(x) * w.quant.scale, rtol=1e-4, atol=0)
+
+
+def _takes_matmul(node: Node) -> bool:
+    return _can_sum(node, node.inputs[0].size(-1)) and (not is_wide(node) or _can_rescale_wide(node))
+
+
+def _takes_pool(node: Node) -> bool:
+    """Rounding an average adds less than one more term."""
+    terms = math.prod(node.attrs["kernel_shape"]) + 1 if node.op == "AveragePool2D" else 1
+    return _can_sum(node, terms) and _has_one_scale(node)
+
+
+def _takes_reduction(node: Node) -> bool:
+    return node.inputs[0].elements > 0 and _can_sum(node, parameters.reduced_count(node))
 
 
 def only_chooses(node: Node) -> bool:
@@ -121,10 +163,11 @@ def _product(a: Array, b: Array) -> Array:
 
 
 def _rescaled(node: Node, total: Any, bias: Array | None = None) -> Any:
-    return parameters.product_multiplier(node).times(total if bias is None else total + bias)
+    multiplier, total = parameters.product_multiplier(node), total if bias is None else total + bias
+    return parameters.rescaled_sum(node, multiplier, total) if is_wide(node) else multiplier.times(total)
 
 
-@_kernel(_int8_with_weights, "Conv2D")
+@_kernel(_has_integer_weights, "Conv2D")
 def conv_2d(node: Node, x: Array, w: Array, bias: Array | None = None) -> Any:
     groups = node.attrs["group"]
     parts = [
@@ -134,13 +177,13 @@ def conv_2d(node: Node, x: Array, w: Array, bias: Array | None = None) -> Any:
     return _rescaled(node, np.concatenate(parts, 3), bias)
 
 
-@_kernel(_int8_with_weights, "DepthwiseConv2D")
+@_kernel(_has_integer_weights, "DepthwiseConv2D")
 def depthwise_conv_2d(node: Node, x: Array, w: Array, bias: Array | None = None) -> Any:
     repeated = np.repeat(x, w.shape[3] // x.shape[3], 3)
     return _rescaled(node, sum(tap * w[0, i, j] for i, j, tap in _taps(node, repeated, w.shape[1:3])), bias)
 
 
-@_kernel(_int8_with_weights, "ConvTranspose2D")
+@_kernel(_has_integer_weights, "ConvTranspose2D")
 def conv_transpose_2d(node: Node, x: Array, w: Array, bias: Array | None = None) -> Any:
     (down, across), (top, left) = node.attrs["strides"], node.attrs["pads"][:2]
     batch, height, width, channels = node.output.static_shape
@@ -153,19 +196,19 @@ def conv_transpose_2d(node: Node, x: Array, w: Array, bias: Array | None = None)
     return _rescaled(node, total[:, top : top + height, left : left + width], bias)
 
 
-@_kernel(_int8_with_weights, "Dense")
+@_kernel(_has_integer_weights, "Dense")
 def dense(node: Node, x: Array, w: Array, bias: Array | None = None) -> Any:
     return _rescaled(node, _product(x, w.T), bias)
 
 
-@_kernel(_all_int8, "MatMul")
+@_kernel(_takes_matmul, "MatMul")
 def matmul(node: Node, a: Array, b: Array) -> Any:
     return _rescaled(node, _product(a, b))
 
 
-@_kernel(_all_int8, "Mul", "ClampedMul")
+@_kernel(_all_of_one_width, "Mul", "ClampedMul")
 def multiply(node: Node, a: Array, b: Array) -> Any:
-    return _rescaled(node, a * b)
+    return parameters.product_multiplier(node).times(a * b)
 
 
 @_kernel(_all_int8, "PRelu")
@@ -173,19 +216,19 @@ def parametric_relu(node: Node, x: Array, slope: Array) -> Any:
     return np.where(x >= 0, parameters.ratio_multiplier(node).times(x), _rescaled(node, x * slope))
 
 
-@_kernel(_all_int8, "Add", "ClampedAdd", "Sub", "ClampedSub")
+@_kernel(_all_of_one_width, "Add", "ClampedAdd", "Sub", "ClampedSub")
 def add(node: Node, a: Array, b: Array) -> Any:
     first, second, result = parameters.sum_multipliers(node)
-    sign = -1 if node.op.endswith("Sub") else 1
-    return result.times(first.times(a << SUM_HEADROOM) + sign * second.times(b << SUM_HEADROOM))
+    sign, headroom = -1 if node.op.endswith("Sub") else 1, parameters.sum_headroom(node)
+    return result.times(first.times(a << headroom) + sign * second.times(b << headroom))
 
 
-@_kernel(_int8_of_one_scale, "MaxPool2D")
+@_kernel(_takes_pool, "MaxPool2D")
 def max_pool(node: Node, x: Array) -> Any:
-    return np.max([tap for *_, tap in _taps(node, x, node.attrs["kernel_shape"], -256)], 0)
+    return np.max([tap for *_, tap in _taps(node, x, node.attrs["kernel_shape"], -(2**16))], 0)
 
 
-@_kernel(_int8_of_one_scale, "AveragePool2D")
+@_kernel(_takes_pool, "AveragePool2D")
 def average_pool(node: Node, x: Array) -> Any:
     """It is the stored integers whose mean is rounded away from zero."""
     zero, kernel = zero_point(node.output), node.attrs["kernel_shape"]
@@ -193,13 +236,20 @@ def average_pool(node: Node, x: Array) -> Any:
     return np.sign(total) * ((np.abs(total) + count // 2) // np.maximum(count, 1)) - zero
 
 
-@_kernel(lambda node: _all_int8(node) and node.inputs[0].elements > 0, "ReduceMean", "ReduceSum")
+@_kernel(_takes_reduction, "ReduceMean", "ReduceSum")
 def reduce(node: Node, x: Array, *_: Array) -> Any:
     return parameters.reduction_multiplier(node).times(x.sum(arguments.reduced_axes(node)))
 
 
-@_kernel(_all_int8, "Softmax")
+_kernel(wide_functions.takes, *wide_functions.RECTIFIERS)(wide_functions.rectifier)
+_kernel(wide_functions.takes, *wide_functions.SIGMOIDS)(wide_functions.sigmoid)
+_kernel(wide_functions.takes, "Rsqrt")(wide_functions.reciprocal_root)
+
+
+@_kernel(lambda node: _all_int8(node) or wide_functions.takes(node), "Softmax")
 def softmax(node: Node, x: Array) -> Any:
+    if is_wide(node):
+        return wide_functions.softmax(node, x)
     axis, (mantissa, exponent) = node.attrs["axis"], parameters.softmax_multiplier(node)
     exponentials = parameters.softmax_exponentials(node)[x.max(axis, keepdims=True) - x]
     total = shift_rounding(exponentials, 12).sum(axis, keepdims=True)
@@ -211,7 +261,7 @@ def softmax(node: Node, x: Array) -> Any:
     )
 
 
-@_kernel(lambda node: node.attrs["mode"] == "linear" and _int8_of_one_scale(node), "Resize2D")
+@_kernel(lambda node: node.attrs["mode"] == "linear" and _all_int8(node) and _has_one_scale(node), "Resize2D")
 def resize_linear(node: Node, x: Array, size: Array) -> Any:
     zero = zero_point(node.output)
     x = x + zero

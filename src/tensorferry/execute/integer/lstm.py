@@ -82,12 +82,19 @@ def _interpolated(magnitude: Any, bits: int, beyond: int) -> Any:
 
 
 def _sigmoid(x: Any) -> Any:
-    above = _interpolated(3 * np.abs(x), 9, 0x7FFF << 10)
+    return sigmoid_of_tripled(3 * x)
+
+
+def sigmoid_of_tripled(x: Any) -> Any:
+    above = _interpolated(np.abs(x), 9, 0x7FFF << 10)
     return np.where(x >= 0, above + 2**9, 2**25 - above + 2**9 - 1) >> 10
 
 
 def _tanh(x: Any, shift: int = 0) -> Any:
-    x = 3 * x << shift if shift >= 0 else (3 * x + (1 << -shift >> 1)) >> -shift
+    return tanh_of_tripled(3 * x << shift if shift >= 0 else (3 * x + (1 << -shift >> 1)) >> -shift)
+
+
+def tanh_of_tripled(x: Any) -> Any:
     above = _interpolated(np.abs(x), 8, 0xFFFF << 8) - 2**23
     return np.where(x >= 0, above + 2**7, 2**7 - 1 - above) >> 8
 

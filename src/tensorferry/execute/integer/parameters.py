@@ -6,14 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorferry.execute.integer.fixed_point import Multiplier, exp_of_negative, high_product, round_away
+from tensorferry.execute.integer.fixed_point import Multiplier, exp_of_negative, high_product, round_away, saturate
 from tensorferry.ir import Array, Node, Quantization, Value
 from tensorferry.ir.resampling.scaled import RESIZE_BITS, Interpolation, linear_cells
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 
-SUM_HEADROOM = 20
-"""The bits by which the operands of a sum are shifted up before they get one scale."""
 PROBABILITIES = Quantization(1 / 256, -128, np.int8)
 
 
@@ -30,6 +28,11 @@ def zero_point(value: Value) -> int:
     return int(quantization(value).zero_point.flat[0])
 
 
+def is_wide(node: Node) -> bool:
+    """Whether its result is quantized to int16."""
+    return node.output.quant is not None and node.output.stored_dtype == "int16"
+
+
 def bounds(node: Node) -> tuple[int, int]:
     """The least and the greatest integer of a node's result, with its activation."""
     quant = quantization(node.output)
@@ -44,8 +47,27 @@ def product_multiplier(node: Node) -> Multiplier:
     return Multiplier.of(scale(node.inputs[0]) * scale(node.inputs[1]) / scale(node.output))
 
 
+def rounds_once(node: Node) -> bool:
+    """Whether TFLite Micro sums a layer's products in 64 bits. With an int32 bias it treats int16 as it does int8."""
+    bias = node.argument(2)
+    return is_wide(node) and not (bias and bias.stored_dtype == "int32")
+
+
+def rescaled_sum(node: Node, multiplier: Multiplier, total: Any) -> Any:
+    """From a layer's sums to steps. One that would overflow TFLite Micro's 32 bits is treated as one of 64."""
+    if rounds_once(node):
+        return multiplier.times_wide(total)
+    narrow = multiplier.times(saturate(total))
+    return np.where(total == saturate(total), narrow, multiplier.times_wide(total)) if is_wide(node) else narrow
+
+
 def ratio_multiplier(node: Node) -> Multiplier:
     return Multiplier.of(scale(node.inputs[0]) / scale(node.output))
+
+
+def sum_headroom(node: Node) -> int:
+    """The bits by which the operands of an Add or a Sub are shifted up before they get one scale."""
+    return 15 if is_wide(node) else 20
 
 
 def sum_multipliers(node: Node) -> list[Multiplier]:
@@ -53,7 +75,7 @@ def sum_multipliers(node: Node) -> list[Multiplier]:
     precision = np.float32 if node.op.endswith("Sub") else np.float64
     a, b, y = (precision(scale(value)) for value in (*node.inputs, node.output))
     common = 2 * max(a, b)
-    return [Multiplier.of(real) for real in (a / common, b / common, common / (2**SUM_HEADROOM * y))]
+    return [Multiplier.of(real) for real in (a / common, b / common, common / (2 ** sum_headroom(node) * y))]
 
 
 def reduced_count(node: Node) -> int:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class C(Format):
     name, title, suffixes = "c", "C", (".c",)
     options = ("cpu", "max_ram", "max_flash", "rows")
-    schemes = ("int8", "uint8", "int4")
+    schemes = ("int8", "uint8", "int16x8", "int4")
     cpus = processors.NAMES
     needs_fixed_shapes, has_float16 = True, False
     prunes_channels = True

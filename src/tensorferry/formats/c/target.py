@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from tensorferry.codegen.emit.literals import TYPES
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.errors import UnsupportedError
@@ -29,5 +31,7 @@ def target_for(processor: Processor, *, fuses: bool = False) -> Target:
         schemes=WITHOUT_DYNAMIC_KERNELS,
         requirements=[_require_c_types],
         prepare=[rescale_pools],
-        integers=IntegerKernels(runs_on_integers, [to_signed, align_operands]),
+        integers=IntegerKernels(
+            runs_on_integers, [to_signed, functools.partial(align_operands, keeps_int32_biases=True)]
+        ),
     )

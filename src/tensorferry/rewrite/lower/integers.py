@@ -69,11 +69,12 @@ def _differ_in_sign(node: Node) -> bool:
 
 
 @graph_pass
-def align_operands(graph: Graph) -> Iterator[str]:
+def align_operands(graph: Graph, *, keeps_int32_biases: bool = False) -> Iterator[str]:
     """Give each quantized operator the operands that an integer kernel takes, where that is exact.
 
     A bias gets the accumulator's scale, a constant of one number is quantized, the parts of a Concat get the
     result's scale, and an operator that only moves data is followed by a Requantize if the scale changes.
+    Beside int16 a bias becomes int64, unless the target `keeps_int32_biases`, with which kernels round differently.
     """
     for node in graph.nodes:
         b, result = Builder(node.name), node.output.quant
@@ -81,7 +82,7 @@ def align_operands(graph: Graph) -> Iterator[str]:
             continue
         before = list(node.arguments)
         if node.op in WEIGHTED:
-            _align_bias(b, node)
+            _align_bias(b, node, keeps_int32_biases)
         elif node.op == "Concat":
             for value in dict.fromkeys(node.inputs):
                 node.replace_input(value, b.requantize(value, result))
@@ -96,11 +97,13 @@ def align_operands(graph: Graph) -> Iterator[str]:
             yield node.name
 
 
-def _align_bias(b: Builder, node: Node) -> None:
+def _align_bias(b: Builder, node: Node, keeps_int32: bool) -> None:
     x, w, bias = node.inputs[0].quant, node.inputs[1].quant, node.argument(2)
     if not x or not w or not bias or not bias.is_constant or x.axis is not None:
         return
     wanted = bias_quantization(x, w)
+    if keeps_int32 and bias.quant and bias.quant.dtype == "int32" and _is_aligned(bias.quant, x, w):
+        return
     if bias.quant and bias.quant.dtype == wanted.dtype and _is_aligned(bias.quant, x, w):
         return
     with np.errstate(all="ignore"):

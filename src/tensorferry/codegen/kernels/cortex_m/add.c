@@ -1,5 +1,5 @@
-/* The sum of two int8 tensors of one shape. A row is one element. */
-TF_INLINE void add_tensors(const struct addition *p, const int8_t *a, const int8_t *b, int8_t *y, int first_row,
+/* The sum of two tensors of ${TYPE} and one shape. A row is one element. */
+TF_INLINE void add_tensors(const struct addition *p, const ${TYPE} *a, const ${TYPE} *b, ${TYPE} *y, int first_row,
                            int end_row) {
     const int count = end_row - first_row;
     a += first_row, b += first_row, y += first_row;

@@ -1,4 +1,4 @@
-/* Vectors made of the DSP instructions. `lanes` are int8 side by side, and a `quad` is four int32. */
+/* Vectors made of the DSP instructions. `lanes` are int8 or int16 side by side, and a `quad` is four int32. */
 #include "cortex_m/groups.h"
 
 #define TF_LANES 4
@@ -7,29 +7,45 @@ typedef struct {
     int32_t lane[4];
 } quad;
 
-TF_INLINE lanes lanes_load(const int8_t *x) {
+TF_INLINE lanes lanes_load(const void *x) {
     lanes v;
     __builtin_memcpy(&v, x, sizeof v);
     return v;
 }
 
-TF_INLINE void lanes_store(int8_t *y, lanes v, int count) {
-    __builtin_memcpy(y, &v, (size_t)count);
+TF_INLINE void lanes_store(void *y, lanes v, int bytes) {
+    __builtin_memcpy(y, &v, (size_t)bytes);
 }
 
-TF_INLINE lanes lanes_of(int32_t x) {
+TF_INLINE lanes lanes_of_s8(int32_t x) {
     return (uint8_t)x * 0x01010101u;
 }
 
-TF_INLINE lanes lanes_max(lanes a, lanes b) {
+TF_INLINE lanes lanes_max_s8(lanes a, lanes b) {
     lanes v;
     __asm__("ssub8 %0, %1, %2\n sel %0, %1, %2" : "=&r"(v) : "r"(a), "r"(b) : "cc");
     return v;
 }
 
-TF_INLINE lanes lanes_min(lanes a, lanes b) {
+TF_INLINE lanes lanes_min_s8(lanes a, lanes b) {
     lanes v;
     __asm__("ssub8 %0, %1, %2\n sel %0, %2, %1" : "=&r"(v) : "r"(a), "r"(b) : "cc");
+    return v;
+}
+
+TF_INLINE lanes lanes_of_s16(int32_t x) {
+    return (uint16_t)x * 0x00010001u;
+}
+
+TF_INLINE lanes lanes_max_s16(lanes a, lanes b) {
+    lanes v;
+    __asm__("ssub16 %0, %1, %2\n sel %0, %1, %2" : "=&r"(v) : "r"(a), "r"(b) : "cc");
+    return v;
+}
+
+TF_INLINE lanes lanes_min_s16(lanes a, lanes b) {
+    lanes v;
+    __asm__("ssub16 %0, %1, %2\n sel %0, %2, %1" : "=&r"(v) : "r"(a), "r"(b) : "cc");
     return v;
 }
 
@@ -45,17 +61,18 @@ TF_INLINE uint32_t odd_lanes(lanes v) {
 }
 
 /* As `rescale`, plus `zero`, for an exponent of -shift and with `fraction` = 2 * mantissa - 2^32.
-   The last bit that is shifted out rounds. Unless `is_signed`, results below `zero` may be one too large. */
-TF_INLINE int32_t scaled(int32_t a, int32_t fraction, int32_t shift, int is_signed, int32_t zero) {
-    __asm__("smmlar %0, %1, %2, %1" : "=r"(a) : "r"(a), "r"(fraction));
-    if (is_signed) a += a >> 31;
+   The last bit that is shifted out rounds. */
+TF_INLINE int32_t scaled(int32_t a, int32_t fraction, int32_t shift, int rounding, int32_t zero) {
+    if (rounding == TF_ROUNDS_ONCE) __asm__("smmla %0, %1, %2, %1" : "=r"(a) : "r"(a), "r"(fraction));
+    else __asm__("smmlar %0, %1, %2, %1" : "=r"(a) : "r"(a), "r"(fraction));
+    if (rounding == TF_ROUNDS_SIGNED) a += a >> 31;
     __asm__("asrs %0, %0, %1\n adc %0, %0, %2" : "+&r"(a) : "rI"(shift), "r"(zero) : "cc");
     return a;
 }
 
-TF_INLINE int8_t saturated(int32_t a) {
-    __asm__("ssat %0, #8, %1" : "=r"(a) : "r"(a));
-    return (int8_t)a;
+TF_INLINE ${TYPE} saturated(int32_t a) {
+    __asm__("ssat %0, %2, %1" : "=r"(a) : "r"(a), "I"(8 * sizeof(${TYPE})));
+    return (${TYPE})a;
 }
 
 TF_INLINE quad quad_of(int32_t x) {
@@ -63,7 +80,7 @@ TF_INLINE quad quad_of(int32_t x) {
     return q;
 }
 
-TF_INLINE quad quad_load(const int8_t *x) {
+TF_INLINE quad quad_load(const ${TYPE} *x) {
     const quad q = {{x[0], x[1], x[2], x[3]}};
     return q;
 }

@@ -1,5 +1,5 @@
 /* Convolutions with the DSP instructions, in tiles of up to four pixels by two channels.
-   The assembly needs its sizes in its text: ${STEPS} counts steps of two products. */
+   The assembly needs its sizes in its text: ${STEPS} counts steps of two products, and ${SIZE} is that of ${TYPE}. */
 #include "cortex_m/dsp_products.h"
 #include "cortex_m/strips.h"
 
@@ -29,26 +29,33 @@
 #define TF_TILE_UNMIX(low, high) "sub " high ", " high ", " low "\n asr " high ", " high ", #8\n"
 
 /* As `scaled` and `saturated`, with the shift in r12's lowest byte and the zero point in lr. */
-#define TF_TILE_SCALE(sum, fraction, bits, is_signed)                                                                 \
+#define TF_TILE_SCALE(sum, fraction, size, bits, rounding)                                                            \
     ".if " bits " == 4\n asr " sum ", " sum ", #4\n .endif\n"                                                         \
-    "smmlar " sum ", " sum ", " fraction ", " sum "\n"                                                                \
-    ".if " is_signed "\n add " sum ", " sum ", " sum ", asr #31\n .endif\n"                                           \
-    "asrs " sum ", " sum ", r12\n adc " sum ", " sum ", lr\n ssat " sum ", #8, " sum "\n"
+    ".if " rounding " == 2\n smmla " sum ", " sum ", " fraction ", " sum "\n"                                         \
+    ".else\n smmlar " sum ", " sum ", " fraction ", " sum "\n .endif\n"                                               \
+    ".if " rounding " == 1\n add " sum ", " sum ", " sum ", asr #31\n .endif\n"                                       \
+    "asrs " sum ", " sum ", r12\n adc " sum ", " sum ", lr\n ssat " sum ", #8 * " size ", " sum "\n"
 
-#define TF_TILE_SCALES(pixels, a, b, c, d, fraction, bits, is_signed)                                                 \
-    TF_TILE_EACH(pixels, TF_TILE_SCALE(a, fraction, bits, is_signed), TF_TILE_SCALE(b, fraction, bits, is_signed),    \
-                 TF_TILE_SCALE(c, fraction, bits, is_signed), TF_TILE_SCALE(d, fraction, bits, is_signed))
+#define TF_TILE_SCALES(pixels, a, b, c, d, fraction, size, bits, rounding)                                            \
+    TF_TILE_EACH(pixels, TF_TILE_SCALE(a, fraction, size, bits, rounding),                                            \
+                 TF_TILE_SCALE(b, fraction, size, bits, rounding),                                                    \
+                 TF_TILE_SCALE(c, fraction, size, bits, rounding),                                                    \
+                 TF_TILE_SCALE(d, fraction, size, bits, rounding))
+
+#define TF_TILE_PUT(result, index, size)                                                                              \
+    ".if " size " == 1\n strb " result ", [r1, #" index "]\n .else\n strh " result ", [r1, #2 * (" index ")]\n .endif\n"
 
 /* Where the pixels are too far apart for an offset in the instruction, r1 moves on by r2. */
-#define TF_TILE_STORE(pixel, low, high, channels)                                                                     \
-    ".if 3 * " channels " + 1 < 4096\n strb " low ", [r1, #" pixel " * " channels "]\n"                               \
-    ".if " channels " > 1\n strb " high ", [r1, #" pixel " * " channels " + 1]\n .endif\n"                            \
-    ".else\n .if " pixel "\n add r1, r2\n .else\n movw r2, #" channels "\n .endif\n"                                  \
-    "strb " low ", [r1]\n strb " high ", [r1, #1]\n .endif\n"
+#define TF_TILE_STORE(pixel, low, high, channels, size)                                                               \
+    ".if (3 * " channels " + 1) * " size " < 4096\n"                                                                  \
+    TF_TILE_PUT(low, pixel " * " channels, size)                                                                      \
+    ".if " channels " > 1\n" TF_TILE_PUT(high, pixel " * " channels " + 1", size) ".endif\n"                          \
+    ".else\n .if " pixel "\n add r1, r2\n .else\n movw r2, #" channels " * " size "\n .endif\n"                       \
+    TF_TILE_PUT(low, "0", size) TF_TILE_PUT(high, "1", size) ".endif\n"
 
 /* For each pair of channels `w` has: two biases, its weights, two fractions, and a word of two shifts and (in its upper
-   half) the place of the pair. The last pair is at place 0. `tile` is [steps][slots] words, with 1, 2 or 4 slots. */
-#define TF_TILE(pixels, slots, unrolled, steps, channels, bits, is_mixed, is_signed)                                  \
+   half) the offset of the pair. The last pair is at 0. `tile` is [steps][slots] words, with 1, 2 or 4 slots. */
+#define TF_TILE(pixels, slots, unrolled, steps, channels, size, bits, is_mixed, rounding)                             \
     "push {r1-r11, lr}\n .set .Ltf_is_odd, 0\n"                                                                       \
     "movw r2, #" steps "\n add r2, r1, r2, lsl #2 + " slots " / 2\n push {r2}\n"                                      \
     "1: ldrd r7, r11, [r0], #8\n"                                                                                     \
@@ -61,46 +68,49 @@
     ".endif\n"                                                                                                        \
     "ldm r0!, {r2, r3, r12}\n"                                                                                        \
     "ldrd r1, lr, [sp, #8]\n"                                                                                         \
-    TF_TILE_SCALES(pixels, "r4", "r5", "r6", "r7", "r2", bits, is_signed)                                             \
+    TF_TILE_SCALES(pixels, "r4", "r5", "r6", "r7", "r2", size, bits, rounding)                                        \
     "lsr r12, r12, #8\n"                                                                                              \
-    TF_TILE_SCALES(pixels, "r8", "r9", "r10", "r11", "r3", bits, is_signed)                                           \
+    TF_TILE_SCALES(pixels, "r8", "r9", "r10", "r11", "r3", size, bits, rounding)                                      \
     "add r1, r1, r12, lsr #8\n"                                                                                       \
-    TF_TILE_EACH(pixels, TF_TILE_STORE("0", "r4", "r8", channels), TF_TILE_STORE("1", "r5", "r9", channels),          \
-                 TF_TILE_STORE("2", "r6", "r10", channels), TF_TILE_STORE("3", "r7", "r11", channels))                \
+    TF_TILE_EACH(pixels, TF_TILE_STORE("0", "r4", "r8", channels, size),                                              \
+                 TF_TILE_STORE("1", "r5", "r9", channels, size),                                                      \
+                 TF_TILE_STORE("2", "r6", "r10", channels, size), TF_TILE_STORE("3", "r7", "r11", channels, size))    \
     "cmp r12, #256\n bhs 1b\n"                                                                                        \
     "pop {r0-r11, pc}\n"
 
-static TF_ASSEMBLY void dsp_tile(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile, TF_REGISTER int8_t *y,
+static TF_ASSEMBLY void dsp_tile(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile, TF_REGISTER void *y,
                                  TF_REGISTER int32_t zero) {
-    __asm__(TF_TILE("4", "4", "16", "${STEPS}", "${CHANNELS}", "${BITS}", "${IS_MIXED}", "${IS_SIGNED}"));
+    __asm__(TF_TILE("4", "4", "16", "${STEPS}", "${CHANNELS}", "${SIZE}", "${BITS}", "${IS_MIXED}", "${ROUNDING}"));
 }
 
 /* For the ${REST} pixels that are left at the end. */
-static TF_ASSEMBLY void dsp_rest(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile, TF_REGISTER int8_t *y,
+static TF_ASSEMBLY void dsp_rest(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile, TF_REGISTER void *y,
                                  TF_REGISTER int32_t zero) {
-    __asm__(TF_TILE("${REST}", "${SLOTS}", "${REST_UNROLLED}", "${STEPS}", "${CHANNELS}", "${BITS}", "${IS_MIXED}",
-                    "${IS_SIGNED}"));
+    __asm__(TF_TILE("${REST}", "${SLOTS}", "${REST_UNROLLED}", "${STEPS}", "${CHANNELS}", "${SIZE}", "${BITS}",
+                    "${IS_MIXED}", "${ROUNDING}"));
 }
 
-/* Each four bytes of a window become two steps of a tile: the even bytes and the odd ones. */
+/* A word of int16 is one step of a tile. One of int8 becomes two: the even bytes and the odd ones. */
 TF_INLINE void widen_into_tile(const int8_t *patch, int words, int slots, uint32_t *to) {
     TF_UNROLL for (int i = 0; i < words; i++) {
         const lanes v = lanes_load(patch + 4 * i);
-        to[2 * slots * i] = even_lanes(v), to[2 * slots * i + slots] = odd_lanes(v);
+        if (${SIZE} == 2) to[slots * i] = v;
+        else to[2 * slots * i] = even_lanes(v), to[2 * slots * i + slots] = odd_lanes(v);
     }
 }
 
 /* `scratch` holds the tile, and then the strip. */
-TF_INLINE void dsp_conv(const struct dsp_conv *p, const int8_t *x, const int32_t *w, void *scratch, int8_t *y,
+TF_INLINE void dsp_conv(const struct dsp_conv *p, const ${TYPE} *x, const int32_t *w, void *scratch, ${TYPE} *y,
                         int first_row, int end_row) {
     const struct window *s = &p->strips.window;
-    const int words = (${STEPS} + 1) / 2, whole = words - words % 16, slots = ${SLOTS};
+    const int words = (${STEPS} * ${SIZE} + 1) / 2, whole = words - words % 16, slots = ${SLOTS};
+    const int apart = 2 / ${SIZE} * slots; /* In the tile, from one word of a window to the next. */
     uint32_t *const tile = (uint32_t *)scratch, *slot = tile;
     y += output_row(s, first_row) * s->out_width * ${CHANNELS};
-    TF_EACH_STRIP(&p->strips, x, tile + 2 * slots * words, first_row, end_row,
+    TF_EACH_STRIP(&p->strips, x, tile + apart * words, first_row, end_row,
                   TF_ROLLED for (int i = 0; i < pixels; i++, patch += p->strips.step) {
-        TF_ROLLED for (int j = 0; j < whole; j += 16) widen_into_tile(patch + 4 * j, 16, slots, slot + 2 * slots * j);
-        widen_into_tile(patch + 4 * whole, words - whole, slots, slot + 2 * slots * whole);
+        TF_ROLLED for (int j = 0; j < whole; j += 16) widen_into_tile(patch + 4 * j, 16, slots, slot + apart * j);
+        widen_into_tile(patch + 4 * whole, words - whole, slots, slot + apart * whole);
         if (++slot == tile + 4 && p->has_full_tiles) {
             dsp_tile(w, tile, y, p->y_zero);
             slot = tile, y += 4 * ${CHANNELS};

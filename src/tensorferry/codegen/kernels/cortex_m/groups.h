@@ -16,7 +16,15 @@
 
 #define TF_MOST_UNROLLED_TAPS 25
 
+/* How a sum is rescaled: as by `rescale`, though results below the zero point may be one too large; exactly so; or as
+   by `wide_result`, for a mantissa whose lower half is zero. The assembly tests for these numbers. */
+enum { TF_ROUNDS_UNSIGNED, TF_ROUNDS_SIGNED, TF_ROUNDS_ONCE };
+
 /* Channels are taken in groups of `size`. The last group steps back to end with the last channel. */
 TF_INLINE int group_start(int first, int channels, int size) {
     return channels % size == 0 ? first : channels < size ? 0 : lesser(first, channels - size);
+}
+
+TF_INLINE int32_t greatest_integer(void) {
+    return sizeof(${TYPE}) == 1 ? INT8_MAX : INT16_MAX;
 }

@@ -1,5 +1,6 @@
 /* A strip is a padded copy of what the windows of some neighbouring pixels cover, as [columns][kernel rows][channels].
-   Each window is one run of bytes in it, so that kernels need know nothing of borders, strides or dilation. */
+   Each window is one run of bytes in it, so that kernels need know nothing of borders, strides or dilation.
+   Here a channel is a byte, so one of int16 counts as two. */
 #include "window.h"
 
 /* Copies and fills round up to whole vectors. What they spoil is written afterwards, or is slack at the strip's end. */
@@ -14,7 +15,7 @@ TF_INLINE void copy_cell(int8_t *to, const int8_t *from, int bytes) {
 }
 
 TF_APART void fill_cells(int8_t *to, int32_t fill, int bytes) {
-    const lanes filling = lanes_of(fill);
+    const lanes filling = lanes_of_s8(fill);
     for (int i = 0; i < bytes; i += TF_LANES) {
         lanes_store(to + i, filling, TF_LANES);
         TF_BARRIER; /* Or this becomes a call of memset, which is slow for few bytes. */
@@ -73,6 +74,6 @@ TF_INLINE const int8_t *strip_of(const struct strips *p, const int8_t *x, int ro
             const int width = (p)->window.out_width;                                                                  \
             const int across = width % (p)->span ? lesser((p)->span, width - first) : (p)->span;                      \
             const int pixels = (p)->is_direct ? end_row - first_row : across;                                         \
-            const int8_t *patch = strip_of(p, x, row, first, pixels, strip);                                          \
+            const int8_t *patch = strip_of(p, (const int8_t *)x, row, first, pixels, strip);                          \
             __VA_ARGS__                                                                                               \
         }

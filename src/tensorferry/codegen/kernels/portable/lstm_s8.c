@@ -1,24 +1,18 @@
 /* An LSTM on int8. Gates have 12 bits of fraction before their activation and 15 after it. */
 #include "fixed_point.h"
+#include "sigmoids.h"
 
 TF_INLINE int32_t in_16_bits(int32_t x) {
     return bounded(x, -32768, 32767);
 }
 
-TF_INLINE int32_t interpolated(const uint16_t *table, int32_t x, int bits, int32_t beyond) {
-    const int32_t magnitude = x < 0 ? -x : x, i = magnitude >> bits;
-    return i >= 255 ? beyond : ((int32_t)table[i] << bits) + (magnitude - (i << bits)) * (table[i + 1] - table[i]);
-}
-
 TF_INLINE int32_t sigmoid_s16(const uint16_t *table, int32_t x) {
-    const int32_t above = interpolated(table, 3 * x, 9, 0x7FFF << 10);
-    return (x >= 0 ? above + 512 : (1 << 25) - above + 511) >> 10;
+    return sigmoid_of_tripled(table, 3 * x);
 }
 
 TF_INLINE int32_t tanh_s16(const uint16_t *table, int32_t x, int shift) {
     x = shift >= 0 ? 3 * x * (1 << shift) : (3 * x + (1 << (-shift - 1))) >> -shift;
-    const int32_t above = interpolated(table, x, 8, 0xFFFF << 8) - (1 << 23);
-    return (x >= 0 ? above + 128 : 127 - above) >> 8;
+    return tanh_of_tripled(table, x);
 }
 
 TF_INLINE int32_t gate_part(const struct lstm_s8 *p, int part, const int8_t *x, int32_t zero, const int8_t *w, int depth,

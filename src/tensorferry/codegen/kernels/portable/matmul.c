@@ -1,6 +1,7 @@
 /* Products of two computed tensors. Rows count through all the matrices of the batch. */
 #include "broadcast.h"
 #include "fixed_point.h"
+#include "int16/wide_sums.h"
 
 TF_INLINE void matmul_f32(const struct matrices *s, const float *a, const float *b, float *y, int first_row,
                           int end_row) {
@@ -16,17 +17,26 @@ TF_INLINE void matmul_f32(const struct matrices *s, const float *a, const float 
     }
 }
 
-TF_INLINE void matmul_s8(const struct matmul_s8 *p, const int8_t *a, const int8_t *b, int8_t *y, int first_row,
-                         int end_row) {
+/* A row of one matrix times a column of the other. */
+TF_INLINE int8_t matmul_cell_s8(const struct matmul_steps *p, const int8_t *u, const int8_t *v) {
+    int32_t total = 0;
+    for (int k = 0; k < p->matrices.depth; k++) total += (u[k] - p->a_zero) * (v[k * p->matrices.columns] - p->b_zero);
+    return stored(times(total, &p->multiplier), &p->storage);
+}
+
+TF_INLINE int16_t matmul_cell_s16(const struct matmul_steps *p, const int16_t *u, const int16_t *v) {
+    int64_t total = 0;
+    for (int k = 0; k < p->matrices.depth; k++) total += u[k] * v[k * p->matrices.columns];
+    return wide_result(total, p->multiplier.mantissa, p->multiplier.exponent, &p->storage);
+}
+
+TF_INLINE void matmul_steps(const struct matmul_steps *p, const ${TYPE} *a, const ${TYPE} *b, ${TYPE} *y, int first_row,
+                            int end_row) {
     const struct matrices *s = &p->matrices;
     y += first_row * s->columns;
     for (int row = first_row; row < end_row; row++) {
-        const int8_t *u = a + pass_start(s->sizes, s->a, row / s->rows) + row % s->rows * s->depth;
-        const int8_t *v = b + pass_start(s->sizes, s->b, row / s->rows);
-        for (int j = 0; j < s->columns; j++) {
-            int32_t total = 0;
-            for (int k = 0; k < s->depth; k++) total += (u[k] - p->a_zero) * (v[k * s->columns + j] - p->b_zero);
-            *y++ = stored(times(total, &p->multiplier), &p->storage);
-        }
+        const ${TYPE} *u = a + pass_start(s->sizes, s->a, row / s->rows) + row % s->rows * s->depth;
+        const ${TYPE} *v = b + pass_start(s->sizes, s->b, row / s->rows);
+        for (int j = 0; j < s->columns; j++) *y++ = matmul_cell_${TYPE_SUFFIX}(p, u, v + j);
     }
 }

@@ -20,7 +20,7 @@ TF_INLINE void pool_f32(const struct pool_f32 *p, const float *x, float *y, int 
         }
 }
 
-TF_INLINE void pool_s8(const struct pool_s8 *p, const int8_t *x, int8_t *y, int first_row, int end_row) {
+TF_INLINE void pool_steps(const struct pool_${TYPE_SUFFIX} *p, const ${TYPE} *x, ${TYPE} *y, int first_row, int end_row) {
     const struct window *s = &p->window;
     y += output_row(s, first_row) * s->out_width * s->out_channels;
     for (int row = first_row; row < end_row; row++)
@@ -35,7 +35,7 @@ TF_INLINE void pool_s8(const struct pool_s8 *p, const int8_t *x, int8_t *y, int 
                         total = p->is_average ? total + cell : cell > total ? cell : total;
                     }
                 if (p->is_average) total = (total + (total < 0 ? -count : count) / 2) / count;
-                *y++ = (int8_t)bounded(total, p->low, p->high);
+                *y++ = (${TYPE})bounded(total, p->low, p->high);
             }
         }
 }

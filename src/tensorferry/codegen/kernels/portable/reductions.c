@@ -28,14 +28,14 @@ TF_INLINE void sum_f32(const struct sum_f32 *p, const float *x, float *y, int fi
 }
 
 /* For a mean, the multiplier divides too. */
-TF_INLINE void sum_s8(const struct sum_s8 *p, const int8_t *x, int8_t *y, int first_row, int end_row) {
+TF_INLINE void sum_steps(const struct sum_${TYPE_SUFFIX} *p, const ${TYPE} *x, ${TYPE} *y, int first_row, int end_row) {
     const struct axis *s = &p->axis;
     x += first_row * s->count * s->inner, y += first_row * s->inner;
     for (int i = first_row; i < end_row; i++, x += s->count * s->inner)
         for (int k = 0; k < s->inner; k++) {
             int32_t total = -p->x_zero * s->count;
             for (int j = 0; j < s->count; j++) total += x[j * s->inner + k];
-            *y++ = stored(times(total, &p->multiplier), &p->storage);
+            *y++ = (${TYPE})storable(times(total, &p->multiplier), &p->storage);
         }
 }
 

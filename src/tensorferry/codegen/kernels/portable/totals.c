@@ -14,18 +14,18 @@ TF_INLINE void accumulate(const struct axis *s, const ${INPUT_TYPE} *x, ${TYPE} 
     (void)end_row;
 }
 
-/* From the totals to the result. A row is one element. */
+/* From the totals to the result, which here has ${TYPE}. A row is one element. */
 TF_INLINE void finish_reals(const struct dividing *p, const float *x, float *y, int first_row, int end_row) {
     for (int i = first_row; i < end_row; i++) y[i] = clamped(x[i] / p->divisor, p->interval.low, p->interval.high);
 }
 
-TF_INLINE void finish_sum_s8(const struct sum_s8 *p, const int32_t *x, int8_t *y, int first_row, int end_row) {
+TF_INLINE void finish_sum(const struct sum_${TYPE_SUFFIX} *p, const int32_t *x, ${TYPE} *y, int first_row, int end_row) {
     for (int i = first_row; i < end_row; i++)
-        y[i] = stored(times(x[i] - p->x_zero * p->axis.count, &p->multiplier), &p->storage);
+        y[i] = (${TYPE})storable(times(x[i] - p->x_zero * p->axis.count, &p->multiplier), &p->storage);
 }
 
-TF_INLINE void finish_pool_s8(const struct pool_s8 *p, const int32_t *x, int8_t *y, int first_row, int end_row) {
+TF_INLINE void finish_pool(const struct pool_${TYPE_SUFFIX} *p, const int32_t *x, ${TYPE} *y, int first_row, int end_row) {
     const int32_t count = p->is_average ? p->window.in_height * p->window.in_width : 1;
     for (int i = first_row; i < end_row; i++)
-        y[i] = (int8_t)bounded((x[i] + (x[i] < 0 ? -count : count) / 2) / count, p->low, p->high);
+        y[i] = (${TYPE})bounded((x[i] + (x[i] < 0 ? -count : count) / 2) / count, p->low, p->high);
 }

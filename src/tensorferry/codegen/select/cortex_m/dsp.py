@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorferry.codegen.select.convolution import nibbles, padded
 from tensorferry.codegen.select.cortex_m.filters import Filters, Strips, records
-from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
+from tensorferry.codegen.select.steps import Call, Operand, Placeholders, Scratch, Step
 from tensorferry.ir import Array
 
 LANES = 4
@@ -31,7 +31,7 @@ class DspDense:
     in_channels: int
     out_channels: int
     per_channel: bool
-    is_signed: bool
+    rounding: int
 
 
 def convolution(layer: Filters) -> Step:
@@ -46,22 +46,24 @@ def _weight_bits(layer: Filters) -> int:
 
 def _tiled(layer: Filters) -> Step:
     window, pairs, steps, bits = layer.window, layer.groups(2)[::-1], _steps(layer), _weight_bits(layer)
-    if layer.rows.shape[1] % 4 == 1 and bits == 8:  # The last step has only zeros.
+    if layer.rows.shape[1] % 4 == 1 and bits == 8 and not layer.is_wide:  # The last step has only zeros.
         steps = steps[:, :-1]
     is_mixed = bits == 8 and steps.shape[1] >= _FEWEST_MIXED_STEPS and _can_mix(layer)
     biases, weights = _paired(layer, steps, pairs, is_mixed) if bits == 8 else _paired_nibbles(layer, steps, pairs)
-    shifts_and_place = -layer.exponents[pairs] @ [1, 2**8] + pairs[:, 0] * 2**16
+    shifts_and_place = -layer.exponents[pairs] @ [1, 2**8] + pairs[:, 0] * layer.size * 2**16
     w = records((biases, "i4"), (weights, "i2"), (_fractions(layer)[pairs], "i4"), (shifts_and_place, "i4"))
     if window.ring_rows:  # Whoever fuses layers is short of RAM.
         layer.shorten_strips()
     slots = window.pixels if window.pixels <= 2 else _TILE_PIXELS
     scratch = Scratch(4 * slots * (steps.shape[1] + steps.shape[1] % 2) + layer.strip_bytes(LANES))
-    placeholders = {
+    placeholders: Placeholders = {
+        "TYPE": layer.x.stored_dtype,
+        "SIZE": layer.size,
         "STEPS": steps.shape[1],
         "CHANNELS": window.out_channels,
         "BITS": bits,
         "IS_MIXED": is_mixed,
-        "IS_SIGNED": layer.is_signed,
+        "ROUNDING": layer.rounding,
         "REST": window.pixels % _TILE_PIXELS,
         "REST_UNROLLED": 8 if window.pixels % _TILE_PIXELS == 1 else 4,
         "SLOTS": slots,
@@ -86,8 +88,14 @@ def _dense(layer: Filters) -> Step:
         "zero": layer.storage.y_zero,
         "y": layer.y,
     }
-    placeholders = {"WORDS": steps.shape[1] // 2, "GROUP": size, "IS_MIXED": is_mixed}
-    constants = DspDense(layer.window.in_channels, channels, layer.per_channel, layer.is_signed)
+    placeholders: Placeholders = {
+        "TYPE": layer.x.stored_dtype,
+        "SIZE": layer.size,
+        "WORDS": steps.shape[1] * layer.size // 2,
+        "GROUP": size,
+        "IS_MIXED": is_mixed,
+    }
+    constants = DspDense(layer.window.in_channels, channels, layer.per_channel, layer.rounding)
     call = Call("cortex_m/dsp_dense.c", "dsp_dense", constants, operands, layer.window.rows, placeholders)
     return Step([call], {layer.x: layer.footprint()})
 
@@ -99,7 +107,9 @@ def depthwise_weights(layer: Filters) -> Array:
 
 
 def _steps(layer: Filters) -> Array:
-    """[outputs, steps, 2]. Of each four weights the even ones make one step, and the odd ones the next."""
+    """[outputs, steps, 2]. For int8 the even ones of four weights make one step, and the odd ones the next."""
+    if layer.is_wide:
+        return layer.steps(2)
     return layer.steps(4)[..., [0, 2, 1, 3]].reshape(len(layer.rows), -1, 2)
 
 

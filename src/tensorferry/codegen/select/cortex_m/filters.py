@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import math
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from tensorferry.codegen.select.convolution import Convolution, padded
 from tensorferry.codegen.select.footprints import Bursts
+from tensorferry.codegen.select.structs import Storage
 from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Array, Node
 
@@ -20,9 +22,22 @@ _LARGEST_SIZE = 2**16 - 1
 """The assembly has sizes as immediates of 16 bits."""
 
 
+class Rounding(enum.IntEnum):
+    """As in groups.h."""
+
+    UNSIGNED = 0
+    SIGNED = 1
+    ONCE = 2
+
+    @classmethod
+    def twice(cls, storage: Storage) -> Rounding:
+        return cls.SIGNED if storage.keeps_negatives else cls.UNSIGNED
+
+
 @dataclass(frozen=True)
 class Strips:
     window: Window
+    """With the bytes of a pixel of the input for its channels."""
     is_direct: bool
     """The layer is pointwise, and reads its input where it is."""
     is_separate: bool
@@ -35,18 +50,20 @@ class Strips:
 
 
 class Filters(Convolution):
-    """An int8 layer that reads its windows from strips; see strips.h."""
+    """A quantized layer that reads its windows from strips; see strips.h."""
 
     def __init__(self, node: Node) -> None:
         super().__init__(node)
-        window, (mantissas, exponents) = self.window, self.multiplier
+        self.size = self.x.stored_dtype.itemsize
+        window = replace(self.window, in_channels=self.window.in_channels * self.size)
+        mantissas, exponents = self.multiplier.shortened() if self.rounds_once else self.multiplier
         is_dead = mantissas == 0
         self.rows = np.where(is_dead[:, None], 0, self.weights.transpose(0, 2, 1, 3).reshape(len(is_dead), -1))
         """[outputs, depth], in the order of a strip."""
         self.biases = np.where(is_dead, 0, self.folded_bias())
         self.mantissas, self.exponents = np.where(is_dead, 2**30, mantissas), np.where(is_dead, -1, exponents)
         self.per_channel = bool(np.ptp(self.mantissas) or np.ptp(self.exponents))
-        self.is_signed = self.storage.keeps_negatives
+        self.rounding = Rounding.ONCE if self.rounds_once else Rounding.twice(self.storage)
 
         is_separate = window.dilation_across > 1 or window.stride_across > window.kernel_width
         column = window.kernel_height * window.in_channels
@@ -58,9 +75,10 @@ class Filters(Convolution):
 
     @property
     def is_supported(self) -> bool:
-        """The kernels only shift to the right, and know no zero point of the weights."""
-        fits = max(self.window.out_channels, self.step, self.rows.shape[1]) <= _LARGEST_SIZE
-        return fits and self.weight_zero == 0 and self.exponents.max() < 0
+        """The kernels sum in 32 bits, only shift to the right, and know no zero point of the weights."""
+        fits = max(self.window.out_channels * self.size, self.step, self.rows.shape[1] * self.size) <= _LARGEST_SIZE
+        has_room = not self.is_wide or self.largest_sums().max() < 2**31
+        return fits and has_room and self.weight_zero == 0 and self.exponents.max() < 0
 
     def strip_bytes(self, lanes: int) -> int:
         """With room for the last vector that is copied."""

@@ -6,14 +6,14 @@ import numpy as np
 
 from tensorferry.codegen.select.convolution import nibbles
 from tensorferry.codegen.select.cortex_m.filters import Filters, records
-from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
+from tensorferry.codegen.select.steps import Call, Operand, Placeholders, Scratch, Step
 from tensorferry.ir import Array
 
 LANES = 16
 
 
 def convolution(layer: Filters) -> Step:
-    groups, steps = layer.groups(4), layer.steps(LANES)
+    groups, steps = layer.groups(4), layer.steps(LANES // layer.size)
     if len(groups) > 1:  # The kernel goes down from the last channel.
         groups = layer.window.out_channels - 1 - groups[:, ::-1]
     weights = steps[groups].transpose(0, 2, 1, 3)
@@ -28,13 +28,15 @@ def convolution(layer: Filters) -> Step:
         "strip": Scratch(layer.strip_bytes(LANES)),
         "y": layer.y,
     }
-    placeholders = {
+    placeholders: Placeholders = {
+        "TYPE": layer.x.stored_dtype,
+        "SIZE": layer.size,
         "STEPS": steps.shape[1],
         "CHANNELS": layer.window.out_channels,
         "WINDOW_STEP": layer.step,
         "BITS": layer.weight_bits,
         "PER_CHANNEL": layer.per_channel,
-        "IS_SIGNED": layer.is_signed,
+        "ROUNDING": layer.rounding,
     }
     call = Call("cortex_m/helium_conv.c", "helium_conv", layer.strips, operands, layer.window.rows, placeholders)
     return Step([call], {layer.x: layer.footprint(together=2)})

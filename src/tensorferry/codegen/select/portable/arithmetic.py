@@ -12,17 +12,18 @@ from tensorferry.codegen.select.loops import (
     broadcast_loops,
     loop_columns,
 )
+from tensorferry.codegen.select.portable.wide_functions import WIDE_FUNCTIONS
 from tensorferry.codegen.select.steps import Call, Placeholders, Step
 from tensorferry.codegen.select.structs import (
     DEEPEST_BROADCAST,
     Broadcast,
     BroadcastLoops,
     CombinationF32,
-    CombinationS8,
     Function,
     Interval,
     Multiplier,
     Storage,
+    combination_constants,
 )
 from tensorferry.codegen.select.table import Kernel, reals
 from tensorferry.errors import require
@@ -149,7 +150,8 @@ def _binary(node: Node) -> Step:
     (a, b), y, name, loops = node.inputs, node.output, function_name(node), Broadcast.of(node)
     operands = {"a": a, "b": b, "y": y}
     if y.quant and node.op in _ARITHMETIC:
-        call = Call("portable/combine_s8.c", "combine", CombinationS8.of(node), operands, loops.rows, {"OP": name})
+        chosen: Placeholders = {"OP": name, "TYPE": y.stored_dtype}
+        call = Call("portable/combine.c", "combine", combination_constants(node), operands, loops.rows, chosen)
         return Step([call], element_wise(node))
     if node.op in _ARITHMETIC:
         name += "_reals" if a.dtype.kind == "f" else "_integers"
@@ -170,6 +172,7 @@ def _where(node: Node) -> Step:
 LOOK_UP = Kernel(UNARY | BROADCASTING, _look_up, [_has_table])
 """A quantized function of one byte. No kernel is faster."""
 KERNELS = [
+    *WIDE_FUNCTIONS,
     Kernel(_FUNCTIONS, _function, [function_of_reals]),
     Kernel(["Cast", "Not"], _cast),
     Kernel(["Requantize"], _requantize, [_one_scale_each]),

@@ -60,7 +60,16 @@ class ConvS8:
 
 
 @dataclass(frozen=True)
-class MatmulS8:
+class ConvS16:
+    window: Window
+    is_pointwise: bool
+    per_channel: bool
+    rounds_once: bool
+    storage: Storage
+
+
+@dataclass(frozen=True)
+class MatmulSteps:
     matrices: Matrices
     a_zero: int
     b_zero: int
@@ -92,7 +101,7 @@ def constant_weights(node: Node) -> None:
     )
 
 
-def _requantization(layer: Convolution) -> tuple[ConvS8, dict[str, Operand]]:
+def _requantization(layer: Convolution) -> tuple[ConvS8 | ConvS16, dict[str, Operand]]:
     """One multiplier serves all channels if it can."""
     (mantissas, exponents), window = layer.multiplier, layer.window
     count = len(mantissas) if np.ptp(mantissas) or np.ptp(exponents) else 1
@@ -100,6 +109,8 @@ def _requantization(layer: Convolution) -> tuple[ConvS8, dict[str, Operand]]:
         "mantissas": mantissas[:count].astype(np.int32),
         "exponents": exponents[:count].astype(np.int8),
     }
+    if layer.is_wide:
+        return ConvS16(window, window.is_pointwise, count > 1, layer.rounds_once, layer.storage), operands
     return ConvS8(window, window.is_pointwise, count > 1, layer.x_zero, layer.weight_zero, layer.storage), operands
 
 
@@ -113,7 +124,8 @@ def _convolution(node: Node) -> Step:
         if layer.weight_bits == 4:
             rows = nibbles(rows[::2], padded(rows, 0, 2)[1::2])
         operands = {"x": x, "w": rows, "bias": layer.folded_bias(), **multipliers, "patch": Scratch(patch), "y": y}
-        call = Call("portable/conv_s8.c", "conv_s8", constants, operands, window.rows, {"BITS": layer.weight_bits})
+        kernel = ("int16/conv.c", "conv_s16") if layer.is_wide else ("portable/conv_s8.c", "conv_s8")
+        call = Call(*kernel, constants, operands, window.rows, {"BITS": layer.weight_bits})
         return Step([call], {x: window.footprint(is_buffered=bool(patch))})
     columns, interval = padded(np.column_stack([layer.bias, rows]), 0, _FLOAT_CHANNELS), Interval.of(node)
     packed = columns.reshape(-1, _FLOAT_CHANNELS, columns.shape[1]).transpose(0, 2, 1)
@@ -133,14 +145,14 @@ def _depthwise(node: Node) -> Step:
     )
     operands = {"x": layer.x, "w": np.moveaxis(layer.weights, 0, -1), "bias": layer.bias, **multipliers, "y": layer.y}
     name = "depthwise_s8" if layer.is_quantized else "depthwise_f32"
-    return Step([Call(f"portable/{name}.c", name, constants, operands, window.rows)], {layer.x: window.footprint()})
+    kernel = ("int16/depthwise.c", "depthwise_s16") if layer.is_wide else (f"portable/{name}.c", name)
+    return Step([Call(*kernel, constants, operands, window.rows)], {layer.x: window.footprint()})
 
 
 def _pool(node: Node) -> Step:
     x, y, constants = node.inputs[0], node.output, pool_constants(node)
-    call = Call(
-        "portable/pools.c", "pool_s8" if y.quant else "pool_f32", constants, {"x": x, "y": y}, constants.window.rows
-    )
+    function, rows = "pool_steps" if y.quant else "pool_f32", constants.window.rows
+    call = Call("portable/pools.c", function, constants, {"x": x, "y": y}, rows, {"TYPE": y.stored_dtype})
     return Step([call], {x: constants.window.footprint()})
 
 
@@ -156,8 +168,8 @@ def _matmul(node: Node) -> Step:
     if not y.quant:
         return Step([Call("portable/matmul.c", "matmul_f32", sizes, operands, rows)])
     multiplier = Multiplier.of(parameters.product_multiplier(node))
-    constants = MatmulS8(sizes, parameters.zero_point(a), parameters.zero_point(b), multiplier, Storage.of(node))
-    return Step([Call("portable/matmul.c", "matmul_s8", constants, operands, rows)])
+    constants = MatmulSteps(sizes, parameters.zero_point(a), parameters.zero_point(b), multiplier, Storage.of(node))
+    return Step([Call("portable/matmul.c", "matmul_steps", constants, operands, rows, {"TYPE": y.stored_dtype})])
 
 
 def _linear(node: Node) -> None:

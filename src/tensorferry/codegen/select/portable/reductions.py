@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorferry.codegen.select.footprints import Bursts
-from tensorferry.codegen.select.steps import Call, Placeholders, Step
+from tensorferry.codegen.select.steps import Call, Operand, Placeholders, Step
 from tensorferry.codegen.select.structs import (
     Axis,
     Multiplier,
@@ -17,7 +17,7 @@ from tensorferry.codegen.select.structs import (
 )
 from tensorferry.codegen.select.table import Kernel, reals
 from tensorferry.errors import require
-from tensorferry.execute.integer import parameters
+from tensorferry.execute.integer import parameters, wide_functions
 from tensorferry.ir import Node
 from tensorferry.ir.semantics import arguments
 
@@ -41,6 +41,13 @@ class SoftmaxS8:
 
 
 @dataclass(frozen=True)
+class SoftmaxS16:
+    axis: Axis
+    multiplier: Multiplier
+    """From the input's steps to those of the table of exponentials."""
+
+
+@dataclass(frozen=True)
 class Lrn:
     channels: int
     size: int
@@ -60,8 +67,9 @@ def reduced_rows(node: Node) -> range:
 
 
 def _sum(node: Node) -> Step:
-    function, operands = "sum_s8" if node.output.quant else "sum_f32", {"x": node.inputs[0], "y": node.output}
-    return Step([Call("portable/reductions.c", function, sum_constants(node), operands, reduced_rows(node))])
+    function, operands = "sum_steps" if node.output.quant else "sum_f32", {"x": node.inputs[0], "y": node.output}
+    types = {"TYPE": node.output.stored_dtype}
+    return Step([Call("portable/reductions.c", function, sum_constants(node), operands, reduced_rows(node), types)])
 
 
 def _reduce(node: Node) -> Step:
@@ -94,6 +102,11 @@ def _softmax(node: Node) -> Step:
     footprints = {x: Bursts(edges[1:], edges[:-1], edges[1:], is_buffered=axis.inner == 1)}
     if not y.quant:
         return Step([Call("portable/softmax_f32.c", "softmax_f32", axis, {"x": x, "y": y}, rows)], footprints)
+    if parameters.is_wide(node):
+        exponentials, reciprocals = wide_functions.softmax_tables()
+        operands: dict[str, Operand] = {"x": x, "exponentials": exponentials, "reciprocals": reciprocals, "y": y}
+        wide = SoftmaxS16(axis, Multiplier.of(wide_functions.distance_multiplier(node)))
+        return Step([Call("int16/softmax.c", "softmax_s16", wide, operands, rows)], footprints)
     table = np.trim_zeros(parameters.softmax_exponentials(node), "b").astype(np.int32)
     constants = SoftmaxS8(axis, len(table), Multiplier.of(parameters.softmax_multiplier(node)), Storage.of(node))
     call = Call("portable/softmax_s8.c", "softmax_s8", constants, {"x": x, "exponentials": table, "y": y}, rows)

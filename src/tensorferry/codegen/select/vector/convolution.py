@@ -14,7 +14,7 @@ from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step, tile_
 from tensorferry.codegen.select.structs import (
     Interval,
 )
-from tensorferry.codegen.select.table import Kernel
+from tensorferry.codegen.select.table import Kernel, not_in_int16
 from tensorferry.codegen.select.vector import packing
 from tensorferry.codegen.select.vector.instructions import InstructionSet
 from tensorferry.codegen.select.vector.packing import Tiling, TilingF32, TilingS8
@@ -41,8 +41,8 @@ class DepthwiseRows:
 def kernels(instructions: InstructionSet) -> list[Kernel]:
     plan = functools.partial(_convolution, instructions)
     return [
-        Kernel(["Conv2D", "Dense"], plan, [constant_weights]),
-        Kernel(["DepthwiseConv2D"], plan, [constant_weights, _narrow_filter]),
+        Kernel(["Conv2D", "Dense"], plan, [constant_weights, not_in_int16]),
+        Kernel(["DepthwiseConv2D"], plan, [constant_weights, not_in_int16, _narrow_filter]),
     ]
 
 

@@ -25,7 +25,7 @@ from tensorferry.codegen.select.structs import (
     rows_before,
     sum_constants,
 )
-from tensorferry.codegen.select.table import Kernel, in_int8, reals
+from tensorferry.codegen.select.table import Kernel, in_int8, not_in_int16, reals
 from tensorferry.codegen.select.vector.instructions import InstructionSet
 from tensorferry.errors import require
 from tensorferry.ir import Node, Value
@@ -46,8 +46,8 @@ def kernels(instructions: InstructionSet) -> list[Kernel]:
         Kernel(_ACTIVATIONS, with_room(_activation), [function_of_reals, _in_float]),
         Kernel(_FLOAT_OPERATORS, with_room(_combine), [broadcasts, _in_float]),
         Kernel(_INTEGER_OPERATORS, with_room(_combine), [broadcasts, in_int8]),
-        Kernel(POOLS, with_room(_pool), [known_padding]),
-        Kernel(SUMS, with_room(_sum), [neighbouring_axes, reals]),
+        Kernel(POOLS, with_room(_pool), [known_padding, not_in_int16]),
+        Kernel(SUMS, with_room(_sum), [neighbouring_axes, reals, not_in_int16]),
         Kernel(["MatMul"], with_room(_matmul), [matrices, _in_float]),
     ]
 
