@@ -2,8 +2,10 @@
 
 import re
 
+import flatbuffers
 import numpy as np
 import pytest
+from ai_edge_litert import schema_py_generated as fb
 
 import tensorferry
 from tensorferry.execute.integer import IntegerExecutor
@@ -23,6 +25,7 @@ from support.c_code import (
 from support.fused_graphs import RandomNetwork
 
 KINDS = ("conv", "depthwise", "dense", "transposed", "pool", "arithmetic", "mean", "softmax", "matmul", "activation")
+SAMPLING = {"coordinate_transformation_mode": "half_pixel"}
 EVERY_INT16 = np.arange(-(2**15), 2**15, dtype=np.int16)[None]
 
 
@@ -37,6 +40,10 @@ def int16(scale):
 def assert_identical_to_micro(graph, folder, samples=None, **options):
     """The graph as a TFLite file, and that file as C."""
     assert not tensorferry.save(graph, folder / "m.tflite", runtime="micro", verify=False, **options).notes
+    assert_file_runs_as_in_micro(graph, folder, samples)
+
+
+def assert_file_runs_as_in_micro(graph, folder, samples=None):
     done = tensorferry.convert(folder / "m.tflite", folder / "net.c", verify=False)
     assert not done.notes
     assert_has_no_floats(folder / "net.c")
@@ -52,9 +59,24 @@ def assert_has_no_floats(source):
     assert not re.search(r"\b(float|double)\b", re.sub(r"/\*.*?\*/", "", source.read_text(), flags=re.DOTALL))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "mean"])
 def test_random_layers(kind, tmp_path):
     assert_identical_to_micro(micro_layers(1).each(**{kind: 16}), tmp_path)
+
+
+@pytest.mark.parametrize(("operator", "scale"), [("MEAN", 0.03), ("SUM", 0.5)])
+def test_means_and_sums(operator, scale, tmp_path):
+    """The TFLite writer has no SUM of int16, so means are relabelled."""
+    layers = micro_layers(1)
+    means = [layers.b.ReduceMean(layers.input(2, 5, 9, 19), axes) for axes in 4 * ([1, 2], [3], [1, 3])]
+    graph = layers.graph([layers.finish(y, scale, activation=False) for y in means])
+    tensorferry.save(graph, tmp_path / "m.tflite", runtime="micro", verify=False)
+    model, builder = fb.ModelT.InitFromPackedBuf((tmp_path / "m.tflite").read_bytes()), flatbuffers.Builder()
+    (code,) = model.operatorCodes
+    code.builtinCode = code.deprecatedBuiltinCode = getattr(fb.BuiltinOperator, operator)
+    builder.Finish(model.Pack(builder), b"TFL3")
+    (tmp_path / "m.tflite").write_bytes(builder.Output())
+    assert_file_runs_as_in_micro(graph, tmp_path)
 
 
 def test_an_int32_bias_rounds_as_in_int8(tmp_path):
@@ -71,7 +93,7 @@ def test_functions_on_every_input(op, tmp_path):
         x = layers.input(*every.shape)
         x.quant = int16(scale)
         attrs = {"alpha": layers.pick(0.01, 0.3, -0.25, 1.5)} if op == "LeakyRelu" else {}
-        step = (scale**-0.5 / 30_000 if op == "Rsqrt" else scale) * layers.pick(1, 0.37, 2.9)
+        step = (scale**-0.5 / 30_000 if op == "Rsqrt" else scale) * layers.pick(1, *layers.random.uniform(0.3, 3, 3))
         results.append(
             layers.b.stored_as(layers.b.add(op, [x], attrs)[0], layers.fixed_quantization(op) or int16(step))
         )
@@ -94,7 +116,12 @@ def test_requantizing_clipping_resizing_and_choosing(tmp_path):
     x.quant = other.quant = int16(3e-4)
     results = [b.requantize(x, Quantization(0.07, 9, "int8")), b.requantize(narrow, int16(1e-4))]
     results += [b.Concat(x, other, axis=2), b.pad(x, [(0, 0), (1, 2), (0, 1), (0, 0)]), b.transpose(x, (0, 3, 1, 2))]
-    for y in (b.Max(x, other), b.Min(x, other), b.clamp(x, (0, 6)), b.Resize2D(x, np.array([11, 4]), mode="nearest")):
+    for y in (
+        b.Max(x, other),
+        b.Min(x, other),
+        b.clamp(x, (0, 6)),
+        b.Resize2D(x, np.array([11, 4]), mode="nearest", **SAMPLING),
+    ):
         results.append(b.stored_as(y, x.quant))
     assert_identical_to_micro(layers.graph(results), tmp_path)
 
@@ -133,12 +160,17 @@ def test_what_tflite_micro_lacks_runs_in_float_with_a_note(tmp_path):
     layers = micro_layers(8)
     b, x, shifted = layers.b, layers.input(1, 4, 5, 3), layers.input(1, 9)
     shifted.quant = Quantization(1e-3, 5, "int16")
-    results = [b.Resize2D(x, np.array([7, 9]), mode="linear"), b.HardSwish(x), b.Sigmoid(x), b.Add(shifted, shifted)]
+    results = [
+        b.Resize2D(x, np.array([7, 9]), mode="linear", **SAMPLING),
+        b.HardSwish(x),
+        b.Sigmoid(x),
+        b.Add(shifted, shifted),
+    ]
     results.append(b.ReduceMean(layers.input(1, 2**16 + 1), [1]))
     done = tensorferry.save(layers.graph([b.stored_as(y, x.quant) for y in results]), tmp_path / "net.c")
     (note,) = (note for note in done.notes if "run in float" in note)
     assert done.verification.status == "passed"
-    assert set(re.findall(r"1 (\w+)", note)) == {"Resize2D", "HardSwish", "Sigmoid", "ClampedAdd", "ReduceMean"}
+    assert set(re.findall(r"1 (\w+)", note)) == {"Resize2D", "HardSwish", "Sigmoid", "Add", "ReduceMean"}
 
 
 @pytest.mark.parametrize(
@@ -165,8 +197,7 @@ def test_fused_networks(seed, cpu, options, mixed, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", f"{need_program('gcc')} {WARNINGS} {options}")
     graph = RandomNetwork(seed, wide=True).network(6, mixed)
     fused = assert_matches_executor(graph, tmp_path, cpu, calls=1, extremes=1, max_ram="least", rows=seed % 2 == 0)
-    assert fused.facts["fusion"]["groups"]
-    assert_has_no_floats(tmp_path / "net.c")
+    assert fused.facts["fusion"]["groups"] and not any("float" in note for note in fused.notes)
 
 
 def test_running_totals_are_as_long_as_32_bits_allow(tmp_path):

@@ -71,8 +71,8 @@ def sum_headroom(node: Node) -> int:
 
 
 def sum_multipliers(node: Node) -> list[Multiplier]:
-    """For each operand of an Add or a Sub, and for the result. TFLite Micro divides in float32 for a Sub."""
-    precision = np.float32 if node.op.endswith("Sub") else np.float64
+    """For each operand of an Add or a Sub, and for the result. TFLite Micro divides in float32 for an int8 Sub."""
+    precision = np.float32 if node.op.endswith("Sub") and not is_wide(node) else np.float64
     a, b, y = (precision(scale(value)) for value in (*node.inputs, node.output))
     common = 2 * max(a, b)
     return [Multiplier.of(real) for real in (a / common, b / common, common / (2 ** sum_headroom(node) * y))]

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorferry.execute.integer import lstm
 from tensorferry.execute.integer.fixed_point import Multiplier, high_product, round_away, saturate
-from tensorferry.execute.integer.parameters import quantization, scale
+from tensorferry.execute.integer.parameters import ratio_multiplier, scale
 from tensorferry.ir import Array, Node, Value
 from tensorferry.ir.semantics import arguments
 
@@ -47,10 +47,9 @@ def takes(node: Node) -> bool:
 
 
 def slopes(node: Node) -> tuple[Multiplier, Multiplier]:
-    """Of a rectifier, below zero and above it. Its kernel divides in float32."""
-    old, new = quantization(node.inputs[0]).scale, quantization(node.output).scale
-    below = np.float32(-1 if node.op == "Abs" else node.attrs.get("alpha", 1))
-    return Multiplier.of(old * below / new), Multiplier.of(old / new)
+    """Of a rectifier, below zero and above it."""
+    below = -1 if node.op == "Abs" else float(np.float32(node.attrs.get("alpha", 1)))
+    return Multiplier.of(scale(node.inputs[0]) * below / scale(node.output)), ratio_multiplier(node)
 
 
 def rectifier(node: Node, x: Array, *_: Array) -> Any:
@@ -78,8 +77,7 @@ def sigmoid(node: Node, x: Array) -> Any:
 
 def root_multiplier(node: Node) -> Multiplier:
     """From the reciprocal root of the input's steps to the result."""
-    old, new = quantization(node.inputs[0]).scale, quantization(node.output).scale
-    mantissa, exponent = Multiplier.of(1 / float(np.sqrt(old) * new))
+    mantissa, exponent = Multiplier.of(1 / (np.sqrt(scale(node.inputs[0])) * scale(node.output)))
     return Multiplier(mantissa, exponent - _ROOT_BITS)
 
 

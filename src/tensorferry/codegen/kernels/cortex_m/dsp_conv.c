@@ -36,11 +36,9 @@
     ".if " rounding " == 1\n add " sum ", " sum ", " sum ", asr #31\n .endif\n"                                       \
     "asrs " sum ", " sum ", r12\n adc " sum ", " sum ", lr\n ssat " sum ", #8 * " size ", " sum "\n"
 
-#define TF_TILE_SCALES(pixels, a, b, c, d, fraction, size, bits, rounding)                                            \
-    TF_TILE_EACH(pixels, TF_TILE_SCALE(a, fraction, size, bits, rounding),                                            \
-                 TF_TILE_SCALE(b, fraction, size, bits, rounding),                                                    \
-                 TF_TILE_SCALE(c, fraction, size, bits, rounding),                                                    \
-                 TF_TILE_SCALE(d, fraction, size, bits, rounding))
+#define TF_TILE_SCALES(pixels, a, b, c, d, fraction)                                                                  \
+    TF_TILE_EACH(pixels, "tf_scale " a ", " fraction "\n", "tf_scale " b ", " fraction "\n",                          \
+                 "tf_scale " c ", " fraction "\n", "tf_scale " d ", " fraction "\n")
 
 #define TF_TILE_PUT(result, index, size)                                                                              \
     ".if " size " == 1\n strb " result ", [r1, #" index "]\n .else\n strh " result ", [r1, #2 * (" index ")]\n .endif\n"
@@ -56,6 +54,8 @@
 /* For each pair of channels `w` has: two biases, its weights, two fractions, and a word of two shifts and (in its upper
    half) the offset of the pair. The last pair is at 0. `tile` is [steps][slots] words, with 1, 2 or 4 slots. */
 #define TF_TILE(pixels, slots, unrolled, steps, channels, size, bits, is_mixed, rounding)                             \
+    ".macro tf_scale sum, fraction\n" TF_TILE_SCALE("\\sum", "\\fraction", size, bits, rounding) ".endm\n"            \
+    ".macro tf_store pixel, low, high\n" TF_TILE_STORE("\\pixel", "\\low", "\\high", channels, size) ".endm\n"        \
     "push {r1-r11, lr}\n .set .Ltf_is_odd, 0\n"                                                                       \
     "movw r2, #" steps "\n add r2, r1, r2, lsl #2 + " slots " / 2\n push {r2}\n"                                      \
     "1: ldrd r7, r11, [r0], #8\n"                                                                                     \
@@ -68,15 +68,14 @@
     ".endif\n"                                                                                                        \
     "ldm r0!, {r2, r3, r12}\n"                                                                                        \
     "ldrd r1, lr, [sp, #8]\n"                                                                                         \
-    TF_TILE_SCALES(pixels, "r4", "r5", "r6", "r7", "r2", size, bits, rounding)                                        \
+    TF_TILE_SCALES(pixels, "r4", "r5", "r6", "r7", "r2")                                                              \
     "lsr r12, r12, #8\n"                                                                                              \
-    TF_TILE_SCALES(pixels, "r8", "r9", "r10", "r11", "r3", size, bits, rounding)                                      \
+    TF_TILE_SCALES(pixels, "r8", "r9", "r10", "r11", "r3")                                                            \
     "add r1, r1, r12, lsr #8\n"                                                                                       \
-    TF_TILE_EACH(pixels, TF_TILE_STORE("0", "r4", "r8", channels, size),                                              \
-                 TF_TILE_STORE("1", "r5", "r9", channels, size),                                                      \
-                 TF_TILE_STORE("2", "r6", "r10", channels, size), TF_TILE_STORE("3", "r7", "r11", channels, size))    \
+    TF_TILE_EACH(pixels, "tf_store 0, r4, r8\n", "tf_store 1, r5, r9\n", "tf_store 2, r6, r10\n",                     \
+                 "tf_store 3, r7, r11\n")                                                                             \
     "cmp r12, #256\n bhs 1b\n"                                                                                        \
-    "pop {r0-r11, pc}\n"
+    "pop {r0-r11, pc}\n .purgem tf_scale\n .purgem tf_store\n"
 
 static TF_ASSEMBLY void dsp_tile(TF_REGISTER const int32_t *w, TF_REGISTER const uint32_t *tile, TF_REGISTER void *y,
                                  TF_REGISTER int32_t zero) {

@@ -38,6 +38,7 @@
 /* The groups of channels run from the last to the first. For each `w` has [steps][4] vectors of weights, four biases,
    and its scales: four mantissas and four int8 exponents. Scales that serve all channels come once, before all that. */
 #define TF_HELIUM_TILE(is_pair, steps, channels, apart, type, size, bits, per_channel, rounding)                      \
+    ".macro tf_step multiply\n" TF_HELIUM_STEP("\\multiply", is_pair, size, bits) ".endm\n"                           \
     "push {r4-r11, lr}\n"                                                                                             \
     "movw r4, #" channels " * " size "\n"                                                                             \
     ".if " is_pair "\n movw r11, #" apart "\n add r11, r1\n .endif\n"                                                 \
@@ -45,13 +46,13 @@
     ".if " channels " < 4\n .if " size " == 1\n vctp.32 r4\n .else\n vctp.16 r4\n .endif\n mov r5, r2\n"              \
     ".else\n movw r5, #(" channels " - 4) * " size "\n add r5, r2\n .endif\n"                                         \
     ".if !" per_channel "\n mov r7, r3\n adds r3, #20\n .endif\n"                                                     \
-    "1:" TF_HELIUM_STEP("vmladav." type, is_pair, size, bits)                                                         \
+    "1: tf_step vmladav." type "\n"                                                                                   \
     ".if " steps " <= 18\n"                                                                                           \
-    ".rept " steps " - 1\n" TF_HELIUM_STEP("vmladava." type, is_pair, size, bits) ".endr\n"                           \
+    ".rept " steps " - 1\n tf_step vmladava." type "\n .endr\n"                                                       \
     ".else\n"                                                                                                         \
-    ".rept (" steps " - 1) % 8\n" TF_HELIUM_STEP("vmladava." type, is_pair, size, bits) ".endr\n"                     \
+    ".rept (" steps " - 1) % 8\n tf_step vmladava." type "\n .endr\n"                                                 \
     "movw r9, #(" steps " - 1) / 8\n"                                                                                 \
-    "2: .rept 8\n" TF_HELIUM_STEP("vmladava." type, is_pair, size, bits) ".endr\n"                                    \
+    "2: .rept 8\n tf_step vmladava." type "\n .endr\n"                                                                \
     "subs r9, r9, #1\n bne 2b\n"                                                                                      \
     ".endif\n"                                                                                                        \
     ".if " bits " == 4\n asr r2, r2, #4\n asr r6, r6, #4\n"                                                           \
@@ -72,7 +73,7 @@
     ".if " is_pair "\n vshr.u32 q0, q0, #16\n" TF_HELIUM_STORE("[r4]", channels, size) ".endif\n"                     \
     "cmp r5, r2\n bhs 1b\n"                                                                                           \
     ".if " channels " % 4\n adds r5, #4 * " size "\n cmp r5, r2\n mov r5, r2\n bhi 1b\n .endif\n"                     \
-    "add sp, #20\n pop {r4-r11, pc}\n"
+    "add sp, #20\n pop {r4-r11, pc}\n .purgem tf_step\n"
 
 static TF_ASSEMBLY void helium_pair(TF_REGISTER int32_t zero, TF_REGISTER const int8_t *x, TF_REGISTER void *y,
                                     TF_REGISTER const int32_t *w) {
