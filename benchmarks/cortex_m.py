@@ -40,8 +40,9 @@ COMPILERS = {"gcc": "arm-none-eabi-gcc", "clang": shutil.which("clang-19") or "c
 def random_samples(graph, count):
     """Uniform noise saturates the early layers, so the later samples are calmer."""
     random, (x,) = np.random.default_rng(0), graph.inputs
-    noise = [random.integers(-128, 128, x.shape) // (1 + number % 4) for number in range(count)]
-    return [[array.astype(np.int8)] for array in noise]
+    low, high = x.quant.limits
+    noise = [random.integers(low, high + 1, x.shape) // (1 + number % 4) for number in range(count)]
+    return [[array.astype(x.stored_dtype)] for array in noise]
 
 
 def judged(model, graph, samples):

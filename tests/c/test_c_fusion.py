@@ -85,9 +85,12 @@ def test_a_signal_goes_by_its_steps(tmp_path):
     assert fused.facts["arena_bytes"] < 2 * 4 * 500 * 2
 
 
-@pytest.mark.parametrize(("cpu", "quantized"), [("portable", False), ("native", True), ("cortex-m4", True)])
-def test_an_expansion_is_recomputed_only_when_that_is_needed(cpu, quantized, tmp_path):
-    layers = RandomNetwork(0, quantized)
+@pytest.mark.parametrize(
+    ("cpu", "kind"),
+    [("portable", "float"), ("native", "int8"), ("cortex-m4", "int8"), ("portable", "16x8"), ("cortex-m55", "16x8")],
+)
+def test_an_expansion_is_recomputed_only_when_that_is_needed(cpu, kind, tmp_path):
+    layers = RandomNetwork(0, quantized=kind != "float", wide=kind == "16x8")
     x = layers.same_size(layers.input(1, 45, 96, 1), 4, kernel=3)
     for function, pads in ((layers.activation, (0, 0, 1, 1)), (lambda x: x, (1, 1, 1, 1))):
         x = layers.same_size(filtered(layers, function(layers.same_size(x, 96, kernel=1)), pads, 2), 8, kernel=3)

@@ -12,7 +12,7 @@ from tensorferry.execute.integer import IntegerExecutor
 from tensorferry.ir import Quantization, Value
 from tensorferry.rewrite.lower.integers import bias_quantization
 
-from support import graph_of, need_program, normal, run_micro
+from support import blocks, graph_of, need_program, normal, run_micro
 from support.c_code import (
     SANITIZERS,
     WARNINGS,
@@ -207,6 +207,15 @@ def test_running_totals_are_as_long_as_32_bits_allow(tmp_path):
     graph = layers.graph([layers.b.stored_as(y, x.quant) for y in (layers.b.ReduceMean(x, [1, 2]), pooled)])
     fused = assert_matches_executor(graph, tmp_path, calls=1, extremes=2, rows=True)
     assert not fused.notes and fused.facts["arena_bytes"] < 8000
+
+
+def test_a_transformer_that_was_quantized_for_tflite_micro(tmp_path):
+    """Its norms have 16 bits, between layers of 8."""
+    options = {"quantize": "int8", "calibration": normal(40, 6, 16), "io_type": "int8", "runtime": "micro"}
+    graph = graph_of(lambda b, x: b.Add(x, blocks.attention(b, blocks.layer_norm(b, x))), (1, 6, 16))
+    quantized = tensorferry.save(graph, tmp_path / "m.tflite", verify=False, **options).graph
+    assert any(node.op == "Rsqrt" for node in quantized.nodes)
+    assert_file_runs_as_in_micro(quantized, tmp_path)
 
 
 def classifier():

@@ -169,7 +169,7 @@ WITHOUT_DYNAMIC_KERNELS = {
     name: dataclasses.replace(SCHEMES[name], float_regions="none", heads="same", alternatives=())
     for name in ("int8", "int4")
 }
-"""For the targets that have neither those nor 16 bits, and so keep every layer with weights on integers."""
+"""For the targets that have no dynamic-range kernels, and so keep every layer with weights on integers."""
 
 
 def with_integer_boundary(scheme: Scheme) -> Scheme:

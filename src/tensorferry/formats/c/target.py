@@ -9,9 +9,9 @@ from tensorferry.codegen.select.processor import Processor
 from tensorferry.errors import UnsupportedError
 from tensorferry.execute.integer import runs_on_integers
 from tensorferry.formats.c import fusing, rules
+from tensorferry.formats.c.schemes import C_SCHEMES
 from tensorferry.formats.writing.target import IntegerKernels, Target
 from tensorferry.ir import Graph
-from tensorferry.quantization.schemes import WITHOUT_DYNAMIC_KERNELS
 from tensorferry.rewrite import rules_in
 from tensorferry.rewrite.lower.integers import align_operands, rescale_pools, to_signed
 
@@ -28,7 +28,7 @@ def target_for(processor: Processor, *, fuses: bool = False) -> Target:
         processor.table,
         rules=rules_in(fusing, rules) if fuses else rules_in(rules),
         is_channels_last=True,
-        schemes=WITHOUT_DYNAMIC_KERNELS,
+        schemes=C_SCHEMES,
         requirements=[_require_c_types],
         prepare=[rescale_pools],
         integers=IntegerKernels(

@@ -5,7 +5,8 @@
 /* The products of one patch with four filters, of which those beyond `last` repeat that one.
    Any 256 of them can be summed in 32 bits. */
 TF_INLINE void four_wide_dots(const int16_t *x, const int8_t *w, int last, int depth, int64_t *sums) {
-    const int8_t *w1 = w + lesser(1, last) * depth, *w2 = w + lesser(2, last) * depth, *w3 = w + lesser(3, last) * depth;
+    const int8_t *w1 = w + lesser(1, last) * depth, *w2 = w + lesser(2, last) * depth;
+    const int8_t *w3 = w + lesser(3, last) * depth;
     sums[0] = sums[1] = sums[2] = sums[3] = 0;
     for (int start = 0; start < depth; start += 256) {
         const int end = lesser(start + 256, depth);

@@ -20,7 +20,8 @@ TF_INLINE void pool_f32(const struct pool_f32 *p, const float *x, float *y, int 
         }
 }
 
-TF_INLINE void pool_steps(const struct pool_${TYPE_SUFFIX} *p, const ${TYPE} *x, ${TYPE} *y, int first_row, int end_row) {
+TF_INLINE void pool_steps(const struct pool_${TYPE_SUFFIX} *p, const ${TYPE} *x, ${TYPE} *y, int first_row,
+                          int end_row) {
     const struct window *s = &p->window;
     y += output_row(s, first_row) * s->out_width * s->out_channels;
     for (int row = first_row; row < end_row; row++)

@@ -19,12 +19,14 @@ TF_INLINE void finish_reals(const struct dividing *p, const float *x, float *y, 
     for (int i = first_row; i < end_row; i++) y[i] = clamped(x[i] / p->divisor, p->interval.low, p->interval.high);
 }
 
-TF_INLINE void finish_sum(const struct sum_${TYPE_SUFFIX} *p, const int32_t *x, ${TYPE} *y, int first_row, int end_row) {
+TF_INLINE void finish_sum(const struct sum_${TYPE_SUFFIX} *p, const int32_t *x, ${TYPE} *y, int first_row,
+                          int end_row) {
     for (int i = first_row; i < end_row; i++)
         y[i] = (${TYPE})storable(times(x[i] - p->x_zero * p->axis.count, &p->multiplier), &p->storage);
 }
 
-TF_INLINE void finish_pool(const struct pool_${TYPE_SUFFIX} *p, const int32_t *x, ${TYPE} *y, int first_row, int end_row) {
+TF_INLINE void finish_pool(const struct pool_${TYPE_SUFFIX} *p, const int32_t *x, ${TYPE} *y, int first_row,
+                           int end_row) {
     const int32_t count = p->is_average ? p->window.in_height * p->window.in_width : 1;
     for (int i = first_row; i < end_row; i++)
         y[i] = (${TYPE})bounded((x[i] + (x[i] < 0 ? -count : count) / 2) / count, p->low, p->high);

@@ -1,0 +1,19 @@
+"""C's forms of the quantization schemes.
+
+Normalizations stay in float: in 16 bits they lose about 10 dB on inputs whose loudness varies, as speech does.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+from tensorferry.quantization.schemes import SCHEMES, WITHOUT_DYNAMIC_KERNELS
+
+_WIDE = dataclasses.replace(SCHEMES["int16x8"], kernels=SCHEMES["int16x8"].kernels - {"Exp"} | {"ReduceSum"})
+C_SCHEMES = {
+    "int16x8": _WIDE,
+    **{
+        name: dataclasses.replace(scheme, wider=_WIDE, heads="wider", alternatives=("int16x8",))
+        for name, scheme in WITHOUT_DYNAMIC_KERNELS.items()
+    },
+}
