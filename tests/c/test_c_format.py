@@ -44,7 +44,7 @@ def test_without_a_compiler_the_summary_says_so(model, tmp_path, monkeypatch):
 def test_wrong_code_fails_the_check(model, tmp_path, monkeypatch):
     need_program("cc")
     right = library._read
-    monkeypatch.setattr(library, "_read", lambda file: right(file).replace("+ r->y_zero)", "- r->y_zero)"))
+    monkeypatch.setattr(library, "_read", lambda file: right(file).replace("+ r->y_zero;", "- r->y_zero;"))
     assert command("convert", model, tmp_path / "net.c").status == 3
     assert not (tmp_path / "net.c").exists()
 

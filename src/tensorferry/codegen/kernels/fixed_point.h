@@ -30,9 +30,7 @@ TF_INLINE int8_t stored(int32_t steps, const struct storage *r) {
 }
 
 /* The bits by which the operands of a sum are shifted up before they get one scale. */
-TF_INLINE int sum_headroom(void) {
-    return sizeof(${TYPE}) == 1 ? 20 : 15;
-}
+#define TF_SUM_HEADROOM(type) (sizeof(type) == 1 ? 20 : 15)
 
 /* The results of some channels from `first` on. Unless `per_channel`, one multiplier serves them all. */
 TF_INLINE void store_channels(int32_t *sums, int first, int count, const int32_t *bias, const int32_t *mantissas,

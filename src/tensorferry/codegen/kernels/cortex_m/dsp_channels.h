@@ -52,7 +52,7 @@ TF_INLINE int32_t scaled_by(int32_t a, const struct multiplier *by, int rounding
 
 /* An exponent of 0 comes only with a factor of exactly a half. */
 TF_INLINE int32_t addend(int32_t x, int32_t zero, const struct multiplier *by) {
-    const int32_t unit = 1 << sum_headroom();
+    const int32_t unit = 1 << TF_SUM_HEADROOM(${TYPE});
     return by->exponent ? scaled_by((x - zero) * unit, by, TF_ROUNDS_SIGNED, 0) : (x - zero) * (unit / 2);
 }
 

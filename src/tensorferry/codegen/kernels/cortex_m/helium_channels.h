@@ -49,8 +49,8 @@ TF_INLINE quad scaled_by(quad a, const struct multiplier *by, int rounding) {
 /* An exponent of 0 comes only with a factor of exactly a half. */
 TF_INLINE quad addend(const ${TYPE} *x, int32_t zero, const struct multiplier *by) {
     const quad steps = vsubq_n_s32(quad_load(x), zero);
-    if (!by->exponent) return vshlq_r_s32(steps, sum_headroom() - 1);
-    return scaled_by(vshlq_r_s32(steps, sum_headroom()), by, TF_ROUNDS_SIGNED);
+    if (!by->exponent) return vshlq_n_s32(steps, TF_SUM_HEADROOM(${TYPE}) - 1);
+    return scaled_by(vshlq_n_s32(steps, TF_SUM_HEADROOM(${TYPE})), by, TF_ROUNDS_SIGNED);
 }
 
 TF_INLINE void store_four_s8(int8_t *y, quad q, int count) {

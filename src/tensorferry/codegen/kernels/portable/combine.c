@@ -4,12 +4,12 @@
 
 /* The operands of a sum get one scale, with more bits. */
 TF_INLINE int32_t add_steps(const struct combination_${TYPE_SUFFIX} *p, int32_t a, int32_t b) {
-    const int32_t unit = 1 << sum_headroom();
+    const int32_t unit = 1 << TF_SUM_HEADROOM(${TYPE});
     return times(times(a * unit, &p->first) + times(b * unit, &p->second), &p->result);
 }
 
 TF_INLINE int32_t sub_steps(const struct combination_${TYPE_SUFFIX} *p, int32_t a, int32_t b) {
-    const int32_t unit = 1 << sum_headroom();
+    const int32_t unit = 1 << TF_SUM_HEADROOM(${TYPE});
     return times(times(a * unit, &p->first) - times(b * unit, &p->second), &p->result);
 }
 

@@ -1,4 +1,4 @@
-/* Reductions of a fused layer. ${OP} combines totals of ${TYPE}. */
+/* Reductions of a fused layer. ${OP} combines totals of ${TYPE}; where they are finished, the result has that type. */
 #include "fixed_point.h"
 #include "portable/operators.h"
 
@@ -14,7 +14,7 @@ TF_INLINE void accumulate(const struct axis *s, const ${INPUT_TYPE} *x, ${TYPE} 
     (void)end_row;
 }
 
-/* From the totals to the result, which here has ${TYPE}. A row is one element. */
+/* From the totals to the result. A row is one element. */
 TF_INLINE void finish_reals(const struct dividing *p, const float *x, float *y, int first_row, int end_row) {
     for (int i = first_row; i < end_row; i++) y[i] = clamped(x[i] / p->divisor, p->interval.low, p->interval.high);
 }
