@@ -1,6 +1,7 @@
 """C's forms of the quantization schemes.
 
 Normalizations stay in float: in 16 bits they lose about 10 dB on inputs whose loudness varies, as speech does.
+Heads are not widened: a Concat of boxes and scores would then have 16 bits, which is too coarse for the scores.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ _WIDE = dataclasses.replace(SCHEMES["int16x8"], kernels=SCHEMES["int16x8"].kerne
 C_SCHEMES = {
     "int16x8": _WIDE,
     **{
-        name: dataclasses.replace(scheme, wider=_WIDE, heads="wider", alternatives=("int16x8",))
+        name: dataclasses.replace(scheme, wider=_WIDE, alternatives=("int16x8",))
         for name, scheme in WITHOUT_DYNAMIC_KERNELS.items()
     },
 }
