@@ -25,6 +25,7 @@ from tensorferry.quantization.judge.purposes import Purpose
 from tensorferry.quantization.plan import hazards
 from tensorferry.quantization.plan.channels import Channels, is_gate
 from tensorferry.quantization.plan.forms import first_forms
+from tensorferry.quantization.plan.front_ends import front_end
 from tensorferry.quantization.plan.heads import require_scores_apart
 from tensorferry.quantization.plan.norms import root_in_two_steps
 from tensorferry.quantization.plan.overrides import Overrides, nodes_named, scales_by_name, some
@@ -154,8 +155,10 @@ class IntegerQuantizer:
                 overrides.notes.append(f"these layers {reason}, and stay in float: {some(names)}")
 
         keep_float(hazards.unbounded(placement, seen), "meet infinity or a mask")
+        front = front_end(placement.graph)
+        keep_float([node for node in front if node.output.name not in overrides.given], "are an audio front end")
         small = [node for node in hazards.before_poles(placement) if node.output.name not in overrides.given]
-        keep_float(small, "lead to a logarithm or a division")
+        keep_float([node for node in small if node not in front], "lead to a logarithm or a division")
         wide = scheme.wider if scheme.heads == "wider" else None
         for node in hazards.uneven_concats(placement, seen) if wide or not scheme.needs_integer_outputs else ():
             if hazards.leads_to_output(node) and node.output.name not in overrides.given:

@@ -14,6 +14,7 @@ from tensorferry.rewrite.rules import (
     activations,
     arithmetic,
     dilation,
+    framing,
     identities,
     linear,
     normalization,
@@ -22,13 +23,14 @@ from tensorferry.rewrite.rules import (
     resizing,
     shapes,
     shuffles,
+    spectra,
     trained_ranges,
 )
 
 # The layout pass needs to see a Transpose as one, so this rule waits until that is done.
 _LAST = [shapes.transpose_as_reshape]
 CLEAN_UP = [item for item in rules_in(identities, shapes) if item not in _LAST]
-RECOGNITION = rules_in(activations, dilation, normalization, resizing, shuffles)
+RECOGNITION = rules_in(activations, dilation, framing, normalization, resizing, shuffles, spectra)
 FOLDING = rules_in(linear, arithmetic, padding, trained_ranges)
 
 BUILT_IN_RULES = [*CLEAN_UP, *rules_in(quantized), *RECOGNITION, *FOLDING, *_LAST]

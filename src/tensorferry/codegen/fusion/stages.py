@@ -36,6 +36,8 @@ def stage_of(node: Node, processor: Processor, heights: dict[Value, int]) -> Sta
         return _moving(node, walks, heights)
     if node.op in WINDOWED and not Window.of(node).is_pointwise:
         return _windowed(node, processor)
+    if node.op == "FramedSpectrum":
+        return _transforming(node, processor)
     if node.op == "Resize2D":
         return _resizing(node, processor) if axis == 1 else None
     if node.op == "Gather" and node.attrs["axis"] == axis and node.inputs[1].is_constant:
@@ -121,6 +123,18 @@ def _windowed(node: Node, processor: Processor) -> Stage | None:
         return window_step(node, processor, replace(window, ring_rows=held // read.unit), x, row, *weights)
 
     return Stage([node], window.out_height, [read], [y], plan)
+
+
+def _transforming(node: Node, processor: Processor) -> Stage | None:
+    """A frame at a time. One may start anywhere, so the signal is held whole and not in a ring."""
+    (x, window), y = node.inputs, node.output
+    rows = y.elements // y.size(-1)
+    if x.is_constant or rows == 1 or x.elements != x.size(-1):
+        return None
+    frame, result = Value(shape=window.shape), Value(y.name, shape=(1, y.size(-1)))
+    places = {frame: Part(x, 0, node.attrs["hop"]), result: Part(y, 0, result.elements)}
+    step = placed(Step(processor.table.step(stand_in(node, [frame, window.detached()], result)).calls), places)
+    return Stage([node], rows, [Read.whole(x, rows)], [y], lambda _: step)
 
 
 def _resizing(node: Node, processor: Processor) -> Stage | None:

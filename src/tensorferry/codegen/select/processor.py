@@ -33,7 +33,7 @@ class Processor:
 
     @functools.cached_property
     def table(self) -> KernelTable:
-        return KernelTable([portable.LOOK_UP, *self.own_kernels(), *portable.KERNELS])
+        return KernelTable([portable.LOOK_UP, portable.FILTER_BANK, *self.own_kernels(), *portable.KERNELS])
 
     def build(self, source: Path, folder: Path) -> Executable:
         """Make a program of `source` in `folder`, which holds harness.h, or raise `MissingRuntimeError`."""

@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
+from tensorferry.codegen.select.portable.signals import has_fast_transform
 from tensorferry.ir import Array, Builder, Node, Value
 from tensorferry.ir.semantics import arguments
-from tensorferry.rewrite import op, optional, rule, var, weight
+from tensorferry.rewrite import const, op, optional, rule, var, weight
 
 
 def _repeated(value: Value, stored: Array, times: int) -> Value:
@@ -100,3 +101,31 @@ def gather_reduced_axes(b: Builder, root: Node, x: Value) -> Value | None:
     moved = b.transpose(x, [*(axis for axis in range(x.rank) if axis not in axes), *axes])
     rows = b.reshape(moved, (root.output.elements, math.prod(map(x.size, axes))))
     return b.reshape(b.rebuild(root, [rows, [1]])[0], root.output.shape)
+
+
+_FRAMES = op.Frames(var.x).named("frames")
+
+
+@rule(op.Spectrum(_FRAMES | op.Mul(_FRAMES, const.window)), shared=True)
+def fuse_frames_into_spectrum(b: Builder, root: Node, frames: Node, x: Value, window: Value | None) -> Value | None:
+    """Spectrum(Frames(x) * window) -> FramedSpectrum(x, window), which holds one frame at a time"""
+    taps = frames.attrs["length"]
+    if not _is_fast(root) or frames.attrs["axis"] != x.rank - 1 or x.quant:
+        return None
+    if window and (window.shape[-1:] != (window.elements,) or root.inputs[0].shape != frames.output.shape):
+        return None
+    weights = np.broadcast_to(window.stored.reshape(-1) if window else np.float32(1), taps)
+    return b.FramedSpectrum(x, weights, hop=frames.attrs["hop"], **root.attrs)
+
+
+@rule(op.Spectrum(var.x))
+def spectrum_of_one_frame(b: Builder, root: Node, x: Value) -> Value | None:
+    """Spectrum(x) -> Reshape(FramedSpectrum(x, ones)), where each signal is one frame"""
+    if not _is_fast(root) or not x.size(-1):
+        return None
+    y = b.FramedSpectrum(x, np.ones(x.size(-1), np.float32), hop=x.size(-1), **root.attrs)
+    return b.reshape(y, root.output.shape)
+
+
+def _is_fast(spectrum: Node) -> bool:
+    return spectrum.output.dtype == "float32" and has_fast_transform(spectrum.attrs["length"])

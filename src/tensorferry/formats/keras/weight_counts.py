@@ -61,6 +61,8 @@ def _when_trainable(layer: Spec) -> WeightCount | None:
             return WeightCount(0, 3)
         case "MultiHeadAttention" | "GroupedQueryAttention" | "GroupQueryAttention":
             return WeightCount((4 + bool(config.get("use_gate"))) * (1 + enabled({"use_bias": True})))
+        case "STFTSpectrogram":
+            return WeightCount(1 if config.get("mode") in ("real", "imag") else 2)
         case "Attention":
             return WeightCount(enabled({"use_scale": False}) + (config.get("score_mode") == "concat"))
         case "Bidirectional" if all(map(weight_count, layer.directions)):

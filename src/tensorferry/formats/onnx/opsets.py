@@ -16,7 +16,7 @@ from tensorferry.ir.onnx.functions import allows_types
 from tensorferry.ir.semantics.families import POOLS, REDUCTIONS
 from tensorferry.ir.semantics.registry import OPERATORS, defaults_of, schema_defaults
 
-_MEANS_THE_SAME_FROM = {"DFT": 20, "RoiAlign": 16}
+_MEANS_THE_SAME_FROM = {"RoiAlign": 16}
 _CHOICES_FROM = {
     ("Pad", "mode", "wrap"): 19,
     ("Resize", "coordinate_transformation_mode", "half_pixel_symmetric"): 19,
@@ -56,6 +56,9 @@ def _adapt(node: Node, opset: int, arguments: list[Value | None], attrs: dict[st
         arguments.append(Value.constant(np.array([value.size(attrs["axis"]) for value in node.outputs])))
     elif node.op == "AveragePool" and set(attrs.get("dilations", ())) == {1}:
         del attrs["dilations"]  # ONNX Runtime copies it onto a quantized kernel that has no such attribute.
+    elif node.op == "DFT" and opset < 20:
+        axis = node.argument(2)
+        arguments[2:], attrs["axis"] = [], (axis.ints()[0] if axis else -2) % node.inputs[0].rank
     elif node.op == "GridSample" and opset < 20:
         require(node.inputs[0].rank == 4, f"opset {opset} samples only images")
         attrs["mode"] = {"linear": "bilinear", "cubic": "bicubic"}.get(attrs["mode"], attrs["mode"])

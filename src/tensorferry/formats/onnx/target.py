@@ -13,6 +13,8 @@ from tensorferry.rewrite.engine.passes import applying
 from tensorferry.rewrite.lower.lookups import look_up_before_dequantizing
 from tensorferry.rewrite.rules.quantized import absorb_requantize
 
+_FIRST_WITH_DFT = 17
+
 
 @rule(op["ReduceMean", "ReduceMax"](var.x, ..., keepdims=1))
 def reduction_as_global_pool(b: Builder, root: Node, x: Value) -> Value | None:
@@ -49,6 +51,12 @@ def expand_in_float16(b: Builder, root: Node) -> list[Value]:
     return b.expand(root)
 
 
+@rule(op.Spectrum(...))
+def spectrum_as_dft(b: Builder, root: Node) -> list[Value]:
+    """Spectrum(x) -> DFT(x), for the lengths at which ONNX Runtime computes that accurately"""
+    return b.expand(root)
+
+
 def _note_risks(graph: Graph) -> None:
     if saturation.can_saturate(graph):
         graph.notes.append(saturation.NOTE)
@@ -61,9 +69,11 @@ def _note_risks(graph: Graph) -> None:
 
 
 def target_for(graph: Graph, opset: int | None, is_for_default_sessions: bool = False) -> Target:
+    highest = highest_opset(graph, opset)
+    transforms = [spectrum_as_dft] if highest >= _FIRST_WITH_DFT else []
     return Target(
-        OpsetTable(graph, highest_opset(graph, opset)),
-        rules=[quantized_dense_as_gemm, group_norm_as_instance_norm, expand_in_float16],
+        OpsetTable(graph, highest),
+        rules=[quantized_dense_as_gemm, group_norm_as_instance_norm, expand_in_float16, *transforms],
         holds="blocks",
         prepare=[applying(look_up_before_dequantizing)],
         refine=[

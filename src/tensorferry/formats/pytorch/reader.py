@@ -14,6 +14,7 @@ from tensorferry.formats.pytorch.archive import Archive
 from tensorferry.formats.pytorch.mutation import FunctionalProgram, functional_twin
 from tensorferry.formats.pytorch.program import Program
 from tensorferry.formats.pytorch.reads import reads
+from tensorferry.formats.pytorch.reads.signals.complex_numbers import translate_complex
 from tensorferry.formats.pytorch.reads.table import as_number
 from tensorferry.formats.pytorch.reads.views import write_through
 from tensorferry.formats.pytorch.schema import (
@@ -29,6 +30,8 @@ from tensorferry.formats.pytorch.signature import Inputs, Outputs
 from tensorferry.formats.pytorch.sizes import OpenSizes
 from tensorferry.formats.reading.integer_views import IntegerViews
 from tensorferry.formats.reading.module_paths import layer_names, result_of_module
+from tensorferry.formats.reading.operators import complex_numbers
+from tensorferry.formats.reading.operators.complex_numbers import Complex, is_complex
 from tensorferry.formats.reading.source import Layer, Source, Variable
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.naming import Namer
@@ -137,8 +140,6 @@ class ExportedSource(Source):
             if isinstance(item, UnknownArgument):
                 raise UnsupportedError(f"its argument of the kind {item.kind} is not understood")
         recorded = [self._types.get(name) for name in call.results]
-        kinds = [item.dtype for item in (*recorded, *inputs) if isinstance(item, TensorType | Value)]
-        require(all(dtype.kind != "c" for dtype in kinds), "complex numbers are not supported")
         if call.written_view:
             results = [
                 write_through(
@@ -163,20 +164,24 @@ class ExportedSource(Source):
             "count": len(call.results),
             "needed": max((place + 1 for place, name in enumerate(call.results) if name in self._read), default=1),
         }
+        if (kind and kind.dtype.kind == "c") or any(map(is_complex, flattened([*args, *keywords.values()]))):
+            results = translate_complex(b, twin or call.op, args, keywords, views=self._views, **offered)
+            return [complex_numbers.cast(b, results[0], kind.dtype)] if twin and kind else results
         results = reads.translate(b, twin or call.op, args, keywords, views=self._views, **offered)
         return [b.cast(results[0], kind.dtype)] if twin and kind else results
 
-    def _hold_to_record(self, b: Builder, result: Value, kind: TensorType) -> None:
-        recorded = self._sizes.shape_of(kind)
-        if result.dtype != kind.dtype or not compatible(result.dims, with_open_sizes(recorded)):
+    def _hold_to_record(self, b: Builder, result: Value | Complex, kind: TensorType) -> None:
+        recorded, parts = self._sizes.shape_of(kind), result.parts(b) if isinstance(result, Complex) else [result]
+        if result.dtype != kind.dtype or not compatible(parts[0].dims, with_open_sizes(recorded)):
             raise UnsupportedError(
-                f"it is read as giving {result.dtype} {format_shape(result.dims)}, "
+                f"it is read as giving {result.dtype} {format_shape(parts[0].dims)}, "
                 f"but PyTorch gave {kind.dtype} {format_shape(with_open_sizes(recorded))}"
             )
-        if result.producer in b.created:
-            # PyTorch knows more of open sizes than our inference does.
-            pairs = zip(result.dims or with_open_sizes(recorded), recorded, strict=True)
-            result.dims = tuple(own if isinstance(own, int) or dim is None else dim for own, dim in pairs)
+        for part in parts:
+            if part.producer in b.created:
+                # PyTorch knows more of open sizes than our inference does.
+                pairs = zip(part.dims or with_open_sizes(recorded), recorded, strict=True)
+                part.dims = tuple(own if isinstance(own, int) or dim is None else dim for own, dim in pairs)
 
     def finish(self, graph: Graph) -> None:
         self._views.finish(graph)

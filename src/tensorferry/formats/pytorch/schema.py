@@ -139,6 +139,8 @@ def decode(argument: Mapping[str, Any]) -> Any:
             return float(item)  # Infinities are strings.
         case "as_floats":
             return list(map(float, item))
+        case "as_complex":
+            return complex(float(item["real"]), float(item["imag"]))
         case "as_scalar_type":
             return _computed_in(_stored_dtype(item))
         case "as_graph":

@@ -10,6 +10,7 @@ from tensorferry.formats.reading.source import Layer
 from tensorferry.formats.tensorflow.frames import Body, kind, producers_of, structured
 from tensorferry.formats.tensorflow.functions import FunctionName, Library, is_assignment
 from tensorferry.formats.tensorflow.reads import reads
+from tensorferry.formats.tensorflow.reads.complex_numbers import meets_complex, translate_complex
 from tensorferry.formats.tensorflow.reads.control import DEAD, Guarded, guarded
 from tensorferry.ir import Array, Builder, limits
 from tensorferry.rewrite.folding import fold_built
@@ -35,7 +36,8 @@ class Evaluator:
         conditions = frozenset().union(*(item.conditions for item in inputs if isinstance(item, Guarded)))
         operands = [item.value if isinstance(item, Guarded) else item for item in operands]
         offered = {**layer.raw.offered, "calls": self, "stored": lambda: self._stored(layer)}
-        results = reads.translate(b, layer.op, operands, layer.attrs, **offered)
+        translate = translate_complex if meets_complex(layer.op, operands, offered) else reads.translate
+        results = translate(b, layer.op, operands, layer.attrs, **offered)
         return [guarded(result, conditions) for result in fold_built(b, results)] if conditions else results
 
     def count_step(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,12 +14,17 @@ from flatbuffers import flexbuffers
 
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError, require
 from tensorferry.formats.io.files import map_file
+from tensorferry.formats.reading.operators import lists
+from tensorferry.formats.reading.operators.complex_numbers import is_complex
 from tensorferry.formats.reading.source import Layer, Source, Variable
 from tensorferry.formats.tflite import IDENTIFIER, schema
+from tensorferry.formats.tflite.flex import FLEX, node_attributes
 from tensorferry.formats.tflite.kept import Kept, Verbatim, boundary_of
 from tensorferry.formats.tflite.reads import reads
+from tensorferry.formats.tflite.reads.complex_numbers import translate_complex
 from tensorferry.formats.tflite.runtimes.survey import problems_by_runtime
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb, indices, operator_name, tensor_value
+from tensorferry.formats.tflite.stand_ins import WHY_OPAQUE, StandIn, held_by
 from tensorferry.ir import Builder, Graph, Value, limits
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.nodes import REFUSAL
@@ -179,7 +185,7 @@ class TFLiteSource(Source):
         offered = {"declared": declared, "verbatim": layer.raw, "subgraph": self._subgraph_at}
         try:
             require(not self._is_verbatim, "it is copied")
-            results = reads.translate(b, layer.op, inputs, layer.attrs, **offered)
+            results = _translated(b, layer, inputs, **offered)
         except UnsupportedError as error:
             if self._is_called:
                 raise UnsupportedError(f"it calls {layer}: {error.message}") from None
@@ -189,7 +195,16 @@ class TFLiteSource(Source):
             return b.opaque(DOMAIN + layer.op, inputs, {"verbatim": layer.raw, REFUSAL: error.message}, outputs)
         if layer.op in ("DEQUANTIZE", "FAKE_QUANT"):
             return results  # Their numbers are floats that stay on a grid.
-        return [b.stored_as(new, old.quant) for new, old in zip(results, declared, strict=False)]
+        values = [
+            b.stored_as(new, old.quant) if isinstance(new, Value) else StandIn(old, new)
+            for new, old in zip(results, declared, strict=False)
+        ]
+        if not self._is_called and any(isinstance(value, StandIn) for value in values):
+            outputs = [
+                new if isinstance(new, StandIn) else old.detached() for new, old in zip(values, declared, strict=True)
+            ]
+            b.opaque(DOMAIN + layer.op, inputs, {"verbatim": layer.raw, REFUSAL: WHY_OPAQUE}, outputs)
+        return values
 
     def _subgraph_at(self, index: int) -> control.Subgraph:
         require(not self._is_called, "nested control flow is not supported")
@@ -225,7 +240,18 @@ class TFLiteSource(Source):
             entry.updated.name = f"{entry.value.name}/updated"
         graph.half_weights = any(v.is_constant and v.dtype == "float16" for v in self.tensors.values())
         self._kept.boundary = boundary_of(graph)
-        graph.metadata["tflite"] = self._kept
+        graph.metadata["tflite"] = self._without_unrolled_graphs(graph)
+
+    def _without_unrolled_graphs(self, graph: Graph) -> Kept:
+        """A loop over lists is unrolled as it is read, but a runtime would refuse the Flex operators in its body."""
+        calls = (control.LOOP, control.BRANCH, f"{DOMAIN}WHILE", f"{DOMAIN}IF")
+        has_flex = any(layer.op.startswith(FLEX) for called in self._called.values() for layer in called.layers)
+        if not has_flex or len(self.details["signatures"]) > 1 or any(node.op in calls for node in graph.nodes):
+            return self._kept
+        model = copy.copy(self._kept.model)
+        empty = fb.SubGraphT(tensors=[], inputs=[], outputs=[], operators=[])
+        model.subgraphs = [empty if index in self._called else each for index, each in enumerate(model.subgraphs)]
+        return dataclasses.replace(self._kept, model=model)
 
     def _mark_hybrid_weights(self) -> None:
         """A kernel that is given integer weights and a float input quantizes that input."""
@@ -236,6 +262,22 @@ class TFLiteSource(Source):
                     value.quant = (
                         value.quant.changed(is_hybrid=True) if value.quant and value.is_constant else value.quant
                     )
+
+
+def _translated(b: Builder, layer: Layer, inputs: list[Any], **offered: Any) -> list[Any]:
+    """Its results are values, complex tensors or lists."""
+    op, attrs, operands = layer.op, layer.attrs, list(map(held_by, inputs))
+    if op in ("IF", "WHILE"):
+        return list(map(held_by, reads.translate(b, op, inputs, attrs, **offered)))
+    meets_complex = any(map(is_complex, (*operands, *offered["declared"])))
+    if op.startswith(FLEX) and (meets_complex or op.removeprefix(FLEX) in lists.OPERATORS):
+        attrs = node_attributes(attrs["options"])
+    if op.removeprefix(FLEX) in lists.OPERATORS:
+        is_lost = any(isinstance(item, Value) and item.dtype.kind == "O" for item in operands)
+        require(not is_lost, "its list comes from something that is not supported")
+    else:
+        require(not any(isinstance(item, lists.TensorList) for item in operands), "it is not supported on a list")
+    return (translate_complex if meets_complex else reads.translate)(b, op, operands, attrs, **offered)
 
 
 def _custom_attrs(operator: Any) -> dict[str, Any]:

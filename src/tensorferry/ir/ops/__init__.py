@@ -10,6 +10,7 @@ from tensorferry.ir.ops import (
     products,
     reductions,
     reshaping,
+    signals,
     slicing,
     windows,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "products",
     "reductions",
     "reshaping",
+    "signals",
     "slicing",
     "windows",
 ]

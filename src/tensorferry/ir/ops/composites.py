@@ -5,28 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from tensorferry.errors import require
-from tensorferry.ir import limits
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.nodes import Value
 from tensorferry.ir.semantics.registry import operator
 from tensorferry.ir.semantics.windows import transposed_window
 
-SPECTRUM, SUPPRESSION, UPSAMPLING = "Spectrum", "PaddedNonMaxSuppression", "Convolution2DTransposeBias"
-
-
-@operator(SPECTRUM)
-def spectrum(b: Builder, x: Value, *, length: int, part: str) -> Value:
-    """The "REAL" part, the "IMAG" part or the "COMPLEX_ABS" of the real Fourier transform over the last axis."""
-    limits.check_tensor_size((length, x.size(-1)), np.complex128)
-    cells = np.arange(x.size(-1))
-    waves = np.exp(-2j * np.pi * np.outer(np.arange(length // 2 + 1), cells) / length) * (cells < length)
-    real, imaginary = (b.Dense(x, matrix.astype(np.float32)) for matrix in (waves.real, waves.imag))
-    if part == "COMPLEX_ABS":
-        return b.Sqrt(b.Add(b.Mul(real, real), b.Mul(imaginary, imaginary)))
-    return real if part == "REAL" else imaginary
+SUPPRESSION, UPSAMPLING = "PaddedNonMaxSuppression", "Convolution2DTransposeBias"
 
 
 @operator(UPSAMPLING)

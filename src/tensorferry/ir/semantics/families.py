@@ -33,8 +33,8 @@ REDUCTIONS = op_names(
 RESHAPES = op_names("Flatten Reshape Squeeze Unsqueeze")
 
 MOVEMENT = RESHAPES | op_names(
-    """ChannelShuffle DepthToSpace DepthToSpace2D Expand Gather GatherElements GatherND Identity ReverseSequence Slice
-    SpaceToDepth SpaceToDepth2D Split SymmetricPad Tile Transpose"""
+    """ChannelShuffle DepthToSpace DepthToSpace2D Expand Frames Gather GatherElements GatherND Identity ReverseSequence
+    Slice SpaceToDepth SpaceToDepth2D Split SymmetricPad Tile Transpose"""
 )
 """Every element of the result is an element of the first input."""
 

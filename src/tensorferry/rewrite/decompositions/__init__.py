@@ -25,12 +25,13 @@ def decompositions() -> list[Rule]:
         recurrent,
         reductions,
         resize,
+        signals,
     )
 
     specific = (activations, arithmetic, convolution, indexing, movement, normalization, pooling, products, recurrent)
     return [
         precision.compute_in_float32,
-        *rules_in(ranks, *specific, reductions, resize, definitions),
+        *rules_in(ranks, *specific, reductions, resize, signals, definitions),
         precision.compute_in_int32,
         precision.divide_by_refinement,
     ]

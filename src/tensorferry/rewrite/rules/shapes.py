@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tensorferry.ir import Builder, Node, Value
+from tensorferry.ir.builder import END
 from tensorferry.ir.dims import product
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import RESHAPES, UNARY
+from tensorferry.ir.semantics.inference import known_sizes
 from tensorferry.ir.types import moves_data, permuted, reshape_target
 from tensorferry.rewrite import const, op, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, affine_of
@@ -100,6 +102,17 @@ def flatten_concat(b: Builder, root: Node) -> Value | None:
         elif value.shape[axis] != 0:
             parts.append(value)
     return b.Concat(*parts, axis=axis) if parts and parts != root.inputs else None
+
+
+@rule(op.Slice(var.x, const.starts, var.ends.where(lambda ends: ends.symbolic is not None), const.axes, ...))
+def slice_by_constants(b: Builder, root: Node, x: Value, starts: Value, ends: Value, axes: Value) -> Value | None:
+    """x[:len(x), :8] -> x[:, :8], where that length is open"""
+    steps = root.argument(4)
+    if starts.dtype != "int64" or (steps and min(steps.ints()) < 0):
+        return None
+    sizes = zip(known_sizes(ends) or (), axes.ints(), strict=True)
+    bounds = [END if end == x.shape[axis] else end for end, axis in sizes]
+    return b.Slice(x, starts, bounds, axes, steps) if all(isinstance(end, int) for end in bounds) else None
 
 
 @rule(op.Slice(op.Slice(var.x, ...).named("inner"), ...))

@@ -1,8 +1,16 @@
 """Kernels in plain C99, which every processor falls back on."""
 
-from tensorferry.codegen.select.portable import arithmetic, layers, movement, recurrent, reductions
+from tensorferry.codegen.select.portable import arithmetic, layers, movement, recurrent, reductions, signals
 from tensorferry.codegen.select.portable.arithmetic import LOOK_UP
+from tensorferry.codegen.select.portable.signals import FILTER_BANK
 
-KERNELS = [*arithmetic.KERNELS, *layers.KERNELS, *movement.KERNELS, *recurrent.KERNELS, *reductions.KERNELS]
+KERNELS = [
+    *arithmetic.KERNELS,
+    *layers.KERNELS,
+    *movement.KERNELS,
+    *recurrent.KERNELS,
+    *reductions.KERNELS,
+    *signals.KERNELS,
+]
 
-__all__ = ["KERNELS", "LOOK_UP"]
+__all__ = ["FILTER_BANK", "KERNELS", "LOOK_UP"]

@@ -72,6 +72,9 @@ def strided_reads(node: Node) -> list[Walk] | None:
         return [_transposed(x.static_shape, node.attrs["perm"])]
     if node.op == "Expand":
         return [Walk(shape, broadcast_strides(x, shape))]
+    if node.op == "Frames":
+        axis, strides = node.attrs["axis"], element_strides(x.static_shape)
+        return [Walk(shape, [*strides[:axis], node.attrs["hop"] * strides[axis], *strides[axis:]])]
     if node.op == "Split":
         return _parts(x, node.outputs, node.attrs["axis"])
     if node.op == "Slice" and (parts := arguments.slices(node)) is not None:
@@ -150,7 +153,17 @@ def _gather(node: Node) -> Step:
     return Step([Call("portable/bytes.c", "gather", constants, operands, rows, {"INDEX_TYPE": given.dtype})])
 
 
-_REARRANGING = (*RESHAPES, "DepthToSpace2D", "Expand", "Identity", "Slice", "SpaceToDepth2D", "Split", "Transpose")
+_REARRANGING = (
+    *RESHAPES,
+    "DepthToSpace2D",
+    "Expand",
+    "Frames",
+    "Identity",
+    "Slice",
+    "SpaceToDepth2D",
+    "Split",
+    "Transpose",
+)
 KERNELS = [
     Kernel(_REARRANGING, _rearranged, [_rearranged]),
     Kernel(["Concat"], _concat),

@@ -3,6 +3,7 @@
 from tensorferry.formats.keras.layers import (
     activations,
     attention,
+    audio,
     convolution,
     dense,
     images,
@@ -28,6 +29,7 @@ __all__ = [
     "activations",
     "arithmetic",
     "attention",
+    "audio",
     "convolution",
     "dense",
     "graph_nodes",

@@ -16,6 +16,7 @@ from tensorferry.formats.pytorch.reads import (
     reductions,
     resizing,
     shapes,
+    signals,
     views,
     vision,
 )
@@ -38,6 +39,7 @@ __all__ = [
     "reductions",
     "resizing",
     "shapes",
+    "signals",
     "views",
     "vision",
 ]

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorferry.errors import require
-from tensorferry.formats.pytorch.reads.creation import steps
 from tensorferry.formats.pytorch.reads.table import (
     Ints,
     Operand,
@@ -270,9 +269,7 @@ aten("replication_pad1d replication_pad2d replication_pad3d")(lambda b, x, width
 @aten("unfold unfold_copy")
 def windows_along(b: Builder, x: Value, dim: int, length: int, step: int) -> Value:
     axis = axis_of(x, dim)
-    starts = steps(b, 0, arithmetic_on_sizes(b, "Sub", size_of(b, x, axis), length - 1), step, result_type=INT64)
-    cells = b.Add(b.Unsqueeze(starts, [1]), steps(b, 0, length, result_type=INT64))
-    return move_axes(b, b.take(x, cells, axis), axis + 1, -1)
+    return move_axes(b, b.Frames(x, axis=axis, length=length, hop=step), axis + 1, -1)
 
 
 @aten("diagonal diagonal_copy")

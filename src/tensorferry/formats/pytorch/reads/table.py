@@ -14,7 +14,8 @@ from tensorferry.formats.reading.table import ReaderTable
 from tensorferry.ir import Array, Builder, DType, Value
 from tensorferry.ir.types import FLOAT32, INT64, inverse
 
-reads = ReaderTable(inert=["device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory"])
+INERT = ("device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory")
+reads = ReaderTable(inert=INERT)
 """A translation may also ask for what the file records: the `input_type` of its first argument, the `result_type` and
 `result_rank` of its first result, which carry PyTorch's type promotion, the `count` of its results, and how many of
 them are `needed`.

@@ -13,6 +13,7 @@ from tensorferry.formats.pytorch.reads.table import (
     arithmetic_on_sizes,
 )
 from tensorferry.formats.pytorch.schema import Call, TensorType, referenced
+from tensorferry.formats.reading.operators.complex_numbers import is_complex
 from tensorferry.formats.reading.operators.sizes import reshaped, sizes_of
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.types import inverse
@@ -35,7 +36,8 @@ _TRANSPOSES = _ops("mT moveaxis movedim numpy_T permute swapaxes swapdims t tran
 _SPLITS = _ops("chunk split split_with_sizes unsafe_chunk unsafe_split unsafe_split_with_sizes")
 _OTHERS = _ops("as_strided broadcast_to diagonal expand expand_as narrow select slice tensor_split unbind unfold")
 _OF_LISTS = _ops("broadcast_tensors einsum meshgrid")
-VIEWS = _RESHAPES | _TRANSPOSES | _SPLITS | _OTHERS | _OF_LISTS
+_OF_COMPLEX = _ops("_conj conj imag real view_as_complex view_as_real")
+VIEWS = _RESHAPES | _TRANSPOSES | _SPLITS | _OTHERS | _OF_LISTS | _OF_COMPLEX
 
 
 def _name(call: Call) -> str:
@@ -65,7 +67,8 @@ def write_through(b: Builder, call: Call, take_view: Callable[[Builder, list[Any
     name, (x, *rest) = _name(call), call.args
     place = call.written_view.place
     part: Value = call.written_view.part
-    require(name not in _OF_LISTS and name in VIEWS, "its result is changed in place, which must also reach its input")
+    is_followed = name in VIEWS - _OF_LISTS - _OF_COMPLEX and not is_complex(x)
+    require(is_followed, "its result is changed in place, which must also reach its input")
     if name in _RESHAPES:
         return part if part.shape == x.shape else reshaped(b, part, sizes_of(b, x))
     if name in _TRANSPOSES:

@@ -31,6 +31,8 @@ _BY_NUMBER: dict[int, tuple[DType, str]] = {
     DATA_TYPES[f"DT_{name}"]: (np.dtype(dtype), field) for name, (dtype, field) in _STORAGE.items()
 }
 _NUMBERS = {dtype: number for number, (dtype, _) in reversed(_BY_NUMBER.items())}
+COMPLEX_TYPES: dict[int, DType] = {DATA_TYPES[f"DT_COMPLEX{bits}"]: np.dtype(f"complex{bits}") for bits in (64, 128)}
+"""Constants and inner tensors may have these, but no input."""
 _MOST_AXES = 32
 
 
@@ -43,6 +45,10 @@ def dtype_of(number: int) -> DType:
         name = next((name for name, known in DATA_TYPES.items() if known == number % REFERENCE), number)
         raise UnsupportedError(f"the type {name} is not supported")
     return _BY_NUMBER[number % REFERENCE][0]
+
+
+def constant_type(number: int) -> DType:
+    return COMPLEX_TYPES[number] if number in COMPLEX_TYPES else dtype_of(number)
 
 
 def type_number(dtype: DType) -> int:
@@ -84,14 +90,22 @@ def array_from_bytes(data: bytes | memoryview, dtype: DType, shape: tuple[int, .
     return np.frombuffer(data, dtype).reshape(shape)
 
 
+def _listed(tensor: Any, dtype: DType) -> Array:
+    if dtype.kind == "c":
+        parts = tensor.scomplex_val if dtype == "complex64" else tensor.dcomplex_val
+        return np.array(list(parts), np.float64).view(np.complex128).astype(dtype)
+    field = _BY_NUMBER[tensor.dtype % REFERENCE][1]
+    listed = list(getattr(tensor, field))
+    return np.array(listed).astype(np.uint16).view(dtype) if field == "half_val" else np.array(listed, dtype)
+
+
 def array_of(tensor: Any) -> Array:
     """A list that is shorter than the tensor goes on with its last element, or with zeros if it has none."""
-    dtype = dtype_of(tensor.dtype)
-    shape, field = stored_shape(tensor.tensor_shape, dtype), _BY_NUMBER[tensor.dtype % REFERENCE][1]
+    dtype = constant_type(tensor.dtype)
+    shape = stored_shape(tensor.tensor_shape, dtype)
     if content := tensor.tensor_content:
         return array_from_bytes(content, dtype, shape)
-    listed, count = list(getattr(tensor, field)), math.prod(shape)
-    items = np.array(listed).astype(np.uint16).view(dtype) if field == "half_val" else np.array(listed, dtype)
+    items, count = _listed(tensor, dtype), math.prod(shape)
     if items.size > max(count, 1):
         raise InvalidModelError(f"{items.size} elements do not fit a tensor of {format_shape(shape)}")
     if items.size <= 1:

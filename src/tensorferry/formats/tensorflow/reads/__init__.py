@@ -2,6 +2,7 @@
 
 from tensorferry.formats.tensorflow.reads import (
     arithmetic,
+    complex_numbers,
     control,
     convolution,
     images,
@@ -16,6 +17,7 @@ from tensorferry.formats.tensorflow.reads.table import reads
 
 __all__ = [
     "arithmetic",
+    "complex_numbers",
     "control",
     "convolution",
     "images",

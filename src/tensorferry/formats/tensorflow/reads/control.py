@@ -9,8 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorferry.errors import InvalidModelError, UnsupportedError, require
-from tensorferry.formats.tensorflow.io.tensors import array_of, dtype_of
-from tensorferry.formats.tensorflow.reads.lists import TensorList
+from tensorferry.formats.reading.operators.lists import TensorList
+from tensorferry.formats.tensorflow.io.tensors import array_of, constant_type
 from tensorferry.formats.tensorflow.reads.table import filled_like, number, reads
 from tensorferry.ir import Array, Builder, Value
 from tensorferry.ir.onnx.functions import either
@@ -63,7 +63,7 @@ def constant(
 ) -> Value:
     array = stored()
     if array is not None:
-        return Value.constant(array.astype(dtype_of(dtype), copy=False) if dtype else array)
+        return Value.constant(array.astype(constant_type(dtype), copy=False) if dtype else array)
     if value is None:
         raise InvalidModelError("it has no value")
     return Value.constant(array_of(value))

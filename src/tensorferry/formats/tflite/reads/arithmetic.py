@@ -11,10 +11,8 @@ from tensorferry.errors import require
 from tensorferry.formats.reading.operators import arithmetic, indexing, slicing
 from tensorferry.formats.tflite.builtins import CLAMPS_ALONE, PLAIN, REDUCERS
 from tensorferry.formats.tflite.reads.table import activate, reads
-from tensorferry.formats.tflite.schema import DOMAIN
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.ops import composites
-from tensorferry.ir.ops.composites import SPECTRUM
 
 
 def _plain(op: str) -> Callable[..., Value]:
@@ -89,9 +87,7 @@ def fake_quant(b: Builder, x: Value, *, min: float, max: float, num_bits: int, n
 @reads("CAST", inert=("in_data_type", "out_data_type"))
 def cast(b: Builder, x: Value, *, declared: list[Value]) -> Value:
     """It converts the stored integers, and knows nothing of scales."""
-    require(not declared[0].quant and declared[0].dtype.kind != "c", "these types are not supported")
-    if x.dtype.kind == "c":
-        x = part_of_spectrum(b, x, "REAL")
+    require(not declared[0].quant, "these types are not supported")
     if x.quant:
         x = b.Add(b.Round(b.Div(x, x.quant.scale)), x.quant.zero_point.astype(np.float32))
     return b.cast(x, declared[0].dtype)
@@ -111,27 +107,8 @@ reads("BUCKETIZE")(lambda b, x, *, boundaries: indexing.bucketize(b, x, boundari
 reads("SEGMENT_SUM")(functools.partial(indexing.reduce_segments, reduction="Sum"))
 for _op in ("Max", "Min", "Prod", "Sum"):
     reads(f"UNSORTED_SEGMENT_{_op.upper()}")(functools.partial(indexing.reduce_segments, reduction=_op))
-for _name in ("COMPLEX_ABS", "IMAG", "REAL"):
-    reads(_name)(functools.partial(lambda part, b, z: part_of_spectrum(b, z, part), _name))
 
 
 @reads("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
 def suppression(b: Builder, *operands: Value, verbatim: object, declared: list[Value]) -> list[Value]:
     return b.add(composites.SUPPRESSION, operands, {"verbatim": verbatim}, len(declared))
-
-
-def part_of_spectrum(b: Builder, z: Value, part: str) -> Value:
-    """The graph has no complex numbers, so a transform is read where a real part of it is taken."""
-    reshapes = []
-    while reshape := z.produced_by("Reshape", "Squeeze"):
-        reshapes.append(reshape)
-        z = reshape.inputs[0]
-    transform = z.produced_by(f"{DOMAIN}RFFT2D")
-    require(transform, "complex numbers are supported only straight after RFFT2D")
-    assert transform is not None
-    x, (rows, length) = transform.inputs[0], transform.inputs[1].ints()
-    require(rows == x.shape[-2] == 1, "only transforms over one axis are supported")
-    y = b.add(SPECTRUM, [x], {"length": length, "part": part})[0]
-    for reshape in reversed(reshapes):
-        y = b.rebuild(reshape, [y, *reshape.arguments[1:]])[0]
-    return y

@@ -26,6 +26,7 @@ from tensorferry.rewrite.decompositions.activations import softmax_as_exp
 from tensorferry.rewrite.decompositions.definitions import expand_operator
 from tensorferry.rewrite.decompositions.indexing import gather_as_slices
 from tensorferry.rewrite.decompositions.movement import expand_as_tile, pad_as_concat, split_as_slices, tile_as_concat
+from tensorferry.rewrite.decompositions.signals import spectrum_as_products
 from tensorferry.rewrite.engine.passes import applying
 from tensorferry.rewrite.lower.integers import align_operands, to_signed
 
@@ -41,6 +42,7 @@ _FOR_XNNPACK = [
     rules.enlarge_by_repeating,
     rules.power_as_exp,
     *_MOVING,
+    spectrum_as_products,
     expand_operator,
     softmax_as_exp,
 ]

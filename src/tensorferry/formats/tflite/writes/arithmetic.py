@@ -11,6 +11,7 @@ from tensorferry.formats.tflite.writes.table import as_int32, ints, like, named_
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Value
 from tensorferry.ir.ops import composites, control
+from tensorferry.ir.ops.signals import is_power_of_two
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import NO_CLAMP
 from tensorferry.ir.types import INT32
@@ -153,12 +154,19 @@ def cumulative_sum(node: Node) -> Emit:
     return Emit("CUMSUM", [node.inputs[0], ints(node.inputs[1].ints()[0] % node.output.rank)], options)
 
 
-@writes(composites.SPECTRUM)
+@writes("Spectrum")
 def spectrum(node: Node) -> Emit:
-    transform = Emit(
-        "RFFT2D", [*node.inputs, ints([1, node.attrs["length"]])], outputs=[like(node.output, "complex64")]
-    )
-    return Emit(node.attrs["part"], [transform])
+    """Its transform is of the last two axes, so each signal becomes a matrix of one row."""
+    x, y, length, part = node.inputs[0], node.output, node.attrs["length"], node.attrs["part"]
+    require(is_power_of_two(length), "its kernel takes only lengths that are powers of two")
+    rows, bins = ((*value.shape[:-1], 1, value.shape[-1]) for value in (x, y))
+    signals = Emit("EXPAND_DIMS", [x, ints(x.rank - 1)], outputs=[like(x, shape=rows)])
+    transform = Emit("RFFT2D", [signals, ints([1, length])], outputs=[like(y, "complex64", bins)])
+    taking = {"real": "REAL", "imaginary": "IMAG"}.get(part, "COMPLEX_ABS")
+    result = Emit(taking, [transform], outputs=[like(y, shape=bins)])
+    if part == "power":
+        result = Emit("SQUARE", [result], outputs=[like(y, shape=bins)])
+    return Emit("SQUEEZE", [result], {"squeeze_dims": [x.rank - 1]})
 
 
 @writes(composites.SUPPRESSION)
