@@ -173,6 +173,9 @@ CASES = {
     "reshape_without_copies": [lambda b, x: b.Reshape(x, [0, 0, -1])],
     "shape_as_slice": [lambda b, x: b.Shape(x, start=1, end=-1)],
     "size_as_product": unary("Size"),
+    "spectrum_as_products": [
+        lambda b, x, part=part: b.Spectrum(x, length=8, part=part) for part in ("real", "imaginary", "magnitude")
+    ],
     "split_as_slices": [lambda b, x: b.split(x, [1, 3], 1)],
     "expand_as_tile": [lambda b, x: b.Expand(b.ReduceMax(x, [1]), [3, 1, 5, 1, 1])],
     "expand_as_broadcast": [lambda b, x: b.Expand(b.ReduceMax(x, [2]), b.Shape(x))],

@@ -202,6 +202,12 @@ CASES = {
     "flatten_concat": lambda b, x, hit: b.Concat(
         b.Concat(x, b.Exp(x), axis=1), b.Concat(x, x, axis=1), axis=1 if hit else 2
     ),
+    "slice_by_constants": lambda b, x, hit: b.Slice(
+        y := b.Compress(x, b.ReduceMax(b.Equal(x, x), [1, 2, 3], keepdims=0), axis=0),
+        [0, 1],
+        b.Concat(b.Sub(b.Shape(y, end=1), 0 if hit else 1), [3], axis=0),
+        [0, 1],
+    ),
     "merge_slices": lambda b, x, hit: b.slice(
         b.slice(x, {2: slice(None, None, -1)}), {2: slice(1, 6, 2) if hit else slice(0, 0)}
     ),

@@ -11,6 +11,7 @@ from tensorferry.ir.dims import product
 from tensorferry.ir.ops.signals import frame_count
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import RESHAPES
+from tensorferry.ir.walks import is_read_only_by
 from tensorferry.rewrite import const, op, rule, var
 
 
@@ -53,6 +54,18 @@ def gather_as_frames(b: Builder, root: Node, x: Value, indices: Value) -> Value 
     """Gather(x, [[0, 1, 2], [2, 3, 4], ...]) -> Frames(x)"""
     runs = None if x.is_constant or x.dtype.kind != "f" else _runs_in(indices)
     return runs and _frames(b, x, root.attrs["axis"], runs)
+
+
+@rule(op.Gather(var.x, const.indices.where(lambda indices: indices.rank == 1)))
+def gather_as_padding_of_frames(b: Builder, root: Node, x: Value, indices: Value) -> Value | None:
+    """Gather(x, [2, 1, 0, 1, 2, ...]) before Frames -> Pad(x), as PyTorch's decompositions spell a reflection"""
+    if not is_read_only_by(root.output, "Frames", through=lambda node: node.op in RESHAPES):
+        return None
+    axis = root.attrs["axis"]
+    samples, margin = x.size(axis), (indices.elements - x.size(axis)) // 2
+    if not 0 < margin < samples or not np.array_equal(indices.stored, np.pad(np.arange(samples), margin, "reflect")):
+        return None
+    return b.pad(x, [(margin, margin) if other == axis else (0, 0) for other in range(x.rank)], mode="reflect")
 
 
 def _sliced_run(part: Value, axis: int) -> tuple[Value, range] | None:

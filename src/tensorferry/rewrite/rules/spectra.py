@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
 
 from tensorferry.execute.floating import evaluate_constants
 from tensorferry.ir import Array, Builder, Node, Value
@@ -15,6 +16,7 @@ from tensorferry.ir.semantics.families import RANDOM, RESHAPES
 from tensorferry.ir.walks import source_of
 from tensorferry.rewrite import const, op, rule, var
 
+_T = TypeVar("_T")
 _MOVES = RESHAPES | {"Slice", "Transpose"}
 _MOST_TENSORS_OF_A_BANK = 64
 _LONGEST_COSINE_TRANSFORM = 1024
@@ -132,26 +134,33 @@ def square_of_magnitude_as_power(b: Builder, root: Node) -> Value | None:
     return magnitude and magnitude.moved(b, b.rebuild(magnitude.start, part="power")[0], magnitude.scale**2)
 
 
+def _without(items: Sequence[_T], axis: int) -> list[_T]:
+    return [*items[:axis], *items[axis + 1 :]]
+
+
+def _moved_half(b: Builder, move: Node, half: Value, old: int, new: int) -> Value:
+    """`move` on a tensor that lacks the axis which it takes from `old` to `new`."""
+    if move.op == "Transpose":
+        return b.transpose(half, [axis - (axis > old) for axis in _without(move.attrs["perm"], new)])
+    if move.op == "Slice":
+        return b.slice(half, dict(enumerate(_without(arguments.slices(move) or (), old))))
+    return b.reshape(half, _without(move.output.shape, new))
+
+
 def _unstacked(b: Builder, pairs: Value, axis: int) -> list[Value] | None:
-    """The halves of an axis along which the parts of a spectrum were stacked. Each still has that axis."""
+    """The two parts of a spectrum that were stacked along an axis, without that axis."""
     chain = _chain_from("Concat", pairs) if pairs.shape[axis] == 2 else None
     if not chain or len(chain.start.inputs) != 2:
         return None
-    if not all(source_of(part).produced_by("Spectrum") for part in chain.start.inputs):
+    along = chain.start.attrs["axis"]
+    if not all(half.shape[along] == 1 and source_of(half).produced_by("Spectrum") for half in chain.start.inputs):
         return None
-    halves, along = chain.start.inputs, chain.start.attrs["axis"]
-    if any(half.shape[along] != 1 for half in halves):
-        return None
+    halves = [b.Squeeze(half, [along]) for half in chain.start.inputs]
     for move in chain.moves:
         fate = axes(move)[along]
         if fate.to is None or fate != kept(fate.to):
             return None
-        along = fate.to
-        shape = (*move.output.shape[:along], 1, *move.output.shape[along + 1 :])
-        halves = [
-            b.reshape(half, shape) if move.op in RESHAPES else b.rebuild(move, [half, *move.arguments[1:]])[0]
-            for half in halves
-        ]
+        halves, along = [_moved_half(b, move, half, along, fate.to) for half in halves], fate.to
     return [half if chain.scale == 1 else b.Mul(half, chain.scale) for half in halves] if along == axis else None
 
 
@@ -163,23 +172,27 @@ def norm_of_stacked_parts(b: Builder, root: Node, x: Value) -> Value | None:
     if not halves:
         return None
     power = b.Add(*(b.Mul(half, half) for half in halves))
-    return b.reshape(b.Sqrt(power) if root.op == "ReduceL2" else power, root.output.shape)
+    y = b.Sqrt(power) if root.op == "ReduceL2" else power
+    return b.Unsqueeze(y, reduced) if root.attrs["keepdims"] else y
 
 
 @rule(op.Gather(var.x, const.index.where(lambda index: index.elements == 1)))
 def gather_from_stacked_parts(b: Builder, root: Node, x: Value, index: Value) -> Value | None:
     """stack(real, imaginary)[..., 0] -> real"""
     halves = _unstacked(b, x, root.attrs["axis"]) if -2 <= index.ints()[0] < 2 else None
-    return b.reshape(halves[index.ints()[0]], root.output.shape) if halves else None
+    if not halves:
+        return None
+    half, axis = halves[index.ints()[0]], root.attrs["axis"]
+    return b.Unsqueeze(half, list(range(axis, axis + index.rank))) if index.rank else half
 
 
 @rule(op.Slice(var.x, ...))
 def slice_of_stacked_parts(b: Builder, root: Node, x: Value) -> Value | None:
     """stack(real, imaginary)[..., :1] -> real"""
-    parts = dict(enumerate(arguments.slices(root) or ()))
-    for axis, part in parts.items():
+    parts = arguments.slices(root) or []
+    for axis, part in enumerate(parts):
         if x.shape[axis] == 2 and root.output.shape[axis] == 1 and (halves := _unstacked(b, x, axis)):
-            return b.slice(halves[range(2)[part][0]], {**parts, axis: slice(None)})
+            return b.Unsqueeze(b.slice(halves[range(2)[part][0]], dict(enumerate(_without(parts, axis)))), [axis])
     return None
 
 

@@ -106,7 +106,7 @@ def convolved_spectrogram(
 ) -> Value:
     """Its kernels hold the window, and can be trained.
 
-    They stay convolutions even if they are not: Keras computes their angles in float32, so they are right to 4 digits only.
+    Even untrained they stay convolutions: Keras rounds their angles, so they agree with a transform to 4 digits only.
     """
     require(padding in ("valid", "same"), f"the padding '{padding}' is not supported")
     x = to_channels_first(b, x, data_format)

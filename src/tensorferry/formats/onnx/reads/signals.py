@@ -36,6 +36,8 @@ def transform(
     if not -x.rank <= along < x.rank or along % x.rank == x.rank - 1:
         raise InvalidModelError(f"a tensor of {x.rank} axes has no signal on axis {along}")
     points = _number(length) if length else 2 * (x.size(along) - 1) if gives_reals else x.size(along)
+    is_ambiguous = gives_reals and x.size(along) != points // 2 + 1
+    require(not is_ambiguous, "runtimes disagree on an inverse whose bins do not fit its length")
     z = spectra.along(b, _TRANSFORMS[bool(onesided), bool(inverse)], from_pairs(b, x), along % x.rank, points)
     return b.Unsqueeze(z.real, [-1]) if gives_reals else as_pairs(b, z)
 

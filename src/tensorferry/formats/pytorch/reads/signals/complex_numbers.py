@@ -24,7 +24,7 @@ _LINEAR = op_names(
     flatten flip index index_select lift_fresh lift_fresh_copy mT mean moveaxis movedim narrow narrow_copy numpy_T
     permute permute_copy reshape resolve_conj resolve_neg roll select select_copy slice slice_copy split
     split_with_sizes squeeze squeeze_copy stack sum swapaxes swapdims t t_copy transpose transpose_copy unbind
-    unflatten unsqueeze unsqueeze_copy view view_copy _unsafe_view"""
+    unflatten unfold unfold_copy unsqueeze unsqueeze_copy view view_copy _unsafe_view"""
 )
 """The operators that treat the real and the imaginary part alike."""
 
