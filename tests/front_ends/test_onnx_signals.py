@@ -47,9 +47,7 @@ def test_stft_of_a_complex_signal_with_a_window(tmp_path):
     assert_converts(source, [x], [np.stack([z.real, z.imag], -1).astype(np.float32)])
 
 
-@pytest.mark.parametrize(
-    ("parts", "inverse", "onesided"), [(1, 0, 0), (1, 0, 1), (1, 1, 0), (2, 0, 0), (2, 1, 0)]
-)
+@pytest.mark.parametrize(("parts", "inverse", "onesided"), [(1, 0, 0), (1, 0, 1), (1, 1, 0), (2, 0, 0), (2, 1, 0)])
 def test_dft(tmp_path, parts, inverse, onesided):
     operands = [f"{length}, {axis}" for length, axis in itertools.product(("", "short", "long"), ("first", "last"))]
     call = f"DFT<inverse = {inverse}, onesided = {onesided}>"

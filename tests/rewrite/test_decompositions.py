@@ -311,6 +311,8 @@ OUTSIDE = {
         ("dilation_into_kernel", "grid_sample_as_gathers", "resize_as_gathers", "unroll_recurrent"), ("masked",)
     ),
     **dict.fromkeys(("dynamic_quantize_as_arithmetic", "max_pool_with_indices"), ("masked",)),
+    # Every bin sums all the samples, so infinities of both signs meet.
+    "spectrum_as_products": ("masked",),
     # The cases' own casts and powers overflow.
     **dict.fromkeys(("compute_in_float32", "integer_matmul_as_sum"), ("huge", "masked")),
     # The last bit of the dividend is worth more than the divisor.

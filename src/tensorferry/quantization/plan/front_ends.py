@@ -5,25 +5,26 @@ A spectrum spans more decibels than integers hold, and its quiet bands count as 
 
 from __future__ import annotations
 
-from tensorferry.ir import Graph, Node
+from tensorferry.ir import Node
 from tensorferry.ir.graph import nodes_between
 from tensorferry.ir.semantics.families import BROADCASTING, MOVEMENT, RECURRENT, REDUCTIONS, WEIGHTED
-from tensorferry.quantization.plan.placement import signal_nodes
+from tensorferry.quantization.plan.placement import Placement, signal_nodes
 
 _PRODUCTS = WEIGHTED | RECURRENT | {"Einsum", "Gemm", "MatMul"}
 _ARITHMETIC = MOVEMENT | BROADCASTING | REDUCTIONS | {"Abs", "Clip", "Concat", "Neg", "Pad", "Relu", "Sqrt"}
 _LOGARITHMS = ("Log", "Log1p")
 
 
-def front_end(graph: Graph) -> list[Node]:
+def front_end(placement: Placement) -> list[Node]:
     """Without a logarithm, it ends before the first layer that is no filter bank."""
-    nodes = signal_nodes(graph)
+    nodes, wants_integers = signal_nodes(placement.graph), placement.scheme.needs_integer_outputs
+    transforms = [node for node in nodes if node.op == "Spectrum" or (_is_convolved(node) and not wants_integers)]
     found: set[Node] = set()
-    for transform in filter(_is_transform, nodes):
+    for transform in transforms:
         before = nodes_between((), transform.inputs)
         if not any(node.op in _PRODUCTS and not _is_one_filter(node) for node in before):
             found.update(before, [transform])
-    spectra = {node.output for node in found if _is_transform(node)}
+    spectra = {node.output for node in transforms if node in found}
     for node in nodes:
         follows = not spectra.isdisjoint(node.inputs) and not any(_is_learned(x.producer, found) for x in node.inputs)
         if follows and (node.op in _ARITHMETIC or node.op in _LOGARITHMS or _is_filter_bank(node)):
@@ -37,10 +38,10 @@ def _is_learned(node: Node | None, front: set[Node]) -> bool:
     return node is not None and node not in front and node.op not in ("Shape", "Size") and node.output.dtype.kind == "f"
 
 
-def _is_transform(node: Node) -> bool:
+def _is_convolved(node: Node) -> bool:
     """A strided convolution of one signal, whose result is squared, is a transform too."""
     if node.op != "Conv":
-        return node.op == "Spectrum"
+        return False
     reader, x = node.output.sole_consumer, node.inputs[0]
     is_squared = reader and (reader.op == "Pow" or (reader.op == "Mul" and len(set(reader.inputs)) == 1))
     return bool(is_squared and len(x.dims or ()) == 3 and x.shape[1] == 1 and node.attrs.get("strides", (1,)) != (1,))

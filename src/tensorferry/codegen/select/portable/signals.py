@@ -75,7 +75,7 @@ def _spectrum(node: Node) -> Step:
     signals, frames = np.divmod(rows, constants.frames)
     starts = signals * constants.samples + frames * hop
     footprint = Bursts(np.add(rows, 1) * y.size(-1), starts, starts + constants.taps, is_buffered=True)
-    call = Call("portable/spectrum.c", "spectrum", constants, operands, rows, {"PART": node.attrs["part"]})
+    call = Call("portable/signals/spectrum.c", "spectrum", constants, operands, rows, {"PART": node.attrs["part"]})
     return Step([call], {x: footprint})
 
 
@@ -116,7 +116,7 @@ def _filter_bank(node: Node) -> Step:
     operands: dict[str, Operand] = {"x": x, "runs": runs.astype(np.uint16), "w": np.concatenate(packed), "y": y}
     read, written = (np.arange(len(rows) + 1) * (value.elements // len(rows)) for value in (x, y))
     footprint = Bursts(written[1:], read[:-1], read[1:], is_buffered=False)
-    return Step([Call("portable/filter_bank.c", "filter_bank", constants, operands, rows)], {x: footprint})
+    return Step([Call("portable/signals/filter_bank.c", "filter_bank", constants, operands, rows)], {x: footprint})
 
 
 FILTER_BANK = Kernel(["Dense", "MatMul"], _filter_bank, [_short_runs])
