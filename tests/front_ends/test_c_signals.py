@@ -101,7 +101,7 @@ def test_only_the_network_is_quantized(tmp_path, features, name, scheme):
     conversion = quantized(tmp_path, features, name, scheme)
     weights = [value for value in conversion.graph.values if value.is_constant and value.quant and value.rank > 1]
     assert sorted(value.elements for value in weights) == [3 * 8, 8 * 16]
-    assert not any(node.output.quant for node in conversion.graph.nodes if node.op in ("Frames", "Mul", "Sqrt"))
+    assert not any(node.inputs[0].quant for node in conversion.graph.nodes if node.op in ("Frames", "Mul", "Sqrt"))
     assert any("audio front end" in note for note in conversion.graph.notes)
 
 

@@ -1,4 +1,4 @@
-"""Arithmetic on the real and the imaginary part of a Fourier transform, as one Spectrum or one matrix."""
+"""The arithmetic around a Fourier transform, as one Spectrum and the matrices after it."""
 
 from __future__ import annotations
 
