@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from tensorferry import plugins
-from tensorferry.options import Data, InputShapes, MaxRam, StrPath
+from tensorferry.options import Data, InputShapes, MaxRam, StatePairs, StrPath
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -14,6 +14,7 @@ class ReadKeywords(TypedDict, total=False):
     inputs: InputShapes
     outputs: str | Sequence[str]
     constants: Mapping[str, Any]
+    state: StatePairs
     weights: StrPath
     signature: str
     verify_with: str
@@ -37,6 +38,8 @@ class DataKeywords(TypedDict, total=False):
     std: float | Sequence[float]
     bgr: bool
     resize: str
+    hop: int
+    columns: str | Sequence[str | int]
     cluster: str
 
 

@@ -17,6 +17,7 @@ StrPath: TypeAlias = str | PathLike[str]
 SourceModel: TypeAlias = StrPath | Any
 """A file or a folder; or PyTorch's `ExportedProgram`, or a module with `example_inputs=`."""
 InputShapes: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
+StatePairs: TypeAlias = str | Sequence[str] | Mapping[str, str]
 Data: TypeAlias = StrPath | Iterable[Any] | Callable[[], Iterable[Any]]
 """A file or a folder; an array, or arrays by input name; or an iterable of samples or batches."""
 
@@ -68,6 +69,8 @@ class ReadOptions(Options):
     outputs: str | Sequence[str] | None = None
     constants: Mapping[str, Any] | None = None
     """Inputs, or inner tensors, that always have these values."""
+    state: StatePairs | None = None
+    """Outputs that are the next call's inputs: "h=h_out,c=c_out", a list of such pairs, or {"h": "h_out"}."""
     weights: StrPath | None = None
     signature: str | None = None
     verify_with: Framework | None = None
@@ -131,6 +134,10 @@ class DataOptions(Options):
     """The data is RGB and the model takes BGR."""
     resize: str | None = None
     """"stretch", "crop", "pad", a shorter side to crop from ("256"), or a size for open dimensions ("240x320")."""
+    hop: int | None = None
+    """The steps from one window of a recording to the next. By default windows do not overlap."""
+    columns: str | Sequence[str | int] | None = None
+    """Those of a table, or the channels of a sound, that the model receives: by name, or by number from 1."""
     cluster: str | None = None
     """The address of a Dask scheduler, or "local"."""
 

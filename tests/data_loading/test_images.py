@@ -61,7 +61,7 @@ def test_class_folders_count_empty_ones_and_numbers_stand_for_themselves(tmp_pat
 
 
 def test_refusals(tmp_path, loaded):
-    with pytest.raises(TensorferryError, match="holds no images, arrays or CSV"):
+    with pytest.raises(TensorferryError, match="holds no images, arrays, CSV or WAV"):
         loaded(tmp_path, IMAGE)
     Image.fromarray(PIXELS).save(tmp_path / "a.png")
     with pytest.raises(TensorferryError, match="is no image with"):

@@ -19,7 +19,7 @@ from tensorferry.options import Data, DataOptions
 from tensorferry.rewrite.input_shapes import with_input_shapes
 from tensorferry.rewrite.layout.images import image_layouts
 
-_MOST_OF_THE_USERS = 10
+_MOST_OF_THE_USERS, _MOST_CALLS = 10, 32
 
 
 class GivenInputs(NamedTuple):
@@ -38,13 +38,13 @@ def calibration_inputs(graph: Graph, samples: Sequence[Sample]) -> GivenInputs:
 
 
 def users_inputs(data: Data | GivenInputs, graph: Graph, options: DataOptions) -> GivenInputs:
-    """Some samples from all over the data, for a graph as it was read."""
+    """Some samples from all over the data, or the start of a stream, for a graph as it was read."""
     if isinstance(data, GivenInputs):
         return data
     from tensorferry.data import open_dataset
 
     dataset = open_dataset(data, graph, options, image_layouts(graph))
-    samples = list(dataset.spread(_MOST_OF_THE_USERS))
+    samples = list(dataset[:_MOST_CALLS] if graph.state else dataset.spread(_MOST_OF_THE_USERS))
     return GivenInputs(samples, "samples of --check-data", is_complete=True, notes=dataset.notes)
 
 

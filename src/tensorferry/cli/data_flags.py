@@ -24,6 +24,8 @@ preprocessing = together(
     click.option(
         "--resize", metavar="HOW", help="stretch (the default for image files), crop, pad, a shorter side, or HxW."
     ),
+    click.option("--hop", type=int, metavar="STEPS", help="From one window of a recording to the next."),
+    click.option("--columns", metavar="x,y,z", help="The columns of a table that the model receives, or channels."),
 )
 preparing = together(
     preprocessing,

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Protocol
 
 import numpy as np
 
@@ -79,7 +79,16 @@ class StoredArray:
             return np.frombuffer(data, self.dtype, stop - start)
 
 
-Rows: TypeAlias = Array | StoredArray
+class Rows(Protocol):
+    """An array, or something that is sliced like one along its first axis."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> DType: ...
+
+    def __getitem__(self, rows: slice, /) -> Array: ...
 
 
 def _open(path: Path, member: str | None) -> IO[bytes]:

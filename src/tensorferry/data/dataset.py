@@ -63,6 +63,7 @@ class Dataset:
     """The names of the labels, if they have any."""
     notes: list[str] = field(default_factory=list)
     """What the user should be told about how the data was read."""
+    is_sound: bool = False
     temporary: object = None
     """Set if the samples are in this process's memory or its temporary files, which it keeps alive."""
 
@@ -92,6 +93,11 @@ class Dataset:
     def shards(self, size: int | None = None) -> Iterator[Dataset]:
         size = size or self.block
         return (self[start : start + size] for start in range(0, len(self), size))
+
+    def streams(self) -> Iterator[Dataset]:
+        """The samples of each part: a file, a recording, or an array."""
+        for _, own in itertools.groupby(self.indices, lambda index: bisect.bisect_right(self.starts, index)):
+            yield dataclasses.replace(self, indices=list(own))
 
     def __iter__(self) -> Iterator[Sample]:
         return (batch.inputs for batch in self.batches(1))

@@ -39,8 +39,13 @@ def _array(item: Any, source: str) -> Array:
     return array.astype(str) if array.dtype.hasobject else array
 
 
-def spooled_parts(items: Iterable[Any], slots: Sequence[Slot]) -> tuple[list[ArrayPart], list[Spool]]:
-    """Consecutive items of equal shapes become one part, so that nothing is held for each of them."""
+def spooled_parts(
+    items: Iterable[Any], slots: Sequence[Slot], *, keeps_batches_apart: bool = False
+) -> tuple[list[ArrayPart], list[Spool]]:
+    """Consecutive items of equal shapes become one part, so that nothing is held for each of them.
+
+    For a model with state, an item of several samples is a stream of its own.
+    """
     spools = {key: Spool() for key in ("labels", *positional_keys(len(slots)))}
     runs: list[tuple[ArrayPart, dict[str, StoredArray]]] = []
     previous: object = None
@@ -51,7 +56,7 @@ def spooled_parts(items: Iterable[Any], slots: Sequence[Slot]) -> tuple[list[Arr
         if isinstance(part.labels, np.ndarray):
             arrays["labels"] = part.labels
         kind = [column.fit[::2] for column in part.columns], [(a.shape[1:], a.dtype) for a in arrays.values()]
-        if kind != previous:
+        if kind != previous or (keeps_batches_apart and part.count > 1):
             runs.append((part, {}))
         previous, stored = kind, runs[-1][1]
         stored.update({key: spools[key].add(array, stored.get(key)) for key, array in arrays.items()})

@@ -189,6 +189,8 @@ def _check(options: DataOptions) -> None:
     mean, std = _mean_and_std(options).values()
     if not (np.isfinite(mean).all() and np.isfinite(std).all() and std.all()):
         raise UsageError("--mean and --std must be finite, and --std cannot be 0")
+    if options.hop is not None and options.hop < 1:
+        raise UsageError("--hop must be at least 1")
     Resizing.parse(options.resize, ("", ""))
 
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from tensorferry import text
 from tensorferry.data.arrays import Spool, StoredArray, reading
-from tensorferry.data.columns import ArrayPart, Column
-from tensorferry.data.slots import Fit, Slot
+from tensorferry.data.columns import ArrayPart
+from tensorferry.data.recordings import chosen_columns, recording_part, steps_of
+from tensorferry.data.slots import Slot
 from tensorferry.errors import TensorferryError
-from tensorferry.ir.types import fixed_product
 
 SUFFIXES = frozenset({".csv", ".tsv", ".txt"})
 _COMMENT = re.compile(r"\s*(//|#(?!N/A|[A-Z/0]+[!?]))")
@@ -74,7 +74,9 @@ class Table:
         width = len(self.is_number)
         first = next(place for place, (_, cells) in enumerate(rows) if self._is_data(cells))
         numbering = [cell for cell in rows[first][1] if cell]
-        if len(rows) > first + 1 and len(numbering) > 2 and numbering == [str(n) for n in range(len(numbering))]:
+        is_numbering = len(numbering) > 2 and numbering == [str(n) for n in range(len(numbering))]
+        has_names = any(len(cells) >= width for _, cells in rows[:first])
+        if is_numbering and not has_names and len(rows) > first + 1:
             first += 1  # The header that pandas gives columns without names.
         self.start = rows[first][0]
         self.headings = [cells for _, cells in rows[:first]]
@@ -140,25 +142,25 @@ class Table:
 
 
 def table_part(
-    path: Path, slots: Sequence[Slot], spool: Spool, label: int | None, notes: list[str]
+    path: Path, slot: Slot, spool: Spool, label: int | None, notes: list[str]
 ) -> tuple[ArrayPart, list[str]]:
     """The samples, and the names of their classes. A sample is one row, or as many rows as the model has steps."""
-    if len(slots) != 1:
-        hint = "give an .npz file with an array for each input"
-        raise TensorferryError(f"a table can feed one input, and the model has {len(slots)}", hint=hint)
-    table, slot = Table(path), slots[0]
+    table, columns = Table(path), slot.options.columns
     labelled = table.named(_LABEL)[:1]
     numeric = [place for place, is_number in enumerate(table.is_number) if is_number and place not in labelled]
     measured = [place for place in numeric if place not in table.named(_BOOKKEEPING)]
     named = {*numeric, *labelled, *table.named(_BOOKKEEPING)}
-    if texts := [place for place in range(len(table.is_number)) if place not in named]:
+    if not columns and (texts := [place for place in range(len(table.is_number)) if place not in named]):
         for line, cells in itertools.islice(table.rows(), _LINES_SNIFFED):
             for place in texts:
                 table.require_text(cells[place], line, place)
-    chosen = next((places for places in (measured, numeric) if _steps(slot, len(places)) is not None), None)
+    choices = [measured, numeric]
+    if columns:
+        choices = [chosen_columns(columns, table.names or [""] * len(table.is_number), str(path))]
+    chosen = next((places for places in choices if steps_of(slot, len(places)) is not None), None)
     if not chosen:
-        hint = "a row is one sample or one step of it; a header can mark a column as 'label' or 'time'"
-        raise TensorferryError(f"{path} has {len(measured)} columns of numbers, which do not fit {slot}", hint=hint)
+        hint = "a row is one sample or one step of it; --columns says which columns the model receives"
+        raise TensorferryError(f"{path} has {len(choices[0])} columns of numbers, which do not fit {slot}", hint=hint)
     if unused := [table.title(place) for place in range(len(table.is_number)) if place not in chosen + labelled]:
         notes.append(f"left out of the table: column {', '.join(unused)}")
     if table.names and len(chosen) <= _MOST_COLUMNS_NAMED:
@@ -173,20 +175,11 @@ def table_part(
     table.check_marks()
     _check_spelling(path, list(classes))
     assert stored
-    count = stored.shape[0]
-    steps = _steps(slot, len(chosen)) or count
-    if count % steps:
-        raise TensorferryError(f"{path} has {count} rows, and {slot} takes {steps} at a time")
-    batch, *dims = slot.dims or (1, "")
-    opened = [size for size in (steps, len(chosen)) if size not in dims]
-    shape = [dim if isinstance(dim, int) else opened.pop() if opened else 1 for dim in reversed(dims)][::-1]
-    stored.shape = (count // steps, steps, len(chosen))
-    rows_a_call = batch if isinstance(batch, int) else 1
-    is_transposed = [size for size in shape if size != 1] == [len(chosen), steps] != [steps, len(chosen)]
-    fit = Fit((rows_a_call, *shape), rows_a_call, (0, 2, 1) if is_transposed else None)
+    if stored.shape[0] < (steps := steps_of(slot, len(chosen)) or 0):
+        raise TensorferryError(f"{path} has {stored.shape[0]} rows, and {slot} takes {steps} at a time")
     indices = class_indices(list(classes))
-    given = np.array([indices[name] for name in classes])[labels[steps - 1 :: steps]] if labelled else label
-    return ArrayPart(str(path), [Column(stored, slot, fit)], given), class_names(indices)
+    given = np.array([indices[name] for name in classes])[labels] if labelled else label
+    return recording_part(str(path), stored, slot, given, notes), class_names(indices)
 
 
 def _check_spelling(path: Path, classes: Sequence[str]) -> None:
@@ -198,18 +191,6 @@ def _check_spelling(path: Path, classes: Sequence[str]) -> None:
             raise TensorferryError(
                 f"{path} has the labels {seen[plain]!r} and {name!r}", hint="spell each class one way"
             )
-
-
-def _steps(slot: Slot, width: int) -> int | None:
-    """How many rows of this width make a sample: 0 for all of them, and None if none do."""
-    if slot.dims is None or not width:
-        return 1 if width else None
-    sizes = [dim for dim in slot.dims[1:] if dim != 1]
-    if any(isinstance(dim, str) for dim in sizes):
-        return (0 if width == 1 else 1) if len(sizes) == 1 else 0 if sizes[1:] == [width] else None
-    total = fixed_product(sizes)
-    fits = width in (total, *sizes[-1:]) or sizes[:-1] == [width] or (len(sizes) == 1 and total % width == 0)
-    return total // width if fits else None
 
 
 def class_indices(names: Sequence[str]) -> dict[str, int]:

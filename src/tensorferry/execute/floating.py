@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorferry.errors import UnsupportedError, first_line
 from tensorferry.execute.runtime import Runtime
+from tensorferry.execute.samples import StreamSample
 from tensorferry.execute.session import open_session, session_name
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.naming import unique_names
@@ -54,11 +55,16 @@ class FloatExecutor(Runtime):
 
     def reset(self) -> None:
         self._state = [entry.value.to_real(entry.initial) for entry in self.graph.state]
+        self._next_place: int | None = None
         if self._tracer:
             self._tracer.reset()
 
     def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
         """One call on real numbers, whether or not the inputs and the fetched values are quantized."""
+        if isinstance(inputs, StreamSample) and self.graph.state:
+            if inputs.place != self._next_place:
+                self._state = list(map(_rounded, (entry.value for entry in self.graph.state), inputs.state))
+            self._next_place = inputs.place + 1
         arrays = [*map(_rounded, self.graph.inputs, inputs), *self._state]
         feed = {**self._constants, **dict(zip(self._sources, arrays, strict=True))}
         try:

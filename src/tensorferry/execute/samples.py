@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from tensorferry.ir.walks import moves, readers_of
 
 Sample = list[Array]
 """One array of real numbers for each input."""
+
+
+class StreamSample(list[Array]):
+    """A sample from the midst of a stream. Unless it follows the last one, a call starts from its state."""
+
+    def __init__(self, inputs: Sample, place: int, state: Sequence[Array]) -> None:
+        super().__init__(inputs)
+        self.place, self.state = place, state
+
 
 _USUAL_SIZE = 32
 _LARGE, _LARGEST_INTEGER = 100, 9

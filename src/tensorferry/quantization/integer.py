@@ -29,6 +29,7 @@ from tensorferry.quantization.plan.front_ends import front_end
 from tensorferry.quantization.plan.heads import require_scores_apart
 from tensorferry.quantization.plan.norms import root_in_two_steps
 from tensorferry.quantization.plan.overrides import Overrides, nodes_named, scales_by_name, some
+from tensorferry.quantization.plan.pairs import state_warnings
 from tensorferry.quantization.plan.placement import Exceptions, layer_name, operands, signal_nodes
 from tensorferry.quantization.plan.preparation import has_kernel, prepare
 from tensorferry.quantization.plan.streams import streams_with_outliers
@@ -131,6 +132,7 @@ class IntegerQuantizer:
         result.with_ranges = lambda more: self.quantize({**ranges, **more})
         result.save_encodings = functools.partial(_save_encodings, assembly, recipe)
         result.graph.notes += [*self._forms.notes, *overrides.notes, *self._float_notes(tuner, assembly, recipe)]
+        result.graph.notes += state_warnings(self._placement.graph)
         result.graph.notes += _clipping_notes(assembly.graph, tuner.judge.purposes) if recipe.is_tuned else []
         methods = ["given scales"] * bool(overrides.given) + [str(recipe)] * bool(
             calibration.count and self._placement.schemes

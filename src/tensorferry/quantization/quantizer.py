@@ -21,7 +21,7 @@ from tensorferry.quantization.result import Quantized as Quantized
 from tensorferry.quantization.schemes import Scheme
 
 _FOR_INTEGER_SCHEMES = ("recipe", "min_sqnr", "sensitivity", "ranges", "encodings", "save_encodings")
-_NEEDING_SAMPLES = ("recipe", "min_sqnr", "sensitivity", "mean", "std", "bgr", "resize", "cluster")
+_NEEDING_SAMPLES = ("recipe", "min_sqnr", "sensitivity", "mean", "std", "bgr", "resize", "hop", "columns", "cluster")
 
 
 def quantize_graph(graph: Graph, scheme: Scheme, options: QuantizeOptions) -> Quantized:

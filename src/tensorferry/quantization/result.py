@@ -19,7 +19,7 @@ from tensorferry.quantization.plan.overrides import some
 from tensorferry.quantization.plan.placement import layer_name
 from tensorferry.quantization.schemes import Range, Scheme
 
-_SAMPLES_TO_CHECK = 3
+_SAMPLES_TO_CHECK, _CALLS_TO_CHECK = 3, 12
 _MOST_SENSITIVE_SHOWN = 8
 
 
@@ -96,7 +96,8 @@ class Quantized:
             outputs=len(self.graph.outputs),
         )
         self.graph.notes += calibration.notes
-        self.samples = calibration.fitted[:_SAMPLES_TO_CHECK]
+        is_stream = bool(self.graph.state)
+        self.samples = calibration.judged[:_CALLS_TO_CHECK] if is_stream else calibration.fitted[:_SAMPLES_TO_CHECK]
         if report.loss and report.loss.is_poor:
             self.graph.notes.append(
                 f"warning: the quantized model is far from the float one ({report.loss}); check that the samples are "

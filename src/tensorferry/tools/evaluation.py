@@ -12,6 +12,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from tensorferry.data import Dataset
+from tensorferry.data.columns import ArrayPart
 from tensorferry.data.workers import open_workers
 from tensorferry.errors import TensorferryError, UsageError
 from tensorferry.ir import Array, Value
@@ -19,6 +20,7 @@ from tensorferry.ir.types import format_shape
 from tensorferry.ir.walks import moves, source_of
 from tensorferry.keywords import RunKeywords, accept
 from tensorferry.options import Data, DataOptions, FormatOptions, StrPath
+from tensorferry.progress import progress
 from tensorferry.quantization.judge.purposes import purposes_of
 from tensorferry.summary import format_rows
 from tensorferry.tools.compare.comparison import compare, describe_agreement
@@ -81,7 +83,7 @@ class Evaluation:
 
 
 def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[RunKeywords]) -> Evaluation:
-    """Top-1 and top-5 of one model or several. State is reset for each sample."""
+    """Top-1 and top-5 of one model or several. State is reset for each sample, or for each stream as in `run`."""
     keywords = accept(options, RunKeywords)
     reading, preparing = FormatOptions.among(keywords), DataOptions.among(keywords)
     paths = [models] if isinstance(models, str | PathLike) else list(models)
@@ -98,7 +100,9 @@ def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[
     with open_workers(preparing.cluster) as workers:
         for path, model, dataset in zip(paths, opened, datasets, strict=True):
             runtime, count, correct, near, unlike = model.side.runtime.name, 0, 0, 0, 0
-            for ranks in workers.map(_Ranks(model), dataset, "evaluating"):
+            is_streams = model.follows_streams(dataset)
+            shards = _stream_ranks(model, dataset) if is_streams else workers.map(_Ranks(model), dataset, "evaluating")
+            for ranks in shards:
                 hits = ranks == 0
                 if scores:
                     unlike += int(np.count_nonzero(hits != np.frombuffer(firsts, bool, len(hits), count)))
@@ -161,6 +165,19 @@ class _Ranks:
             ((scores,),) = self.model.calls([inputs])
             found.append(_ranks(self.model.graph.outputs[0], scores, labels)[: len(labels) - padding])
         return np.asarray(np.minimum(np.concatenate(found), _TOP), np.uint8)
+
+
+def _stream_ranks(model: Model, dataset: Dataset) -> Iterator[Array]:
+    """A recording with one label is judged by its last call, and one with a label for each call by all of them."""
+    for part, stream in zip(dataset.parts, progress(dataset.streams(), "evaluating", len(dataset.parts)), strict=True):
+        model.side.runtime.reset()
+        found = [
+            _ranks(model.graph.outputs[0], model.call(inputs)[0], labels)
+            for inputs, labels, _ in stream.batches(1)
+            if labels is not None
+        ]
+        has_one_label = isinstance(part, ArrayPart) and isinstance(part.labels, int)
+        yield found[-1] if has_one_label else np.concatenate(found)
 
 
 def _ranks(output: Value, scores: Array, labels: Array) -> Array:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tensorferry.check.sides import Side, to_source
 from tensorferry.data import Dataset, open_dataset
-from tensorferry.errors import TensorferryError, first_line
+from tensorferry.data.batches import Result
+from tensorferry.data.workers import open_workers
+from tensorferry.errors import TensorferryError, UsageError, first_line
 from tensorferry.execute.floating import ExecutionError, FloatExecutor
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.execute.samples import Sample
@@ -20,6 +22,7 @@ from tensorferry.formats.reading.translation import read_graph
 from tensorferry.formats.registry import check_pairing, source_format
 from tensorferry.ir import Array, Graph
 from tensorferry.options import Data, DataOptions, FormatOptions
+from tensorferry.progress import progress
 from tensorferry.rewrite.layout.images import image_layouts
 
 
@@ -80,6 +83,22 @@ class Model:
         """Consecutive ones, from the start."""
         self.side.runtime.reset()
         return list(map(self.call, samples))
+
+    def follows_streams(self, dataset: Dataset) -> bool:
+        """Whether each recording is one stream, through which the state carries over."""
+        return bool(self.graph.state and (self.options.state or dataset.is_sound))
+
+    def map(self, job: Callable[[Dataset], Result], dataset: Dataset, cluster: str | None) -> Iterator[Result]:
+        """The job's result for each shard. Streams are run here, each from the start."""
+        if not self.follows_streams(dataset):
+            with open_workers(cluster) as workers:
+                yield from workers.map(job, dataset)
+            return
+        if cluster:
+            raise UsageError("a stream runs one call after another, which a cluster cannot")
+        for stream in progress(dataset.streams(), "running", len(dataset.parts)):
+            self.side.runtime.reset()
+            yield from map(job, stream.shards())
 
     def dataset(self, data: Data, options: DataOptions) -> Dataset:
         return open_dataset(data, self.graph, options, image_layouts(self.graph))

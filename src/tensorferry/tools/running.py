@@ -11,7 +11,6 @@ import numpy as np
 
 from tensorferry.data import Dataset
 from tensorferry.data.results import SUFFIXES, Collected, write_arrays
-from tensorferry.data.workers import open_workers
 from tensorferry.errors import TensorferryError, UnsupportedError, UsageError
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.keywords import RunKeywords, accept
@@ -69,7 +68,8 @@ def run(
     """Run a model, or the manifest of a split one, on each sample. `outputs` may name inner tensors.
 
     The results go to an .npz, .npy or .csv file as they come, or else into `arrays`. Quantized outputs are real
-    numbers unless `raw` is set. State is reset for each sample unless `keep_state` is set.
+    numbers unless `raw` is set. With `state=`, and for sound, each recording is one stream. Other state is reset
+    for each sample unless `keep_state` is set.
     """
     keywords = accept(options, RunKeywords)
     reading, preparing = FormatOptions.among(keywords), DataOptions.among(keywords)
@@ -89,13 +89,13 @@ def run(
         check_destination(path, protected)
     dataset, runtime = opened.dataset(data, preparing), opened.side.runtime.name
     collected = [Collected(value.name, _is_batched(opened.graph, value), value.is_static) for value in values]
-    with open_workers(preparing.cluster) as workers:
-        for results in workers.map(_Outputs(opened, raw, keep_state), dataset):
-            for output, arrays in zip(collected, zip(*results, strict=True), strict=True):
-                output.extend(arrays)
+    job = _Outputs(opened, raw, keep_state or opened.follows_streams(dataset))
+    for results in opened.map(job, dataset, preparing.cluster):
+        for output, arrays in zip(collected, zip(*results, strict=True), strict=True):
+            output.extend(arrays)
     stored = dict(pair for output in collected for pair in output.arrays())
     notes = [*opened.notes, *dataset.notes]
-    if opened.graph.state and not keep_state and len(dataset) > 1:
+    if opened.graph.state and not job.keep_state and len(dataset) > 1:
         notes.append("the state was reset for each sample; --keep-state carries it over")
     notes += [f"'{each.name}' varies in shape, so each sample has its own array" for each in collected if each.varies]
     entries = [{"name": name, "shape": list(each.shape), "dtype": each.dtype.name} for name, each in stored.items()]

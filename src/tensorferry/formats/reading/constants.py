@@ -12,6 +12,7 @@ import numpy as np
 from tensorferry.errors import UsageError
 from tensorferry.execute.runtime import Runtime
 from tensorferry.formats.base import Format
+from tensorferry.formats.reading.feedback import as_in_the_file, with_feedback
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.types import compatible, format_shape
 from tensorferry.options import FormatOptions
@@ -41,6 +42,10 @@ def remember_constants(graph: Graph, inputs: Sequence[Value]) -> None:
 
 def source_runtime(form: Format, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
     """The runtime of the file that `graph` was read from."""
+    return with_feedback(_with_constants(form, path, as_in_the_file(graph), options), graph)
+
+
+def _with_constants(form: Format, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
     if not (constants := graph.metadata.get(_KEY)):
         return form.source_runtime(path, graph, options)
     whole = copy.copy(graph)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tensorferry.errors import TensorferryError, UsageError
 from tensorferry.formats.reading.source import Source
-from tensorferry.options import InputShapes
+from tensorferry.options import InputShapes, StatePairs
 
 Sizes = tuple[int | None, ...]
 """A shape in which None leaves a dimension as the model has it."""
@@ -66,3 +66,21 @@ def _find(source: Source, known: Collection[str], name: str) -> str:
     close = difflib.get_close_matches(name, list(known)[:20000], 3)
     hint = f"did you mean {' or '.join(close)}?" if close else "`tensorferry inspect` lists the names"
     raise TensorferryError(f"the model has no tensor '{name}'", hint=hint)
+
+
+def chosen_state(source: Source, known: Collection[str], given: StatePairs | None) -> dict[str, str]:
+    """From each input to the output that it takes."""
+    if isinstance(given, Mapping):
+        items = [(name, "=", updated) for name, updated in given.items()]
+    else:
+        items = [item.partition("=") for text in _items(given or ()) for item in _items(text)]
+    pairs: dict[str, str] = {}
+    for name, equals, updated in items:
+        if not (name and updated):
+            raise UsageError(f"'{name}{equals}{updated}' is no pair", hint="write it like --state h_in=h_out")
+        if (tensor := _find(source, known, name.strip())) in pairs:
+            raise UsageError(f"the state '{tensor}' is given twice")
+        if tensor in source.outputs and tensor not in source.inputs:
+            raise UsageError(f"'{tensor}' is an output", hint=f"the input comes first: --state {updated}={name}")
+        pairs[tensor] = _find(source, known, updated.strip())
+    return pairs

@@ -11,7 +11,8 @@ from typing import Any
 from tensorferry.errors import InvalidModelError, TensorferryError, UnsupportedError, UsageError, first_line
 from tensorferry.formats.base import Format
 from tensorferry.formats.reading.constants import as_constant, remember_constants
-from tensorferry.formats.reading.selection import Sizes, chosen_inputs, chosen_outputs
+from tensorferry.formats.reading.feedback import feed_back, fix_batches
+from tensorferry.formats.reading.selection import Sizes, chosen_inputs, chosen_outputs, chosen_state
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.writing.table import stop_hint
 from tensorferry.ir import Builder, Graph, Origin, State, Value, limits
@@ -69,10 +70,18 @@ def read_graph(form: Format, path: Path, options: FormatOptions) -> tuple[Source
 
 def build_graph(source: Source, options: FormatOptions) -> Graph:
     producers, shapes, chosen = _selection(source, options)
-    outputs = chosen or source.default_outputs(list(shapes))
-    if not outputs:
+    pairs = chosen_state(source, {**source.tensors, **producers}, options.state)
+    shown = chosen or [name for name in source.default_outputs(list(shapes)) if name not in pairs.values()]
+    if not shown and pairs:
+        hint = f"--outputs {next(iter(pairs.values()))} makes it an output too"
+        raise UsageError("every output of the model is state, so a call would give nothing", hint=hint)
+    if not shown:
         raise InvalidModelError("the model has no outputs", hint="name some with --outputs")
+    outputs = [*shown, *dict.fromkeys(name for name in pairs.values() if name not in shown)]
+    shapes |= {name: None for name in pairs if name not in (*source.inputs, *shapes)}
     whole = {name: _input(name, source.tensors[name], shapes.get(name)) for name in source.inputs}
+    if pairs:
+        fix_batches(whole, list(pairs))
     fixed = _constants(source, producers, whole, options)
     known = whole | fixed
     source.accept_inputs(known)
@@ -88,7 +97,7 @@ def build_graph(source: Source, options: FormatOptions) -> Graph:
     translation.raise_problems(outputs)
     order = list(inputs if source.inputs_are_ordered else {**shapes, **inputs})
     if cuts or chosen or not source.inputs_are_ordered:
-        order = [name for name in order if name in translation.needed or name in shapes or name in fixed]
+        order = [name for name in order if name in translation.needed or name in {*shapes, *fixed, *pairs}]
     state = [
         State(variables[n], translation.tensor(source.state[n].updated), source.state[n].initial)
         for n in variables
@@ -104,6 +113,11 @@ def build_graph(source: Source, options: FormatOptions) -> Graph:
             if may_count_from_end(node) and not node.inputs[1].is_constant:
                 node.attrs[NON_NEGATIVE] = True
     source.finish(graph)
+    if pairs:
+        if both := [name for name in pairs if name in fixed]:
+            raise UsageError(f"'{both[0]}' cannot be both state and a constant")
+        starts = {name: own.stored for name in pairs if (own := source.tensors.get(name)) and own.is_constant}
+        feed_back(graph, pairs, len(shown), starts)
     return graph
 
 

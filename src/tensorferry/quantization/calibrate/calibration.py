@@ -11,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from tensorferry.data import Dataset, open_dataset
+from tensorferry.data.streams import with_true_state
 from tensorferry.data.workers import open_workers
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import Sample
@@ -31,6 +32,7 @@ _FITTING_WORK, _FEWEST_FOR_WORK = 2**35, 16
 _FOLD_WORK = 2**29
 """The same for a model that is only cross-validated. Its loss errs on the safe side."""
 _MOST_HELD_OUT, _FEWEST_HELD_OUT = 100, 16
+_MOST_HELD_OUT_CALLS, _EXCERPTS = 2000, 8
 _JOINED_ELEMENTS = 2**14
 FOLDS = 5
 """One sample in so many is held out."""
@@ -109,7 +111,8 @@ class Calibration:
 
 def open_samples(graph: Graph, options: QuantizeOptions) -> Dataset:
     assert options.calibration is not None
-    return open_dataset(options.calibration, graph, options, image_layouts(graph))
+    dataset = open_dataset(options.calibration, graph, options, image_layouts(graph))
+    return with_true_state(dataset, graph) if graph.state else dataset
 
 
 def calibrate(
@@ -130,7 +133,13 @@ def calibrate(
     largest = max((array.nbytes for _, array in probe.tensors(dataset[:1])), default=1)
     in_memory = max(_FITTING_BYTES // largest, _FEWEST_FITTED)
     affordable = max((_FOLD_WORK if fold else _FITTING_WORK) // max(work_of(graph), 1), _FEWEST_FOR_WORK)
-    held_out, others = split_samples(dataset, min(max(in_memory // 2, _FEWEST_HELD_OUT), _MOST_HELD_OUT), fold)
+    most = max(in_memory // 2, _FEWEST_HELD_OUT)
+    if graph.state:
+        held_out, others = split_streams(
+            dataset, min(most, max(affordable, _MOST_HELD_OUT), _MOST_HELD_OUT_CALLS), fold
+        )
+    else:
+        held_out, others = split_samples(dataset, min(most, _MOST_HELD_OUT), fold)
     fitted = others.spread(min(in_memory, affordable, _MOST_FITTED))
     result = Calibration(len(dataset), fitted=list(fitted), held_out=list(held_out))
     result.notes = [*dataset.notes, *_doubts(result, [layouts.get(value) for value in graph.inputs])]
@@ -155,6 +164,19 @@ def split_samples(dataset: Dataset, most: int = _MOST_HELD_OUT, fold: int = 0) -
     for _ in range(fold + 1):
         chosen = random.choice(len(left), count, replace=False)
         drawn, left = set(left[chosen].tolist()), np.delete(left, chosen)
+    return _split(dataset, drawn)
+
+
+def split_streams(dataset: Dataset, most: int, fold: int = 0) -> tuple[Dataset, Dataset]:
+    """As `split_samples`, with unbroken excerpts from all over the data, in which errors of the state add up."""
+    count = min(max(len(dataset) // FOLDS, 1), most, len(dataset) - 1)
+    excerpts = max(min(_EXCERPTS, count // _FEWEST_HELD_OUT), 1)
+    starts = [len(dataset) * (FOLDS * (number + 1) - 1 - fold) // (FOLDS * excerpts) for number in range(excerpts)]
+    drawn = {place for start in starts for place in range(start, start + count // excerpts)}
+    return _split(dataset, drawn)
+
+
+def _split(dataset: Dataset, drawn: set[int]) -> tuple[Dataset, Dataset]:
     held_out = [dataset.indices[place] for place in sorted(drawn)]
     others = [index for place, index in enumerate(dataset.indices) if place not in drawn]
     return dataclasses.replace(dataset, indices=held_out), dataclasses.replace(dataset, indices=others)

@@ -34,6 +34,9 @@ class Assembly:
         self.graph, self.twins = placement.graph.clone()
         self._converted: dict[tuple[Value, Quantization | None], Value] = {}
         self._least_scales: dict[Value, float] = {}
+        owners = {entry.value: placement.owner(entry.updated) for entry in placement.graph.state}
+        self._state_owners = {value: owner for value, owner in owners.items() if placement.scheme_of(owner)}
+        """State is read with the scale that it is written with. That is chosen at these tensors."""
         for node in placement.graph.nodes:
             if scheme := placement.schemes.get(node):
                 self._quantize(node, scheme)
@@ -53,6 +56,9 @@ class Assembly:
         return found
 
     def _own(self, value: Value, grid: Grid) -> Quantization:
+        if (owner := self._state_owners.get(value)) and (node := owner.producer):
+            bounds = self.placement.schemes[node].fixed_ranges.get(node.op)
+            return grid.fixed(bounds) if bounds else self._own(owner, grid)
         chain = self.placement.onward(value)
         for other in chain:
             if other.name in self.given and other not in self.placement.fused:
