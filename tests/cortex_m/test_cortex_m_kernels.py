@@ -178,4 +178,4 @@ def test_no_name_is_also_that_of_a_portable_kernel():
         return set(re.findall(r"^(?:TF_INLINE|TF_APART) [^(]*?(\w+)\(", text, re.MULTILINE))
 
     assert names("cortex_m/*")
-    assert not names("cortex_m/*") & names("*.h", "portable/*", "int16/*")
+    assert not names("cortex_m/*") & names("*.h", "portable/**/*.[ch]", "int16/*")
