@@ -82,7 +82,7 @@ _KERNELS = op_names(
     Relu Resize Sigmoid Softmax Sub Tanh Where"""
 )
 _SPELLED = op_names(
-    """AveragePool BatchNormalization Clip Conv Convolution2DTransposeBias ConvTranspose Div Einsum Gemm
+    """AveragePool BatchNormalization Clip ClippedLSTM Conv Convolution2DTransposeBias ConvTranspose Div Einsum Gemm
     GlobalAveragePool GRU HardSigmoid HardSwish LSTM Mean Neg Pow PRelu RNN SequenceLSTM SubgraphLoop Sum Swish"""
 )
 _PROBABILITY, _UNIT = (0.0, 1.0), (-1.0, 1.0)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorferry.execute.integer import activations, fixed_point, lstm, parameters, wide_functions
+from tensorferry.execute.integer import activations, fixed_point, lstm, parameters, recurrent, wide_functions
 from tensorferry.execute.integer.activations import is_eight_bit
 from tensorferry.execute.integer.fixed_point import high_product, shift_rounding
 from tensorferry.execute.integer.parameters import is_wide, zero_point
@@ -18,6 +18,7 @@ from tensorferry.ir import Array, Node, Value
 from tensorferry.ir.resampling.scaled import RESIZE_BITS
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.arguments import keeps_quantization, output_channel_axis
+from tensorferry.ir.semantics.families import LOOPS
 
 Kernel = Callable[..., Any]
 """Takes the node and each argument's steps from its zero point, and gives the same of the result, not yet clamped."""
@@ -111,9 +112,9 @@ def only_chooses(node: Node) -> bool:
 
 
 def has_arithmetic(node: Node) -> bool:
-    return bool(activations.tabled_input(node) or lstm.Lstm.of(node)) or (
-        node.op in _KERNELS and _KERNELS[node.op][0](node)
-    )
+    return bool(
+        activations.tabled_input(node) or lstm.Lstm.of(node) or (node.op in LOOPS and recurrent.takes(node))
+    ) or (node.op in _KERNELS and _KERNELS[node.op][0](node))
 
 
 def runs_on_integers(node: Node) -> bool:
@@ -128,6 +129,8 @@ def compute(node: Node, arrays: Sequence[Any]) -> list[Array]:
         return [activations.table(node)[arrays[node.arguments.index(x)].view(np.uint8)].reshape(y.static_shape)]
     if fused := lstm.Lstm.of(node):
         return lstm.run(fused, arrays[0], *arrays[-2:])
+    if node.op in LOOPS:
+        return recurrent.run(node, arrays)
     steps = [
         array.astype(np.int64) - zero_point(value) if value and value.quant else array
         for value, array in zip(node.arguments, arrays, strict=True)

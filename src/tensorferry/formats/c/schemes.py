@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import dataclasses
 
+from tensorferry.ir.semantics.families import LOOPS
 from tensorferry.quantization.schemes import SCHEMES, WITHOUT_DYNAMIC_KERNELS
 
-_WIDE = dataclasses.replace(SCHEMES["int16x8"], kernels=SCHEMES["int16x8"].kernels - {"Exp"} | {"ReduceSum"})
+_WIDE = dataclasses.replace(SCHEMES["int16x8"], kernels=SCHEMES["int16x8"].kernels - {"Exp"} | {"ReduceSum"} | LOOPS)
 C_SCHEMES = {
     "int16x8": _WIDE,
+    "uint8": dataclasses.replace(SCHEMES["uint8"], kernels=SCHEMES["uint8"].kernels | LOOPS),
     **{
-        name: dataclasses.replace(scheme, wider=_WIDE, alternatives=("int16x8",))
+        name: dataclasses.replace(scheme, kernels=scheme.kernels | LOOPS, wider=_WIDE, alternatives=("int16x8",))
         for name, scheme in WITHOUT_DYNAMIC_KERNELS.items()
     },
 }

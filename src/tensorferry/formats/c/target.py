@@ -13,6 +13,7 @@ from tensorferry.formats.c.schemes import C_SCHEMES
 from tensorferry.formats.writing.target import IntegerKernels, Target
 from tensorferry.ir import Graph
 from tensorferry.rewrite import rules_in
+from tensorferry.rewrite.lower import loops
 from tensorferry.rewrite.lower.integers import align_operands, rescale_pools, to_signed
 
 
@@ -26,7 +27,7 @@ def _require_c_types(graph: Graph) -> None:
 def target_for(processor: Processor, *, fuses: bool = False) -> Target:
     return Target(
         processor.table,
-        rules=rules_in(fusing, rules) if fuses else rules_in(rules),
+        rules=rules_in(fusing, rules, loops) if fuses else rules_in(rules, loops),
         is_channels_last=True,
         schemes=C_SCHEMES,
         requirements=[_require_c_types],

@@ -78,3 +78,19 @@ def sequence_lstm(
         h = b.stored_as(fresh, h.quant)
         outputs.append(h)
     return [b.stack(outputs, time), h, c]
+
+
+@operator("ClippedLSTM")
+def clipped_lstm(
+    b: Builder, x: Value, w: Value, r: Value, bias: Value, _: None, h: Value, c: Value, *, cell_clip: float = 0
+) -> list[Value]:
+    """ONNX's LSTM, forward and without lengths, with the cell clipped as TFLite does. Only lowering makes it."""
+    h, c, outputs = b.Squeeze(h, [0]), b.Squeeze(c, [0]), []
+    weights, recurrent = b.Squeeze(w, [0]), b.Squeeze(r, [0])
+    both = b.split(b.Squeeze(b.requantize(bias, None), [0]), [w.size(1)] * 2, 0)
+    for projected in steps_of(b, b.Dense(x, weights, b.Add(*both)), 0):
+        admit, emit, keep, candidate = b.split(b.Add(projected, b.Dense(h, recurrent)), [r.size(2)] * 4, 1)
+        c = b.Add(b.Mul(b.Sigmoid(keep), c), b.Mul(b.Sigmoid(admit), b.Tanh(candidate)))
+        c = b.Clip(c, -cell_clip, cell_clip) if cell_clip else c
+        outputs.append(h := b.Mul(b.Sigmoid(emit), b.Tanh(c)))
+    return [b.Unsqueeze(b.stack(outputs, 0), [1]), b.Unsqueeze(h, [0]), b.Unsqueeze(c, [0])]

@@ -52,6 +52,8 @@ WEIGHTED = op_names("Conv Conv2D Conv3D ConvTranspose ConvTranspose2D Dense Dept
 NORMS = op_names("GroupNormalization InstanceNormalization LayerNormalization RMSNormalization")
 """Those that measure their input as they run."""
 RECURRENT = op_names("GRU LSTM RNN")
+LOOPS = RECURRENT | {"ClippedLSTM"}
+"""Those that have their arguments."""
 
 RANDOM = op_names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike")
 """Equal inputs may give different results."""
@@ -59,7 +61,7 @@ RANDOM = op_names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike R
 
 def weight_roles(op: str) -> dict[int, str]:
     """The positions at which an operator takes trained constants, and what each is."""
-    if op in RECURRENT:
+    if op in LOOPS:
         return {1: "weight", 2: "recurrent weight", 3: "bias"}
     if op in WEIGHTED or op.endswith("Normalization") or op in ("Gemm", "MatMul", "PRelu"):
         return {1: "weight", 2: "bias"}

@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import clamp_bounds, output_channel_axis
-from tensorferry.ir.semantics.families import WEIGHTED
-from tensorferry.quantization.fit import weights
+from tensorferry.ir.semantics.families import LOOPS, WEIGHTED
+from tensorferry.quantization.fit import recurrent, weights
 from tensorferry.quantization.plan.placement import Placement, operands
 from tensorferry.quantization.schemes import Grid, Range, Scheme
 from tensorferry.rewrite.boundary import return_floats, wrap_input, wrap_output
@@ -38,7 +38,9 @@ class Assembly:
         self._state_owners = {value: owner for value, owner in owners.items() if placement.scheme_of(owner)}
         """State is read with the scale that it is written with. That is chosen at these tensors."""
         for node in placement.graph.nodes:
-            if scheme := placement.schemes.get(node):
+            if node.op in LOOPS and node in placement.schemes:
+                self._quantize_loop(node)
+            elif scheme := placement.schemes.get(node):
                 self._quantize(node, scheme)
             elif node.op not in _TAKING_ANY_TYPE:
                 for value in node.inputs:
@@ -109,6 +111,21 @@ class Assembly:
             result = None if node.output in self.placement.fused else self._own(node.output, grid)
         for output in twin.outputs:
             output.quant = result if output.dtype == "float32" else None
+
+    def _quantize_loop(self, node: Node) -> None:
+        """Its kernel takes integers of either width as they come."""
+
+        def own(value: Value) -> Quantization:
+            scheme = self.placement.scheme_at(node, value)
+            assert scheme and scheme.activations
+            return self._own(value, scheme.activations)
+
+        for value in operands(node):
+            if not self.twins[value].quant:
+                self._feed(node, value, own(value))
+        for value in node.outputs:
+            self.twins[value].quant = own(value)
+        recurrent.round_parameters(self.twin(node))
 
     def _weight_quantization(self, node: Node, scheme: Scheme, least_scale: Array | float) -> Quantization:
         w, axis, grid = node.inputs[1], output_channel_axis(node), scheme.weights

@@ -32,6 +32,7 @@ from tensorferry.quantization.judge.loss import (
     results,
 )
 from tensorferry.quantization.judge.purposes import Purpose
+from tensorferry.quantization.plan.carried import wide_range
 from tensorferry.quantization.plan.channels import Channels, is_gate
 from tensorferry.quantization.plan.heads import head_nodes
 from tensorferry.quantization.plan.placement import Exceptions, Placement, operands
@@ -200,6 +201,8 @@ class Tuner:
             return 0, 0  # It was empty for every sample.
         factors = self.variant(recipe.equalizing).factors.get(value.name, 1.0)
         low, high = seen.times(factors).range()
+        if grid.bits > 8 and (carried := wide_range(value, (low, high))):
+            return carried
         if value.producer is None or low == high:
             return low, high
         reader = value.sole_consumer if recipe.is_tuned else None

@@ -6,7 +6,9 @@ from collections.abc import Mapping
 
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
-from tensorferry.ir.semantics.families import BROADCASTING
+from tensorferry.ir.semantics.families import BROADCASTING, LOOPS
+from tensorferry.ir.semantics.recurrence import CELL, HIDDEN
+from tensorferry.quantization.plan.carried import wide_tensors
 from tensorferry.quantization.plan.preparation import has_kernel
 from tensorferry.quantization.schemes import Scheme
 
@@ -16,6 +18,8 @@ Exceptions = Mapping[str, Scheme | None]
 
 def operands(node: Node) -> list[Value]:
     """The inputs that an integer kernel takes as activations, whether they are computed or constant."""
+    if node.op in LOOPS:
+        return list(filter(None, map(node.argument, (0, HIDDEN, CELL))))
     has_several = node.op in BROADCASTING or node.op in ("Concat", "MatMul")
     return [value for value in node.inputs[: None if has_several else 1] if value.dtype == "float32"]
 
@@ -54,10 +58,13 @@ class Placement:
         """The layers that have integer weights between float tensors."""
         self._movers: list[Node] = []
         exceptions = {**scheme.exceptions, **exceptions}
-        for node in signal_nodes(graph):
+        nodes = signal_nodes(graph)
+        loops = {node for node in nodes if node.op in LOOPS and _is_on_integers(node, scheme, exceptions)}
+        self._wide = wide_tensors(graph, loops, not scheme.needs_integer_outputs) if scheme.wider else set()
+        for node in nodes:
             self._place(node, exceptions)
         for node in reversed(self._movers):
-            readers = [self.schemes.get(reader) for value in node.outputs for reader in value.uses]
+            readers = [self.scheme_at(reader, value) for value in node.outputs for reader in value.uses]
             if readers and readers[0] and all(other is readers[0] for other in readers):
                 is_table = node.inputs[0].is_constant  # Like other weights, it is not widened for its readers.
                 self.schemes[node] = scheme if is_table else readers[0]
@@ -73,10 +80,13 @@ class Placement:
             return
         if not own or not has_kernel(own, node):
             return
-        if not keeps_quantization(node):
+        is_carrying = node.op not in LOOPS and not self._wide.isdisjoint(node.outputs)
+        if keeps_quantization(node) and (inherited := self.scheme_of(node.inputs[0])):
+            self.schemes[node] = inherited
+        elif is_carrying and (keeps_quantization(node) or node.op in own.joining):
+            self.schemes[node] = own.wider or own
+        elif not keeps_quantization(node):
             self.schemes[node] = own
-        elif before in self.schemes:
-            self.schemes[node] = self.schemes[before]
         else:
             self._movers.append(node)  # Moving floats is worth no rounding, unless integers are wanted next.
 
@@ -119,11 +129,22 @@ class Placement:
         """The tensors whose range must be known."""
         found: list[Value] = []
         for node, scheme in self.schemes.items():
-            entering = [v for v in operands(node) if not v.is_constant and self.scheme_of(v) is not scheme]
+            computed = [value for value in operands(node) if not value.is_constant]
+            entering = [value for value in computed if self.scheme_of(value) is not self.scheme_at(node, value)]
             found += [] if self.joins(node) else entering
             if not self.inherits(node) and node.op not in scheme.fixed_ranges:
-                found.append(node.output)
+                found += node.outputs if node.op in LOOPS else [node.output]
         return list(dict.fromkeys(self.onward(value)[-1] for value in found))
 
     def scheme_of(self, value: Value) -> Scheme | None:
-        return self.schemes.get(value.producer) if value.producer else None
+        return self.scheme_at(value.producer, value) if value.producer else None
+
+    def scheme_at(self, node: Node, value: Value) -> Scheme | None:
+        """That of one of an operator's tensors. A recurrent layer may have some of either width."""
+        own = self.schemes.get(node)
+        return own.wider or own if own and node.op in LOOPS and value in self._wide else own
+
+
+def _is_on_integers(node: Node, scheme: Scheme, exceptions: Exceptions) -> bool:
+    own = exceptions.get(node.output.name, scheme)
+    return bool(own and own.activations and has_kernel(own, node))

@@ -10,13 +10,15 @@ from tensorferry.ir.naming import assign_names
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.semantics import windows
 from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization, pad_fill
-from tensorferry.ir.semantics.families import RANDOM, WEIGHTED
+from tensorferry.ir.semantics.families import LOOPS, RANDOM, WEIGHTED
+from tensorferry.ir.semantics.recurrence import as_loop
 from tensorferry.ir.types import FLOAT32
 from tensorferry.quantization.schemes import Scheme
-from tensorferry.rewrite import apply_rules, op, rule, var
+from tensorferry.rewrite import apply_rules, op, rule, rules_in, var
 from tensorferry.rewrite.boundary import wrap_input, wrap_output
 from tensorferry.rewrite.decompositions.convolution import grouped_conv_as_concat
 from tensorferry.rewrite.engine.passes import graph_pass
+from tensorferry.rewrite.lower import loops
 from tensorferry.rewrite.lower.legalize import lower
 from tensorferry.rewrite.simplify import simplify
 
@@ -37,6 +39,8 @@ def has_kernel(scheme: Scheme, node: Node) -> bool:
         return False
     if node.op in WEIGHTED:
         return _is_trained(node) and not _has_refused_groups(scheme, node)
+    if node.op in LOOPS:
+        return as_loop(node) is not None
     if node.op == "Clip":
         return clamp_bounds(node) in scheme.clamps
     if node.op == "Pad":
@@ -113,6 +117,6 @@ def prepare(source: Graph, scheme: Scheme, whole: Collection[str] = ()) -> Graph
     graph = with_float_weights(source)
     convert_floats_to_float32(graph)
     apply_rules(graph, [whole_pool_as_mean])
-    lower(graph, is_legal, [grouped_conv_as_concat])
+    lower(graph, is_legal, [grouped_conv_as_concat, *(rules_in(loops) if scheme.kernels >= LOOPS else ())])
     assign_names(graph)
     return graph

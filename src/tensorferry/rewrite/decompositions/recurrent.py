@@ -5,42 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tensorferry.errors import Declined, TensorferryError
+from tensorferry.errors import TensorferryError
 from tensorferry.ir import Builder, Node, Value, limits
+from tensorferry.ir.semantics import recurrence
 from tensorferry.ir.semantics.families import RECURRENT
 from tensorferry.rewrite import op, rule, var
 
 Activation = Callable[[Value], Value]
-_DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
-_PARAMETERS = {
-    **dict.fromkeys(("relu", "sigmoid", "softplus", "softsign", "tanh"), ()),
-    "affine": (1.0, 0.0),
-    "elu": (1.0,),
-    "hardsigmoid": (0.2, 0.5),
-    "leakyrelu": (0.01,),
-    "scaledtanh": (1.0, 1.0),
-    "thresholdedrelu": (1.0,),
-}
-"""The default alpha and beta of each activation that takes them."""
 _OPERATORS = {name.lower(): name for name in ("Elu", "HardSigmoid", "LeakyRelu", "ThresholdedRelu")}
 
 
-def _activations(b: Builder, node: Node, directions: int) -> list[Activation]:
-    names = node.attrs.get("activations") or _DEFAULT_ACTIVATIONS[node.op] * directions
-    given = [list(node.attrs.get(f"activation_{kind}", ())) for kind in ("alpha", "beta")]
-
-    def make(name: str) -> Activation:
-        if name not in _PARAMETERS:
-            raise Declined(f"there is no activation '{name}'")
-        numbers = [queue.pop(0) if queue else default for queue, default in zip(given, _PARAMETERS[name], strict=False)]
-        if name == "affine":
-            return lambda x: b.Add(b.Mul(x, numbers[0]), numbers[1])
-        if name == "scaledtanh":
-            return lambda x: b.Mul(b.Tanh(b.Mul(x, numbers[1])), numbers[0])
-        attrs = dict(zip(("alpha", "beta"), numbers, strict=False))
-        return lambda x: b.add(_OPERATORS.get(name, name.title()), [x], attrs)[0]
-
-    return [make(name.lower()) for name in names]
+def _activation(b: Builder, described: recurrence.Activation) -> Activation:
+    name, numbers = described.kind, described.numbers
+    if name == "affine":
+        return lambda x: b.Add(b.Mul(x, numbers[0]), numbers[1])
+    if name == "scaledtanh":
+        return lambda x: b.Mul(b.Tanh(b.Mul(x, numbers[1])), numbers[0])
+    attrs = dict(zip(("alpha", "beta"), numbers, strict=False))
+    return lambda x: b.add(_OPERATORS.get(name, name.title()), [x], attrs)[0]
 
 
 @dataclass
@@ -146,8 +128,7 @@ def unroll_recurrent(b: Builder, root: Node, x: Value) -> list[Value]:
         raise TensorferryError(
             f"{root} has {x.size(0):,} steps, and at most {limits.MOST_UNROLLED_STEPS:,} can be unrolled"
         )
-    directions = 1 + (root.attrs["direction"] == "bidirectional")
-    activations, each = _activations(b, root, directions), len(_DEFAULT_ACTIVATIONS[root.op])
-    runs = [_one_direction(b, root, d, activations[d * each : (d + 1) * each]) for d in range(directions)]
+    activations = [[_activation(b, each) for each in own] for own in recurrence.activations(root)]
+    runs = [_one_direction(b, root, direction, own) for direction, own in enumerate(activations)]
     axes = [1, 0, 0][: len(runs[0])]
     return [b.Concat(*(b.Unsqueeze(run[i], [axis]) for run in runs), axis=axis) for i, axis in enumerate(axes)]

@@ -31,17 +31,21 @@ TF_INLINE floats leaky_relu_lanes(const struct function *p, floats x) {
     return greater_floats(all_floats(0), x) + lesser_floats(all_floats(0), x) * p->alpha;
 }
 
-TF_INLINE floats sigmoid_lanes(const struct function *p, floats x) { return (void)p, 1.0f / (1.0f + exponentials(-x)); }
+TF_INLINE floats floats_sigmoid_of(floats x) { return 1.0f / (1.0f + exponentials(-x)); }
+
+TF_INLINE floats sigmoid_lanes(const struct function *p, floats x) { return (void)p, floats_sigmoid_of(x); }
 
 TF_INLINE floats swish_lanes(const struct function *p, floats x) { return x / (1.0f + exponentials(x * -p->alpha)); }
 
 /* Near zero the difference would cancel, and a series serves. */
-TF_INLINE floats tanh_lanes(const struct function *p, floats x) {
-    const floats square = x * x, far = 2.0f * sigmoid_lanes(p, x + x) - 1.0f;
+TF_INLINE floats floats_tanh_of(floats x) {
+    const floats square = x * x, far = 2.0f * floats_sigmoid_of(x + x) - 1.0f;
     const floats near = x + x * square * (-1.0f / 3 + square * (2.0f / 15 - square * (17.0f / 315)));
     const ints is_near = square < 0.04f;
     return (floats)((is_near & (ints)near) | (~is_near & (ints)far));
 }
+
+TF_INLINE floats tanh_lanes(const struct function *p, floats x) { return (void)p, floats_tanh_of(x); }
 
 TF_INLINE void map_lanes(const struct function *p, const float *x, float *y, int first_row, int end_row) {
     const int rest = (end_row - first_row) % TF_LANES, whole = end_row - rest;

@@ -37,6 +37,23 @@ TF_INLINE ints add_products(ints sums, ints x, ints w) {
     return sums + (ints)_mm256_madd_epi16((__m256i)x, (__m256i)w);
 }
 
+/* Saturates. */
+TF_INLINE void put_short_ints(int16_t *y, ints v) {
+    const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
+    memcpy(y, &shorts, sizeof shorts);
+}
+
+/* Two int8 for each lane, as int16. */
+TF_INLINE ints byte_pairs_at(const int8_t *w) { return dot_weights_at(w); }
+
+/* Each lane gets the products of its two int16. */
+TF_INLINE ints add_pair_products(ints sums, ints x, ints w) { return add_products(sums, x, w); }
+
+/* For each lane, the entry at its index and the next. */
+TF_INLINE ints pairs_at(const uint16_t *table, ints index) {
+    return (ints)_mm256_i32gather_epi32((const int *)(const void *)table, (__m256i)index, 2);
+}
+
 /* A dot product takes two numbers of 16 bits for each lane. The instruction for bytes saturates, and is not used. */
 typedef int16_t dot_input;
 typedef ints dot_operand;

@@ -42,6 +42,22 @@ TF_INLINE ints add_products(ints sums, ints x, ints w) {
     return (ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)x, (__m512i)w);
 }
 
+/* Saturates. */
+TF_INLINE void put_short_ints(int16_t *y, ints v) { _mm256_storeu_si256((__m256i *)y, _mm512_cvtsepi32_epi16((__m512i)v)); }
+
+/* Two int8 for each lane, as int16. */
+TF_INLINE ints byte_pairs_at(const int8_t *w) {
+    return (ints)_mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)w));
+}
+
+/* Each lane gets the products of its two int16. */
+TF_INLINE ints add_pair_products(ints sums, ints x, ints w) { return add_products(sums, x, w); }
+
+/* For each lane, the entry at its index and the next. */
+TF_INLINE ints pairs_at(const uint16_t *table, ints index) {
+    return (ints)_mm512_i32gather_epi32((__m512i)index, table, 2);
+}
+
 /* A dot product takes four bytes for each lane, and its inputs without a sign. */
 typedef uint8_t dot_input;
 typedef ints dot_operand;

@@ -28,6 +28,25 @@ TF_INLINE ints shorts_at(const int16_t *w) { return vmovl_s16(vld1_s16(w)); }
 
 TF_INLINE ints add_products(ints sums, ints x, ints w) { return vmlaq_s32(sums, x, w); }
 
+/* Saturates. */
+TF_INLINE void put_short_ints(int16_t *y, ints v) { vst1_s16(y, vqmovn_s32(v)); }
+
+/* Two int8 for each lane, as int16. */
+TF_INLINE ints byte_pairs_at(const int8_t *w) { return vreinterpretq_s32_s16(vmovl_s8(vld1_s8(w))); }
+
+/* Each lane gets the products of its two int16. */
+TF_INLINE ints add_pair_products(ints sums, ints x, ints w) {
+    const int16x8_t a = vreinterpretq_s16_s32(x), b = vreinterpretq_s16_s32(w);
+    return sums + vpaddq_s32(vmull_s16(vget_low_s16(a), vget_low_s16(b)), vmull_high_s16(a, b));
+}
+
+/* For each lane, the entry at its index and the next. */
+TF_INLINE ints pairs_at(const uint16_t *table, ints index) {
+    int32_t pairs[4];
+    TF_UNROLL for (int i = 0; i < 4; i++) memcpy(pairs + i, table + index[i], sizeof *pairs);
+    return vld1q_s32(pairs);
+}
+
 typedef int8_t dot_input;
 
 TF_INLINE void stage_for_dots(dot_input *to, const int8_t *x, int count) { memcpy(to, x, (size_t)count); }

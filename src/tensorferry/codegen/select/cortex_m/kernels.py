@@ -7,12 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tensorferry.codegen.select.cortex_m import dsp, helium
+from tensorferry.codegen.select.cortex_m import dsp, helium, recurrent
 from tensorferry.codegen.select.cortex_m.filters import Filters, Rounding, Strips
 from tensorferry.codegen.select.footprints import element_wise
 from tensorferry.codegen.select.portable.arithmetic import broadcasts
 from tensorferry.codegen.select.portable.layers import POOLS, constant_weights, known_padding
 from tensorferry.codegen.select.portable.reductions import SUMS, neighbouring_axes, reduced_rows
+from tensorferry.codegen.select.recurrence import Dialect, loop_kernel
 from tensorferry.codegen.select.steps import Call, Operand, Placeholders, Scratch, Step
 from tensorferry.codegen.select.structs import (
     CombinationS8,
@@ -34,6 +35,7 @@ class Extension(NamedTuple):
     lanes: int
     convolution: Callable[[Filters], Step]
     depthwise_weights: Callable[[Filters], Array]
+    loop: Dialect
 
 
 DSP = Extension(
@@ -42,6 +44,7 @@ DSP = Extension(
     dsp.LANES,
     dsp.convolution,
     dsp.depthwise_weights,
+    recurrent.DSP_LOOP,
 )
 HELIUM = Extension(
     "defined(__ARM_FEATURE_MVE)",
@@ -49,6 +52,7 @@ HELIUM = Extension(
     helium.LANES,
     helium.convolution,
     helium.depthwise_weights,
+    recurrent.HELIUM_LOOP,
 )
 
 
@@ -84,6 +88,7 @@ def kernels(extension: Extension) -> list[Kernel]:
         Kernel(["Add", "ClampedAdd"], _add, [*shared, broadcasts, _one_shape]),
         Kernel(POOLS, _pool, [*shared, known_padding, _whole_word]),
         Kernel(SUMS, _sum, [*shared, neighbouring_axes]),
+        loop_kernel(extension.loop),
     ]
 
 

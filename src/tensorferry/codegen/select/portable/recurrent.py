@@ -1,4 +1,4 @@
-"""The integer LSTM. Any other recurrent layer is unrolled, and its steps share their kernels."""
+"""TFLite's integer LSTM, and the loops of ONNX's recurrent layers."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Annotated
 
 import numpy as np
 
+from tensorferry.codegen.select.recurrence import Dialect, loop_kernel
 from tensorferry.codegen.select.steps import Call, Operand, Step
 from tensorferry.codegen.select.structs import (
     Multiplier,
@@ -78,4 +79,8 @@ def _sequence_lstm(node: Node) -> Step:
     return Step([Call("portable/lstm_s8.c", "lstm_s8", constants, operands, range(batch))])
 
 
-KERNELS = [Kernel(["SequenceLSTM"], _sequence_lstm, [_plain_cells])]
+KERNELS = [
+    Kernel(["SequenceLSTM"], _sequence_lstm, [_plain_cells]),
+    loop_kernel(Dialect("portable_s16.c", "word", "plain_products", "high_product", 4, None, lambda _: 4)),
+    loop_kernel(Dialect("portable_f32.c", "single", "tiled_products", None, 1, 1, lambda _: 8)),
+]

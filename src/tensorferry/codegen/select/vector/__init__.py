@@ -9,7 +9,7 @@ from pathlib import Path
 from tensorferry.codegen.run.toolchain import Executable, HostExecutable
 from tensorferry.codegen.select import processor
 from tensorferry.codegen.select.table import Kernel
-from tensorferry.codegen.select.vector import convolution, unpacked
+from tensorferry.codegen.select.vector import convolution, recurrent, unpacked
 from tensorferry.codegen.select.vector.instructions import INSTRUCTION_SETS, InstructionSet
 from tensorferry.execute.runtime import MissingRuntimeError
 
@@ -35,7 +35,7 @@ class VectorProcessor(processor.Processor):
         return is_arm == self.instructions.is_arm and all(map(__cpu_features__.get, self.instructions.features))
 
     def own_kernels(self) -> list[Kernel]:
-        return [*convolution.kernels(self.instructions), *unpacked.kernels(self.instructions)]
+        return [kernel for part in (convolution, unpacked, recurrent) for kernel in part.kernels(self.instructions)]
 
     def build(self, source: Path, folder: Path) -> Executable:
         if self.is_native:
