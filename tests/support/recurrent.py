@@ -12,17 +12,12 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 class RandomLoops(RandomLayers):
     """`each(rnn=1, gru=2, lstm=2)`. Integer layers go in one direction, as the quantizer leaves them."""
 
-    def __init__(self, seed, quantized=True, gain=1):
-        super().__init__(seed, quantized)
-        self.gain = gain
-
     def stored(self, reach):
         if not self.quantized:
             return None
         self.wide = self.pick(False, True)
-        return self.pick(self.quantization(reach / 128), Quantization(2**-15, 0, "int16") if reach == 1 else None) or (
-            self.quantization(reach / 128)
-        )
+        is_as_held = reach == 1 and self.pick(False, True)
+        return Quantization(2**-15, 0, "int16") if is_as_held else self.quantization(reach / 128)
 
     def tensor(self, reach, *shape):
         self.inputs.append(Value("", shape=shape, quant=self.stored(reach)))
@@ -38,7 +33,7 @@ class RandomLoops(RandomLayers):
         return self.random.normal(0, spread, shape).astype(np.float32)
 
     def matrix(self, spread, *shape):
-        w = self.normal(self.gain * spread / shape[2] ** 0.5, *shape)
+        w = self.normal(spread / shape[2] ** 0.5, *shape)
         if not self.quantized:
             return w
         quant = Quantization(np.abs(w).max(self.pick((0, 2), (0, 2), None)) / 127, 0, "int8", 1)

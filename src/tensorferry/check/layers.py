@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorferry.check.loops import drift_probes, is_integer_loop, loop_error
 from tensorferry.check.rounding import RoundedProduct, rounded_product
 from tensorferry.check.sides import Trace, from_source
 from tensorferry.execute.floating import FloatExecutor
@@ -123,7 +124,9 @@ def check_layers(
     gains = {node: _gain(node) for node in reference.nodes if _is_hybrid_product(node) and node.op != "MatMul"}
     allowances = _allowances(reference, set(seen), {})
     products = {} if reference.state or tolerance else _lone_products(seen, allowances)
-    executor = _forced(reference, seen, gains, [value for product in products.values() for value in product.chain])
+    loops = list(filter(is_integer_loop, reference.nodes))
+    unrounded = [value for product in products.values() for value in product.chain]
+    executor = _forced(reference, seen, gains, loops, unrounded)
     result = LayerCheck(len(seen))
     for sample, trace in zip(samples, traces, strict=True):
         observed = [
@@ -139,10 +142,8 @@ def check_layers(
                 return result
         feed = [*map(from_source, reference.inputs, sample), *observed]
         computed, sensitivities = executor.evaluate(feed), None
-        if gains:
-            half_steps = [largest(x) / 254 for x in computed[len(seen) :]]
-            slack = {node: half_step * gains[node] for node, half_step in zip(gains, half_steps, strict=True)}
-            allowances = _allowances(reference, set(seen), slack)
+        if gains or loops:
+            allowances = _allowances(reference, set(seen), _slack(gains, loops, computed[len(seen) :]))
         for place, (value, expected, got) in enumerate(zip(seen, computed[: len(seen)], observed, strict=True)):
             if product := products.get(value):
                 reason = _judge(value, product.rounded(expected), got, allowances[value], tolerance, result)
@@ -162,6 +163,15 @@ def check_layers(
                 result.mismatch = Mismatch(_describe(value), reason, _is_linear(value))
                 return result
     return result
+
+
+def _slack(gains: Mapping[Node, float], loops: Sequence[Node], probed: Sequence[Array]) -> dict[Value, float]:
+    """From what `_forced` gives beside the values that were seen."""
+    sizes, slack = map(largest, probed), dict[Value, float]()
+    for node, gain in gains.items():
+        half_step = next(sizes) / 254
+        slack |= dict.fromkeys(node.outputs, half_step * gain)
+    return slack | {value: next(sizes) for node in loops for value in node.outputs}
 
 
 def _lone_products(seen: Sequence[Value], allowances: Mapping[Value, _Allowance]) -> dict[Value, RoundedProduct]:
@@ -235,9 +245,13 @@ def _describe(value: Value) -> str:
 
 
 def _forced(
-    reference: Graph, seen: Sequence[Value], watched: Collection[Node], unrounded: Sequence[Value]
+    reference: Graph,
+    seen: Sequence[Value],
+    watched: Collection[Node],
+    loops: Sequence[Node],
+    unrounded: Sequence[Value],
 ) -> FloatExecutor:
-    """It gives the values that were seen, and then the magnitudes of the first input of each node that is watched."""
+    """It gives the values that were seen, the magnitudes of the first input of each watched node, and each drift."""
     graph, twins = reference.clone()
     for value in unrounded:
         twins[value].quant = None
@@ -250,7 +264,8 @@ def _forced(
         if any(entry.updated is twin for entry in graph.state):
             graph.swap_sink(twin, given)
     peaks = [Builder().Abs(node.inputs[0]) for node in readers if node]
-    graph.set_outputs([*(twins[value] for value in seen), *peaks])
+    drifts = [probe for node in loops if (own := twins[node.output].producer) for probe in drift_probes(own)]
+    graph.set_outputs([*(twins[value] for value in seen), *peaks, *drifts])
     return FloatExecutor(graph)
 
 
@@ -264,7 +279,7 @@ def _gain(node: Node) -> float:
     return float(filters.reshape(len(filters), -1).sum(1).max())
 
 
-def _allowances(graph: Graph, seen: Collection[Value], slack: Mapping[Node, float]) -> dict[Value, _Allowance]:
+def _allowances(graph: Graph, seen: Collection[Value], slack: Mapping[Value, float]) -> dict[Value, _Allowance]:
     found: dict[Value, _Allowance] = {}
     for node in graph.nodes:
         hidden = [found[value] for value in node.inputs if value in found and value not in seen]
@@ -278,7 +293,7 @@ def _allowances(graph: Graph, seen: Collection[Value], slack: Mapping[Node, floa
             step = float(value.quant.scale.max()) if value.quant else 0.0
             is_rounded_again = not is_exact or value.quant != node.inputs[0].quant
             own = step * (is_rounded_again + _steps_of_drift(node)) if step else 0
-            found[value] = _Allowance(rounding + own + slack.get(node, 0), relative, outliers)
+            found[value] = _Allowance(rounding + own + slack.get(value, 0), relative, outliers)
     return found
 
 
@@ -305,6 +320,8 @@ def _own_outliers(node: Node, has_hidden_inputs: bool) -> float:
 def _own_error(node: Node) -> float:
     if node.op == "DynamicQuantizeLinear":
         return _ROUNDED_WITHIN
+    if is_integer_loop(node):
+        return loop_error(node)
     has_integer_weights = any(value.quant and value.is_constant for value in node.inputs)
     is_recurrent = node.op in RECURRENT or node.op.endswith("LSTM")
     if _is_hybrid_product(node):

@@ -157,6 +157,7 @@ class IntegerQuantizer:
                 overrides.notes.append(f"these layers {reason}, and stay in float: {some(names)}")
 
         keep_float(hazards.unbounded(placement, seen), "meet infinity or a mask")
+        keep_float(hazards.overflowing_loops(placement, seen), "have a state too large for integers")
         front = front_end(placement)
         keep_float([node for node in front if node.output.name not in overrides.given], "are an audio front end")
         small = [node for node in hazards.before_poles(placement) if node.output.name not in overrides.given]

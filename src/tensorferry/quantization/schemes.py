@@ -112,6 +112,8 @@ class Scheme:
     fixed_ranges: Mapping[str, Range] = field(default_factory=lambda: _FIXED, hash=False)
     has_groups: bool = True
     """Whether a convolution may have groups without being depthwise."""
+    packs_scales: bool = False
+    """Whether a layer's weights are stored with its scales, so that layers share weights only if they share those."""
     wider: Scheme | None = None
     """The scheme of a layer that is raised to 16 bits."""
     spells_norms: bool = False

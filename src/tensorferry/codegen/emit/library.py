@@ -25,7 +25,7 @@ KERNELS = Path(__file__).parent.parent / "kernels"
 
 _INCLUDE = re.compile(r'^#include "(.+)"\n', re.MULTILINE)
 _COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)
-_DEFINITION = re.compile(r"(?:static|TF_INLINE|TF_APART) [^(=;]*?(\w+)\(")
+_DEFINITION = re.compile(r"(?:static|TF_INLINE|TF_NESTED|TF_APART) [^(=;]*?(\w+)\(")
 _CALLED = re.compile(r"\b\w+(?=\()")
 _PLACEHOLDER = re.compile(r"\$\{(\w+?)(?:_SUFFIX)?\}")
 

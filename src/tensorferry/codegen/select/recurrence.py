@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,25 +25,35 @@ _KINDS, _SHAPES = ("RNN", "GRU", "LSTM"), ("sigmoid", "tanh")
 """As the enums of cells.h count them. Any other activation is linear, and comes last."""
 
 
+def _four_rows(vectors: int) -> int:
+    return 4
+
+
 def _as_they_are(weights: Array) -> Array:
     return weights
 
 
-class Dialect(NamedTuple):
+@dataclass(frozen=True)
+class Dialect:
     file: str
     """In kernels/recurrent/."""
+    name: str
+    """What its own functions there begin with."""
     group: str
     """The C type of the numbers that are worked on together."""
-    products: str
-    high_product: str | None
-    """The function for that on integers. None for a dialect in float."""
-    multiple: int
+    _: KW_ONLY
+    is_fixed: bool = True
+    """Whether it computes on integers."""
+    multiple: int = 4
     """What the units are padded to."""
     run: int | None
     """How many weights of a row lie side by side. None for all."""
-    group_rows: Callable[[int], int]
+    group_rows: Callable[[int], int] = _four_rows
     """How many rows are multiplied at a time by so many vectors."""
     most_vectors: int = 1
+    """Of a tile."""
+    inputs_ahead: int = 1
+    """How many vectors of the input may be multiplied in one go, while their weights are in the cache."""
     arrange: Callable[[Array], Array] = _as_they_are
     """Changes the weights of those rows, given as [runs, rows, run], or declines them."""
     has_assembly: bool = False
@@ -72,6 +82,8 @@ class GateMatrix:
     group: int
     run: int
     vectors: int
+    abreast: int
+    """How many of them a tile has."""
     stride: int
     """From the sums of one vector to those of the next."""
     weights: int
@@ -124,6 +136,7 @@ class _Recurrence:
     reset: GateMatrix
     """The candidate's rows of a GRU that resets first. Other layers have none."""
     couples_gates: bool
+    clips_cell: bool
     peepholes: int
     """Where they start among the terms, or 0."""
     peephole_shift: int
@@ -153,7 +166,7 @@ class RecurrenceS32(_Recurrence):
 
 def loop_kernel(dialect: Dialect) -> Kernel:
     """One in float is legal for any mix of types, since lowering gives it floats where no integer kernel fits."""
-    needs = [Loop.of, _on_integers] if dialect.high_product else [Loop.of]
+    needs = [Loop.of, _on_integers] if dialect.is_fixed else [Loop.of]
     return Kernel(LOOPS, functools.partial(_step, dialect), needs)
 
 
@@ -162,7 +175,7 @@ def _on_integers(node: Node) -> None:
 
 
 def _step(dialect: Dialect, node: Node) -> Step:
-    loop, is_fixed = Loop.of(node), bool(dialect.high_product)
+    loop, is_fixed = Loop.of(node), dialect.is_fixed
     require(is_fixed == bool(node.inputs[0].quant), "its kernel is for other types")
     sequences, tensors = _sequences(dialect, loop), _tensors(loop)
     terms, starts, shifts = _terms(loop, sequences.width, is_fixed)
@@ -175,6 +188,7 @@ def _step(dialect: Dialect, node: Node) -> Step:
         sequences,
         *matrices,
         loop.couples_gates,
+        loop.clamp("cell_clip") != NO_CLAMP,
         starts[2] if loop.peepholes().size else 0,
         shifts[2],
         *ports.values(),
@@ -217,7 +231,7 @@ def _sequences(dialect: Dialect, loop: Loop) -> Sequences:
         together=_evenly(batch, dialect.most_vectors),
         is_reverse=loop.is_reverse,
         has_lengths=bool(loop.node.argument(LENGTHS)),
-        may_exceed_one=bool(dialect.high_product) and recurrent.may_exceed_one(loop),
+        may_exceed_one=dialect.is_fixed and recurrent.may_exceed_one(loop),
     )
 
 
@@ -262,22 +276,24 @@ def _terms(loop: Loop, width: int, is_fixed: bool) -> tuple[Array, list[int], li
 def _matrices(
     dialect: Dialect, loop: Loop, sequences: Sequences, starts: list[int], shifts: list[int]
 ) -> tuple[Array, list[GateMatrix]]:
-    """All weights, and the three matrices among them. The input's takes several steps at a time, if the batch is small."""
+    """All weights, and the three matrices among them."""
     units, width, together = sequences.units, sequences.width, sequences.together
     w, r = (
         np.pad(value.stored.reshape(-1, units, value.size(2)), [(0, 0), (0, width - units), (0, 0)])
         for value in loop.node.inputs[1:3]
     )
-    ahead, early = _evenly(sequences.steps, dialect.most_vectors // together), len(r) - loop.resets_first
+    ahead, early = _evenly(sequences.steps, max(dialect.inputs_ahead // together, 1)), len(r) - loop.resets_first
     packed: list[Array] = []
     matrices = []
     for gates, vectors, which in ((w, ahead * together, 0), (r[:early], together, 1), (r[early:], together, 1)):
-        run, group = dialect.run or gates.shape[2], dialect.group_rows(vectors)
+        run, abreast = dialect.run or gates.shape[2], _evenly(vectors, dialect.most_vectors)
+        multiples = max(len(gates), 1) * width // dialect.multiple
+        group = dialect.multiple * _evenly(multiples, dialect.group_rows(abreast) // dialect.multiple)
         rows = np.pad(gates.reshape(-1, gates.shape[2]), [(0, 0), (0, -gates.shape[2] % run)])
         first, depth = sum(tile.size for tile in packed), rows.shape[1]
         for tile in (rows[start : start + group] for start in range(0, len(rows), group)):
             packed.append(dialect.arrange(tile.reshape(len(tile), -1, run).swapaxes(0, 1)).reshape(-1))
-        geometry = len(rows), depth, group, run, vectors, len(w) * width
+        geometry = len(rows), depth, group, run, vectors, abreast, len(w) * width
         matrices.append(GateMatrix(*geometry, first, starts[which], shifts[which]))
     return np.concatenate(packed), matrices
 
@@ -285,7 +301,7 @@ def _matrices(
 def _scratch_bytes(loop: Loop, sequences: Sequences, matrices: list[GateMatrix], factor_bytes: int) -> int:
     """As `recurrent` in loop.h divides it."""
     from_input, from_hidden, _ = matrices
-    states = sequences.together * sequences.width * (2 if loop.kind == "LSTM" or loop.resets_first else 1)
+    states = sequences.together * sequences.width * (1 if loop.kind == "RNN" else 2)
     sums = (from_input.vectors + from_hidden.vectors) * from_input.stride
     overhang = sequences.width - from_hidden.depth  # A state is narrowed with all its padding.
     vectors = max(from_input.vectors * from_input.depth, from_hidden.vectors * from_hidden.depth + max(overhang, 0))
@@ -293,9 +309,8 @@ def _scratch_bytes(loop: Loop, sequences: Sequences, matrices: list[GateMatrix],
 
 
 def _placeholders(dialect: Dialect, matrices: list[GateMatrix]) -> Placeholders:
-    types = ("int32", "int8", "int16") if dialect.high_product else ("float32",) * 3
+    types = ("int32", "int8", "int16") if dialect.is_fixed else ("float32",) * 3
     found: dict[str, Any] = dict(zip(("TYPE", "WEIGHT", "FACTOR"), map(np.dtype, types), strict=True))
-    found |= {"MATH": "fixed" if dialect.high_product else "real", "GROUP": dialect.group, "PRODUCTS": dialect.products}
-    found |= {"HIGH": dialect.high_product} if dialect.high_product else {}
+    found |= {"MATH": "fixed" if dialect.is_fixed else "real", "GROUP": dialect.group, "DIALECT": dialect.name}
     runs = {name: own.depth // own.run for name, own in zip(("INPUT_RUNS", "STATE_RUNS"), matrices, strict=False)}
     return found | runs if dialect.has_assembly else found

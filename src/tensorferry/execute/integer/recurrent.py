@@ -103,7 +103,7 @@ def _is_integer_tensor(value: Value) -> bool:
     quant = value.quant
     if not quant or quant.axis is not None or not 2.0**-40 < quant.scale < 2.0**10:
         return False
-    return (quant.dtype, quant.bits) == ("int8", 8) or (quant.dtype == "int16" and quant.is_symmetric)
+    return (quant.dtype == "int8" and quant.bits == 8) or (quant.dtype == "int16" and quant.is_symmetric)
 
 
 def _are_integer_weights(w: Value) -> bool:

@@ -9,14 +9,22 @@ from __future__ import annotations
 import dataclasses
 
 from tensorferry.ir.semantics.families import LOOPS
-from tensorferry.quantization.schemes import SCHEMES, WITHOUT_DYNAMIC_KERNELS
+from tensorferry.quantization.schemes import SCHEMES, WITHOUT_DYNAMIC_KERNELS, Scheme
 
-_WIDE = dataclasses.replace(SCHEMES["int16x8"], kernels=SCHEMES["int16x8"].kernels - {"Exp"} | {"ReduceSum"} | LOOPS)
+
+def _with_loops(scheme: Scheme) -> Scheme:
+    """Recurrent layers stay whole, and the steps of what is unrolled share their weights."""
+    return dataclasses.replace(scheme, kernels=scheme.kernels | LOOPS, packs_scales=True)
+
+
+_WIDE = _with_loops(
+    dataclasses.replace(SCHEMES["int16x8"], kernels=SCHEMES["int16x8"].kernels - {"Exp"} | {"ReduceSum"})
+)
 C_SCHEMES = {
     "int16x8": _WIDE,
-    "uint8": dataclasses.replace(SCHEMES["uint8"], kernels=SCHEMES["uint8"].kernels | LOOPS),
+    "uint8": _with_loops(SCHEMES["uint8"]),
     **{
-        name: dataclasses.replace(scheme, kernels=scheme.kernels | LOOPS, wider=_WIDE, alternatives=("int16x8",))
+        name: dataclasses.replace(_with_loops(scheme), wider=_WIDE, alternatives=("int16x8",))
         for name, scheme in WITHOUT_DYNAMIC_KERNELS.items()
     },
 }

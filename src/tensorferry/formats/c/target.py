@@ -12,7 +12,7 @@ from tensorferry.formats.c import fusing, rules
 from tensorferry.formats.c.schemes import C_SCHEMES
 from tensorferry.formats.writing.target import IntegerKernels, Target
 from tensorferry.ir import Graph
-from tensorferry.rewrite import rules_in
+from tensorferry.rewrite import applying, rules_in
 from tensorferry.rewrite.lower import loops
 from tensorferry.rewrite.lower.integers import align_operands, rescale_pools, to_signed
 
@@ -27,11 +27,12 @@ def _require_c_types(graph: Graph) -> None:
 def target_for(processor: Processor, *, fuses: bool = False) -> Target:
     return Target(
         processor.table,
-        rules=rules_in(fusing, rules, loops) if fuses else rules_in(rules, loops),
+        rules=[*(rules_in(fusing, rules) if fuses else rules_in(rules)), *loops.SPELLINGS],
         is_channels_last=True,
         schemes=C_SCHEMES,
         requirements=[_require_c_types],
         prepare=[rescale_pools],
+        refine=[applying(loops.last_step_as_state)],
         integers=IntegerKernels(
             runs_on_integers, [to_signed, functools.partial(align_operands, keeps_int32_biases=True)]
         ),

@@ -13,6 +13,7 @@ from tensorferry.ir.semantics.arguments import clamp_bounds, output_channel_axis
 from tensorferry.ir.semantics.families import LOOPS, WEIGHTED
 from tensorferry.quantization.fit import recurrent, weights
 from tensorferry.quantization.plan.placement import Placement, operands
+from tensorferry.quantization.plan.repeats import tensors_with_one_range
 from tensorferry.quantization.schemes import Grid, Range, Scheme
 from tensorferry.rewrite.boundary import return_floats, wrap_input, wrap_output
 from tensorferry.rewrite.engine.passes import graph_pass
@@ -34,6 +35,7 @@ class Assembly:
         self.graph, self.twins = placement.graph.clone()
         self._converted: dict[tuple[Value, Quantization | None], Value] = {}
         self._least_scales: dict[Value, float] = {}
+        self._alike = tensors_with_one_range(placement) if placement.scheme.packs_scales else {}
         owners = {entry.value: placement.owner(entry.updated) for entry in placement.graph.state}
         self._state_owners = {value: owner for value, owner in owners.items() if placement.scheme_of(owner)}
         """State is read with the scale that it is written with. That is chosen at these tensors."""
@@ -67,7 +69,8 @@ class Assembly:
                 return grid.adopted(self.given[other.name])
         if value.is_constant:
             return grid.spanning(value.array.min(initial=0), value.array.max(initial=0))
-        return grid.spanning(*self._ranges(chain[-1], grid), least_scale=self._least_scales.get(chain[-1], 0))
+        lows, highs = zip(*(self._ranges(other, grid) for other in self._alike.get(chain[-1], chain[-1:])), strict=True)
+        return grid.spanning(min(lows), max(highs), least_scale=self._least_scales.get(chain[-1], 0))
 
     def _feed(self, node: Node, value: Value, quant: Quantization | None) -> None:
         twin = self.twins[value]

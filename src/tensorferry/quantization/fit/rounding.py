@@ -9,13 +9,14 @@ import numpy as np
 from tensorferry.execute.samples import Sample
 from tensorferry.ir import Array, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import NO_CLAMP, clamp_bounds
-from tensorferry.ir.semantics.families import op_names
+from tensorferry.ir.semantics.families import LOOPS, op_names
 from tensorferry.ir.walks import source_of
 from tensorferry.progress import progress
 from tensorferry.quantization.fit import weights
 from tensorferry.quantization.fit.assembly import Assembly
 from tensorferry.quantization.fit.im2col import patches
 from tensorferry.quantization.fit.least_squares import Inputs
+from tensorferry.quantization.fit.recurrent import fit_loop
 from tensorferry.quantization.fit.stepping import Stepper, with_state
 from tensorferry.quantization.schemes import Grid, Range, Scheme
 
@@ -29,6 +30,8 @@ _GATING = op_names("Add Clip HardSigmoid Min Mul Relu Sigmoid")
 
 def is_fittable(node: Node) -> bool:
     """Weights that several nodes share, like those of an unrolled LSTM, must round alike for all of them."""
+    if node.op in LOOPS:
+        return not node.inputs[0].is_constant
     return node.op in ("Conv", "Dense") and len(node.inputs[1].uses) == 1 and node.inputs[1].elements > 0
 
 
@@ -51,8 +54,12 @@ def fit_weights(assembly: Assembly, samples: Sequence[Sample]) -> None:
             inputs, has_given_scale = Inputs(*rows, bits=_bits(twin)), node.inputs[1].name in assembly.given
             _fit_layer(node, twin, placement.schemes[node], inputs, has_given_scale, _rectifier_of(result))
 
+    def fit_recurrent(node: Node) -> None:
+        twin, computed = assembly.twin(node), [value for value in node.inputs if not value.is_constant]
+        fit_loop(node, twin, {value: exact.advance(value) for value in computed}, rounded.advance(twin.inputs[0]))
+
     for layer in progress(layers, "rounding"):
-        fit(layer)
+        (fit_recurrent if layer.op in LOOPS else fit)(layer)
         waiting.remove(layer)
 
 

@@ -29,7 +29,7 @@ def _with_parts(ends: Iterable[Value]) -> set[Value]:
 
 
 def wide_tensors(graph: Graph, loops: Collection[Node], has_float_boundary: bool) -> set[Value]:
-    """The state of these layers on its way in and out. Also what they take or give as floats, where it costs nothing."""
+    """The state of these layers on its way in and out, and what they take from the caller or give as floats."""
     if not loops:
         return set()
     found = _with_parts(value for node in loops for value in map(node.argument, (HIDDEN, CELL)) if value)

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from tensorferry.execute.integer.recurrent import LARGEST_TERM
 from tensorferry.ir import Node, Value
 from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
-from tensorferry.ir.semantics.families import MOVEMENT, REDUCTIONS, WEIGHTED
+from tensorferry.ir.semantics.families import LOOPS, MOVEMENT, REDUCTIONS, WEIGHTED
 from tensorferry.ir.walks import is_read_only_by, readers_of
 from tensorferry.quantization.calibrate.statistics import Extremes, by_channel
 from tensorferry.quantization.plan.masks import DEEPEST_LOGIT
@@ -37,6 +38,12 @@ def unbounded(placement: Placement, seen: Mapping[str, Extremes]) -> list[Node]:
         )
 
     return [node for node in placement.schemes if any(map(is_unusable, (*operands(node), node.output)))]
+
+
+def overflowing_loops(placement: Placement, seen: Mapping[str, Extremes]) -> list[Node]:
+    """The recurrent layers whose state comes near the end of their kernel's fixed range, as one with ReLU may."""
+    loops = (node for node in placement.schemes if node.op in LOOPS)
+    return [node for node in loops if any(_extremes(y, seen).magnitudes.max() > LARGEST_TERM for y in node.outputs)]
 
 
 def before_poles(placement: Placement) -> list[Node]:

@@ -14,7 +14,7 @@ from tensorferry.ir.semantics.families import LOOPS, RANDOM, WEIGHTED
 from tensorferry.ir.semantics.recurrence import as_loop
 from tensorferry.ir.types import FLOAT32
 from tensorferry.quantization.schemes import Scheme
-from tensorferry.rewrite import apply_rules, op, rule, rules_in, var
+from tensorferry.rewrite import apply_rules, op, rule, var
 from tensorferry.rewrite.boundary import wrap_input, wrap_output
 from tensorferry.rewrite.decompositions.convolution import grouped_conv_as_concat
 from tensorferry.rewrite.engine.passes import graph_pass
@@ -117,6 +117,9 @@ def prepare(source: Graph, scheme: Scheme, whole: Collection[str] = ()) -> Graph
     graph = with_float_weights(source)
     convert_floats_to_float32(graph)
     apply_rules(graph, [whole_pool_as_mean])
-    lower(graph, is_legal, [grouped_conv_as_concat, *(rules_in(loops) if scheme.kernels >= LOOPS else ())])
+    has_loops = scheme.kernels >= LOOPS
+    lower(graph, is_legal, [grouped_conv_as_concat, *(loops.SPELLINGS if has_loops else ())])
+    if has_loops:
+        apply_rules(graph, [loops.last_step_as_state])
     assign_names(graph)
     return graph

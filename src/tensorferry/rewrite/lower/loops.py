@@ -5,9 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir.builder import Operand
 from tensorferry.ir.ops import lstm
 from tensorferry.ir.semantics import recurrence
-from tensorferry.ir.semantics.families import RECURRENT
+from tensorferry.ir.semantics.families import LOOPS, RECURRENT, RESHAPES
+from tensorferry.ir.semantics.kernels import apply_kernel
 from tensorferry.rewrite import op, rule, var
 
 _GATES = (0, 3, 1, 2)
@@ -48,11 +50,34 @@ def fused_lstm_as_loop(b: Builder, root: Node, x: Value) -> list[Value] | None:
         return None
     w, r, bias = (_joined(trained[first : first + 4]) for first in (0, 4, 8))
     perm = (0, 1, 2) if root.attrs["time_major"] else (1, 0, 2)
-    operands = [b.transpose(x, perm), w, r, np.hstack([bias, np.zeros_like(bias)]), None]
+    operands: list[Operand] = [b.transpose(x, perm), w, r, np.hstack([bias, np.zeros_like(bias)]), None]
     initial = [b.Unsqueeze(state, [0]) for state in states]
     y, *last = b.add("ClippedLSTM", [*operands, *initial], {"cell_clip": max(root.attrs["cell_clip"], 0)}, 3)
     return [b.transpose(b.Squeeze(y, [1]), perm), *(b.Squeeze(state, [0]) for state in last)]
 
 
+@rule(op["Gather", "Slice"](var.x, ...))
+def last_step_as_state(b: Builder, root: Node, x: Value) -> Value | None:
+    """The last step of a recurrent layer's outputs -> its last hidden state, so that the others need not be stored"""
+    chain = [root]
+    while x.sole_consumer and (node := x.produced_by(*RESHAPES, "Transpose")):
+        chain.append(node)
+        x = node.inputs[0]
+    loop = recurrence.as_loop(layer) if (layer := x.produced_by(*LOOPS)) else None
+    if not (layer and loop and x is layer.output and x.sole_consumer) or x.quant or layer.argument(recurrence.LENGTHS):
+        return None
+    places = taken = np.arange(x.elements).reshape(x.static_shape)
+    for node in reversed(chain):
+        (taken,) = apply_kernel(node, [taken, *(value and value.stored for value in node.arguments[1:])])
+    if not np.array_equal(np.ravel(taken), places[0 if loop.is_reverse else -1].ravel()):
+        return None
+    results = layer.outputs if len(layer.outputs) > 1 else b.add(layer.op, layer.arguments, layer.attrs, 2)
+    return b.reshape(results[1], root.output.shape)
+
+
 def _joined(gates: list[Value]) -> Array:
     return np.concatenate([value.array for value in gates])[None]
+
+
+SPELLINGS = [split_directions, fused_lstm_as_loop]
+"""For the layers that are no loop as they are."""

@@ -3,7 +3,17 @@
 #include "cortex_m/dsp_products.h"
 #include "recurrent/portable_s16.c"
 
-TF_INLINE int32_t dsp_high_product(int32_t small, int32_t x) {
+/* The instruction needs its width in its text. */
+TF_INLINE word dsp_saturated(word x, int bits) {
+    if (bits == 16) __asm__("ssat %0, #16, %1" : "=r"(x) : "r"(x));
+    else if (bits == 19) __asm__("ssat %0, #19, %1" : "=r"(x) : "r"(x));
+    else if (bits == 20) __asm__("ssat %0, #20, %1" : "=r"(x) : "r"(x));
+    else if (bits == 30) __asm__("ssat %0, #30, %1" : "=r"(x) : "r"(x));
+    else x = plain_saturated(x, bits);
+    return x;
+}
+
+TF_INLINE word dsp_high_product(word small, word x) {
     __asm__("smmulr %0, %1, %2" : "=r"(x) : "r"(2 * small), "r"(x));
     return x;
 }

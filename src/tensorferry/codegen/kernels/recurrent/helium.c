@@ -12,9 +12,11 @@ TF_INLINE quad quad_between(quad x, int32_t low, int32_t high) {
     return vminq_s32(vmaxq_s32(x, vdupq_n_s32(low)), vdupq_n_s32(high));
 }
 
-TF_INLINE void put_short_quad(int16_t *y, quad x) {
-    vstrhq_s32(y, vreinterpretq_s32_s16(vqmovnbq_s32(vreinterpretq_s16_s32(x), x)));
-}
+TF_INLINE void put_short_quad(int16_t *y, quad x) { vstrhq_s32(y, x); }
+
+TF_INLINE quad helium_saturated(quad x, int bits) { return vshlq_r_s32(vqshlq_r_s32(x, 32 - bits), bits - 32); }
+
+TF_INLINE quad helium_high_product(quad small, quad x) { return vqrdmulhq_s32(small, x); }
 
 /* An index that is negative wraps around. */
 TF_INLINE quad quad_entries(const uint16_t *table, quad index, quad *next) {

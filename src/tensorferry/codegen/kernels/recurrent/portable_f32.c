@@ -18,6 +18,6 @@ TF_INLINE single single_sigmoid_of(single x) { return 1 / (1 + expf(-x)); }
 
 TF_INLINE single single_tanh_of(single x) { return tanhf(x); }
 
-TF_INLINE single single_weights(const float *w) { return *w; }
+TF_INLINE single single_weights(const float *w, int uses) { return (void)uses, *w; }
 
 TF_INLINE single single_accumulated(single sum, const float *x, single w) { return sum + *x * w; }

@@ -10,7 +10,7 @@ TF_INLINE word all_word(int32_t x) { return x; }
 
 TF_INLINE void put_word(int32_t *y, word x) { *y = x; }
 
-TF_INLINE void put_short_word(int16_t *y, word x) { *y = (int16_t)bounded(x, INT16_MIN, INT16_MAX); }
+TF_INLINE void put_short_word(int16_t *y, word x) { *y = (int16_t)x; }
 
 TF_INLINE word word_between(word x, int32_t low, int32_t high) { return bounded(x, low, high); }
 
@@ -18,6 +18,10 @@ TF_INLINE word word_entries(const uint16_t *table, word index, word *next) {
     *next = table[index + 1];
     return table[index];
 }
+
+TF_INLINE word plain_saturated(word x, int bits) { return bounded(x, -(1 << (bits - 1)), (1 << (bits - 1)) - 1); }
+
+TF_INLINE word plain_high_product(word small, word x) { return high_product(small, x); }
 
 /* Four rows at a time. The weights are [rows][depth]. */
 TF_INLINE void plain_products(const struct gate_matrix *m, int is_input, const int8_t *w, const int16_t *x,

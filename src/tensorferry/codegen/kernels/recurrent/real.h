@@ -17,12 +17,19 @@ TF_INLINE ${GROUP} real_sigmoid(const void *table, ${GROUP} x) { return (void)ta
 
 TF_INLINE ${GROUP} real_tanh(const void *table, ${GROUP} x) { return (void)table, ${GROUP}_tanh_of(x); }
 
+/* For a few hundred bytes of a known count, gcc would make memcpy an instruction that is slow to start. */
+TF_INLINE void copy_reals(float *y, const float *x, int count) {
+    const int whole = count - count % TF_LANES_OF(${GROUP});
+    TF_EACH_GROUP(${GROUP}, whole, i) put_${GROUP}(y + i, ${GROUP}_at(x + i));
+    for (int i = whole; i < count; i++) y[i] = x[i];
+}
+
 TF_INLINE void real_read(const struct port *port, const void *x, int at, int count, float *y) {
-    if (port->bytes) memcpy(y, (const float *)x + at, sizeof *y * (size_t)count);
+    if (port->bytes) copy_reals(y, (const float *)x + at, count);
 }
 
 TF_INLINE void real_write(const struct port *port, const float *x, int is_valid, int at, int count, void *y) {
-    if (port->bytes && is_valid) memcpy((float *)y + at, x, sizeof *x * (size_t)count);
+    if (port->bytes && is_valid) copy_reals((float *)y + at, x, count);
     else if (port->bytes) memset((float *)y + at, 0, sizeof *x * (size_t)count);
 }
 
@@ -31,6 +38,6 @@ TF_INLINE void real_input_vector(const struct port *port, const void *x, int at,
 }
 
 TF_INLINE int real_state_vector(const struct sequences *s, const float *x, int depth, float *y) {
-    memcpy(y, x, sizeof *y * (size_t)depth);
+    copy_reals(y, x, depth);
     return (void)s, 0;
 }

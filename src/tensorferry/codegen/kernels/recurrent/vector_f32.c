@@ -10,7 +10,12 @@ TF_INLINE floats floats_between(floats x, float low, float high) {
     return clamped_floats(x, &bounds);
 }
 
-TF_INLINE floats floats_weights(const float *w) { return floats_at(w); }
+/* Or gcc would load them again for each use. */
+TF_INLINE floats floats_weights(const float *w, int uses) {
+    floats v = floats_at(w);
+    if (uses > 1) __asm__("" : TF_IN_REGISTER(v));
+    return v;
+}
 
 TF_INLINE floats floats_accumulated(floats sums, const float *x, floats w) {
     return multiply_add(sums, all_floats(*x), w);

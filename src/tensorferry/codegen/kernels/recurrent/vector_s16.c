@@ -8,7 +8,9 @@ TF_INLINE ints ints_between(ints x, int32_t low, int32_t high) {
     return lesser_ints(greater_ints(x, all_ints(low)), all_ints(high));
 }
 
-TF_INLINE ints ints_high_product(ints small, ints x) { return round_twice(small, x, all_ints(0), all_ints(0)); }
+TF_INLINE ints tiled_saturated(ints x, int bits) { return ints_between(x, -(1 << (bits - 1)), (1 << (bits - 1)) - 1); }
+
+TF_INLINE ints tiled_high_product(ints small, ints x) { return round_twice(small, x, all_ints(0), all_ints(0)); }
 
 TF_INLINE ints ints_entries(const uint16_t *table, ints index, ints *next) {
     const ints both = pairs_at(table, index);
@@ -16,7 +18,7 @@ TF_INLINE ints ints_entries(const uint16_t *table, ints index, ints *next) {
     return both & 0xFFFF;
 }
 
-TF_INLINE ints ints_weights(const int8_t *w) { return byte_pairs_at(w); }
+TF_INLINE ints ints_weights(const int8_t *w, int uses) { return (void)uses, byte_pairs_at(w); }
 
 TF_INLINE ints ints_accumulated(ints sums, const int16_t *x, ints w) {
     int32_t two;

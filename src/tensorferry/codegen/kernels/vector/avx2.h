@@ -37,7 +37,6 @@ TF_INLINE ints add_products(ints sums, ints x, ints w) {
     return sums + (ints)_mm256_madd_epi16((__m256i)x, (__m256i)w);
 }
 
-/* Saturates. */
 TF_INLINE void put_short_ints(int16_t *y, ints v) {
     const __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)v), _mm256_extracti128_si256((__m256i)v, 1));
     memcpy(y, &shorts, sizeof shorts);

@@ -42,7 +42,6 @@ TF_INLINE ints add_products(ints sums, ints x, ints w) {
     return (ints)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)x, (__m512i)w);
 }
 
-/* Saturates. */
 TF_INLINE void put_short_ints(int16_t *y, ints v) { _mm256_storeu_si256((__m256i *)y, _mm512_cvtsepi32_epi16((__m512i)v)); }
 
 /* Two int8 for each lane, as int16. */

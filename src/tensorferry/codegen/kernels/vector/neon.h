@@ -28,7 +28,6 @@ TF_INLINE ints shorts_at(const int16_t *w) { return vmovl_s16(vld1_s16(w)); }
 
 TF_INLINE ints add_products(ints sums, ints x, ints w) { return vmlaq_s32(sums, x, w); }
 
-/* Saturates. */
 TF_INLINE void put_short_ints(int16_t *y, ints v) { vst1_s16(y, vqmovn_s32(v)); }
 
 /* Two int8 for each lane, as int16. */

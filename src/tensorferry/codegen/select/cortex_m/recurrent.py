@@ -15,5 +15,5 @@ def _mixed(tile: Array) -> Array:
     return np.ascontiguousarray(256 * tile[:, 1::2].astype(np.int16) + tile[:, ::2], "<i2").view(np.int8)
 
 
-DSP_LOOP = Dialect("dsp.c", "word", "dsp_products", "dsp_high_product", 4, 2, lambda _: 4, 1, _mixed, has_assembly=True)
-HELIUM_LOOP = Dialect("helium.c", "quad", "helium_products", "vqrdmulhq_s32", 4, 8, lambda _: 4, has_assembly=True)
+DSP_LOOP = Dialect("dsp.c", "dsp", "word", run=2, arrange=_mixed, has_assembly=True)
+HELIUM_LOOP = Dialect("helium.c", "helium", "quad", run=8, has_assembly=True)

@@ -81,6 +81,8 @@ def _sequence_lstm(node: Node) -> Step:
 
 KERNELS = [
     Kernel(["SequenceLSTM"], _sequence_lstm, [_plain_cells]),
-    loop_kernel(Dialect("portable_s16.c", "word", "plain_products", "high_product", 4, None, lambda _: 4)),
-    loop_kernel(Dialect("portable_f32.c", "single", "tiled_products", None, 1, 1, lambda _: 8)),
+    loop_kernel(Dialect("portable_s16.c", "plain", "word", run=None)),
+    loop_kernel(
+        Dialect("portable_f32.c", "tiled", "single", is_fixed=False, run=1, group_rows=lambda _: 8, most_vectors=4)
+    ),
 ]

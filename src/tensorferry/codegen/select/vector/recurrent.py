@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tensorferry.codegen.select.recurrence import Dialect, loop_kernel
 from tensorferry.codegen.select.table import Kernel
 from tensorferry.codegen.select.vector.instructions import InstructionSet
 
-_MOST_VECTORS, _MOST_GROUPS = 6, 8
+_MOST_VECTORS, _MOST_GROUPS, _INPUTS_AHEAD = 6, 8, 64
 
 
 def kernels(instructions: InstructionSet) -> list[Kernel]:
     lanes = instructions.lanes
 
     def group_rows(vectors: int) -> int:
-        """The registers hold the sums, the inputs or the weights, whichever are fewer, and one of the others."""
-        fitting = (n for n in range(1, _MOST_GROUPS + 1) if n * vectors + min(n, vectors) < instructions.registers)
-        return lanes * max(fitting)
+        """The registers hold the sums, the weights if those are used again, and two inputs."""
+        return lanes * min((instructions.registers - 2) // (vectors + (vectors > 1)), _MOST_GROUPS)
 
-    return [
-        loop_kernel(
-            Dialect("vector_s16.c", "ints", "tiled_products", "ints_high_product", lanes, 2, group_rows, _MOST_VECTORS)
-        ),
-        loop_kernel(Dialect("vector_f32.c", "floats", "tiled_products", None, lanes, 1, group_rows, _MOST_VECTORS)),
-    ]
+    integers = Dialect(
+        "vector_s16.c",
+        "tiled",
+        "ints",
+        multiple=lanes,
+        run=2,
+        group_rows=group_rows,
+        most_vectors=_MOST_VECTORS,
+        inputs_ahead=_INPUTS_AHEAD,
+    )
+    floats = replace(integers, file="vector_f32.c", group="floats", is_fixed=False, run=1)
+    return [loop_kernel(integers), loop_kernel(floats)]
