@@ -9,7 +9,7 @@ import tensorferry
 from tensorferry import VerificationError
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.integer import recurrent
-from tensorferry.ir import Graph, Value
+from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.graph import State
 
 from support import graph_of, normal, ops
@@ -105,6 +105,15 @@ def test_state_between_calls_has_16_bits(forget_bias, tmp_path):
     assert [entry.value.stored_dtype for entry in conversion.graph.state] == ["int16"]
     assert not has_floats(conversion)
     assert decibels_of(conversion, graph, normal(1000, 1, 1, FEATURES, seed=1)) > 25
+
+
+def test_an_output_that_is_state_too_has_its_own_range(tmp_path):
+    x, h = Value("x", shape=(1, 1, FEATURES)), Value("h", shape=(1, 1, UNITS))
+    updated = layer(b := Builder(), "GRU", x, h, bias=np.zeros((1, 6 * UNITS), np.float32))[1]
+    graph = Graph([x], [b.Squeeze(updated, [0])], [State(h, updated, np.zeros(h.shape, np.float32))])
+    conversion = quantized(graph, tmp_path, normal(200, 1, 1, FEATURES) / 20, io_type="int8")
+    assert (conversion.graph.state[0].value.stored_dtype, has_floats(conversion)) == ("int16", False)
+    assert decibels_of(conversion, graph, normal(200, 1, 1, FEATURES, seed=1) / 20) > 30
 
 
 @pytest.mark.parametrize("kind", ["stateful", "masked"])

@@ -11,6 +11,7 @@ import numpy as np
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import clamp_bounds, output_channel_axis
 from tensorferry.ir.semantics.families import LOOPS, WEIGHTED
+from tensorferry.ir.walks import source_of
 from tensorferry.quantization.fit import recurrent, weights
 from tensorferry.quantization.plan.placement import Placement, operands
 from tensorferry.quantization.plan.repeats import tensors_with_one_range
@@ -172,10 +173,21 @@ class Assembly:
                         reader.replace_input(entry.value, real)
                     elif reader.output.quant == quant:
                         self.graph.replace(reader.output, entry.value)
+        if self.placement.scheme.needs_integer_outputs:
+            self._narrow_outputs_that_are_state()
         return_floats(self.graph)
         if self.placement.scheme.needs_integer_outputs:
             self._round_float_regions_at_the_boundary()
         self.graph.prune()
+
+    def _narrow_outputs_that_are_state(self) -> None:
+        """To their own range, which `--io-type` could not tell from that of the state."""
+        grid = self.placement.scheme.activations
+        assert grid
+        for value in self.placement.graph.outputs:
+            twin = self.twins[value]
+            if source_of(value) in self.placement.wide and twin.quant and twin.quant.bits > grid.bits:
+                wrap_output(self.graph, twin, functools.partial(Builder.requantize, quant=self._own(value, grid)))
 
     def _round_float_regions_at_the_boundary(self) -> None:
         """So that `--io-type` finds a range for them."""

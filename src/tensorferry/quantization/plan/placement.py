@@ -60,7 +60,8 @@ class Placement:
         exceptions = {**scheme.exceptions, **exceptions}
         nodes = signal_nodes(graph)
         loops = {node for node in nodes if node.op in LOOPS and _is_on_integers(node, scheme, exceptions)}
-        self._wide = wide_tensors(graph, loops, not scheme.needs_integer_outputs) if scheme.wider else set()
+        self.wide = wide_tensors(graph, loops, not scheme.needs_integer_outputs) if scheme.wider else set()
+        """The tensors around recurrent layers that have 16 bits in a scheme of 8."""
         for node in nodes:
             self._place(node, exceptions)
         for node in reversed(self._movers):
@@ -80,7 +81,7 @@ class Placement:
             return
         if not own or not has_kernel(own, node):
             return
-        is_carrying = node.op not in LOOPS and not self._wide.isdisjoint(node.outputs)
+        is_carrying = node.op not in LOOPS and not self.wide.isdisjoint(node.outputs)
         if keeps_quantization(node) and (inherited := self.scheme_of(node.inputs[0])):
             self.schemes[node] = inherited
         elif is_carrying and (keeps_quantization(node) or node.op in own.joining):
@@ -142,7 +143,7 @@ class Placement:
     def scheme_at(self, node: Node, value: Value) -> Scheme | None:
         """That of one of an operator's tensors. A recurrent layer may have some of either width."""
         own = self.schemes.get(node)
-        return own.wider or own if own and node.op in LOOPS and value in self._wide else own
+        return own.wider or own if own and node.op in LOOPS and value in self.wide else own
 
 
 def _is_on_integers(node: Node, scheme: Scheme, exceptions: Exceptions) -> bool:

@@ -44,9 +44,8 @@ def fused_lstm_as_loop(b: Builder, root: Node, x: Value) -> list[Value] | None:
     )
     trained = list(filter(None, (*weights, *recurrent, *biases)))
     states = list(filter(None, map(root.argument, (lstm.HIDDEN, lstm.CELL))))
-    if len(trained) != 12 or root.inputs != [x, *root.inputs[1:13], *states]:
-        return None
-    if not all(value.is_constant for value in trained) or any(value.quant for value in (x, *states, *root.outputs)):
+    is_plain = (len(trained), len(states), len(root.inputs)) == (12, 2, 15) and all(w.is_constant for w in trained)
+    if not is_plain or any(value.quant for value in (*root.inputs, *root.outputs)):
         return None
     w, r, bias = (_joined(trained[first : first + 4]) for first in (0, 4, 8))
     perm = (0, 1, 2) if root.attrs["time_major"] else (1, 0, 2)
@@ -67,8 +66,11 @@ def last_step_as_state(b: Builder, root: Node, x: Value) -> Value | None:
     if not (layer and loop and x is layer.output and x.sole_consumer) or x.quant or layer.argument(recurrence.LENGTHS):
         return None
     places = taken = np.arange(x.elements).reshape(x.static_shape)
-    for node in reversed(chain):
-        (taken,) = apply_kernel(node, [taken, *(value and value.stored for value in node.arguments[1:])])
+    try:
+        for node in reversed(chain):
+            (taken,) = apply_kernel(node, [taken, *(value.stored if value else None for value in node.arguments[1:])])
+    except IndexError:
+        return None
     if not np.array_equal(np.ravel(taken), places[0 if loop.is_reverse else -1].ravel()):
         return None
     results = layer.outputs if len(layer.outputs) > 1 else b.add(layer.op, layer.arguments, layer.attrs, 2)
