@@ -53,7 +53,7 @@ def test_integer_layers_under_the_sanitizers(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_the_integer_executor_follows_onnx_runtime(seed):
-    graph = RandomLoops(seed).each(rnn=2, gru=3, lstm=3)
+    graph = RandomLoops(seed, reaches=(4, 4, 300)).each(rnn=2, gru=3, lstm=3)
     assert all(map(runs_on_integers, graph.nodes))
     inputs, unrounded = random_inputs(graph), graph.copy()
     for y in unrounded.outputs:

@@ -12,6 +12,11 @@ GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 class RandomLoops(RandomLayers):
     """`each(rnn=1, gru=2, lstm=2)`. Integer layers go in one direction, as the quantizer leaves them."""
 
+    def __init__(self, seed, quantized=True, reaches=(4, 4, 4, 1000, 30_000)):
+        """The largest of the inputs' `reaches` makes gates saturate."""
+        super().__init__(seed, quantized)
+        self.reaches = reaches
+
     def stored(self, reach):
         if not self.quantized:
             return None
@@ -53,7 +58,7 @@ class RandomLoops(RandomLayers):
         direction = "reverse" if self.quantized and direction == "bidirectional" else direction
         sides, rows = 1 + (direction == "bidirectional"), GATES[op] * units
         operands = [
-            self.tensor(self.pick(4, 4, 300), steps, batch, features),
+            self.tensor(self.pick(*self.reaches), steps, batch, features),
             self.matrix(0.3, sides, rows, features),
             self.matrix(0.5, sides, rows, units),
             self.pick(None, *[self.normal(0.3, sides, 2 * rows)] * 3),

@@ -90,6 +90,7 @@ class GateMatrix:
     mantissas: int
     """Where those start, among all weights and among the terms."""
     shift: int
+    may_saturate: bool
 
 
 @dataclass(frozen=True)
@@ -283,6 +284,9 @@ def _matrices(
         for value in loop.node.inputs[1:3]
     )
     ahead, early = _evenly(sequences.steps, max(dialect.inputs_ahead // together, 1)), len(r) - loop.resets_first
+    saturates = [False, False]
+    if dialect.is_fixed:
+        saturates = list(map(recurrent.Factors.may_saturate, recurrent.weight_factors(loop), loop.node.inputs[1:3]))
     packed: list[Array] = []
     matrices = []
     for gates, vectors, which in ((w, ahead * together, 0), (r[:early], together, 1), (r[early:], together, 1)):
@@ -294,7 +298,7 @@ def _matrices(
         for tile in (rows[start : start + group] for start in range(0, len(rows), group)):
             packed.append(dialect.arrange(tile.reshape(len(tile), -1, run).swapaxes(0, 1)).reshape(-1))
         geometry = len(rows), depth, group, run, vectors, abreast, len(w) * width
-        matrices.append(GateMatrix(*geometry, first, starts[which], shifts[which]))
+        matrices.append(GateMatrix(*geometry, first, starts[which], shifts[which], saturates[which]))
     return np.concatenate(packed), matrices
 
 

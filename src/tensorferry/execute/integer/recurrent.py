@@ -48,6 +48,15 @@ class Factors(NamedTuple):
         bound = 2 ** (BITS - 1) >> shift
         return np.clip(high_product(a, self.mantissas[rows]), -bound, bound) << shift
 
+    def may_saturate(self, w: Value) -> bool:
+        """Whether the products of these weights with some int16 could."""
+        largest = high_product(_row_sums(w) * 2**15, self.mantissas) + 1
+        return bool((largest << self.shift).max() > 2 ** (BITS - 1))
+
+
+def _row_sums(w: Value) -> Array:
+    return np.asarray(np.abs(w.stored[0].astype(np.int64)).sum(1))
+
 
 def as_fixed(real: Any) -> Any:
     """Infinity saturates."""
@@ -109,7 +118,7 @@ def _is_integer_tensor(value: Value) -> bool:
 def _are_integer_weights(w: Value) -> bool:
     if not (w.quant and w.quant.dtype == "int8" and w.quant.is_symmetric and w.quant.axis in (None, 1)):
         return False
-    return not w.quant.block_size and bool(np.abs(w.stored.astype(np.int32)).sum(2).max() <= LARGEST_ROW_SUM)
+    return not w.quant.block_size and bool(_row_sums(w).max() <= LARGEST_ROW_SUM)
 
 
 def _logistic(x: Any, bits: int) -> Any:

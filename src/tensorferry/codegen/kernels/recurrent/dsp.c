@@ -1,5 +1,5 @@
-/* Recurrent layers with the DSP instructions. A vector of the input has ${INPUT_RUNS} pairs of int16, and one of the
-   state ${STATE_RUNS}. */
+/* Recurrent layers with the DSP instructions. A run is a pair of int16. */
+#include "recurrent/assembly.h"
 #include "cortex_m/dsp_products.h"
 #include "recurrent/portable_s16.c"
 
@@ -41,18 +41,8 @@ TF_INLINE word dsp_high_product(word small, word x) {
     "ldm sp, {r1-r3, r8}\n mov r1, r2\n stm r3!, {r4-r7}\n str r3, [sp, #8]\n cmp r3, r8\n bne 1b\n"                  \
     "add sp, #16\n pop {r4-r11, pc}\n"
 
-static TF_ASSEMBLY void dsp_input_sums(TF_REGISTER const int8_t *w, TF_REGISTER const int16_t *x,
-                                       TF_REGISTER int32_t *sums, TF_REGISTER int32_t *end) {
-    __asm__(TF_ROW_SUMS("${INPUT_RUNS}"));
-}
-
-static TF_ASSEMBLY void dsp_state_sums(TF_REGISTER const int8_t *w, TF_REGISTER const int16_t *x,
-                                       TF_REGISTER int32_t *sums, TF_REGISTER int32_t *end) {
-    __asm__(TF_ROW_SUMS("${STATE_RUNS}"));
-}
-
 TF_INLINE void dsp_products(const struct gate_matrix *m, int is_input, const int8_t *w, const int16_t *x,
                             int32_t *sums) {
-    if (is_input) dsp_input_sums(w, x, sums, sums + m->rows);
-    else dsp_state_sums(w, x, sums, sums + m->rows);
+    if (is_input) input_sums(w, x, sums, sums + m->rows);
+    else state_sums(w, x, sums, sums + m->rows);
 }

@@ -20,7 +20,9 @@ TF_NESTED ${GROUP} fixed_times(${GROUP} mantissa, ${GROUP} x, int shift) {
 }
 
 TF_NESTED ${GROUP} fixed_part(const struct gate_matrix *m, const int32_t *terms, ${GROUP} sum, int shift) {
-    return fixed_times(${GROUP}_at(terms + m->mantissas), sum, m->shift + shift);
+    const ${GROUP} mantissa = ${GROUP}_at(terms + m->mantissas);
+    if (shift || m->may_saturate) return fixed_times(mantissa, sum, m->shift + shift);
+    return fixed_times(mantissa, sum, 0) * (1 << m->shift);
 }
 
 /* `bits` of `x` lie between two entries of the table, and the result has so many more than an entry. */

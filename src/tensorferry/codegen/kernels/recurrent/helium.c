@@ -1,5 +1,5 @@
-/* Recurrent layers with Helium. A vector of the input has ${INPUT_RUNS} runs of eight int16, and one of the state
-   ${STATE_RUNS}. */
+/* Recurrent layers with Helium. A run is eight int16. */
+#include "recurrent/assembly.h"
 #include "recurrent/fixed.h"
 
 TF_INLINE quad quad_at(const int32_t *x) { return vldrwq_s32(x); }
@@ -29,7 +29,7 @@ TF_INLINE quad quad_entries(const uint16_t *table, quad index, quad *next) {
     "vldrh.16 q0, [r1], #16\n .irp sum, r4, r6, r8, r10\n vldrb.s16 q1, [r0], #8\n" multiply " \\sum, q0, q1\n .endr\n"
 
 /* The weights are [rows / 4][steps][4][8]. */
-#define TF_HELIUM_SUMS(steps)                                                                                         \
+#define TF_ROW_SUMS(steps)                                                                                            \
     "push {r4-r6, r8, r10, lr}\n mov r12, r1\n"                                                                       \
     "1:" TF_HELIUM_ROWS("vmladav.s16")                                                                                \
     ".rept (" steps " - 1) % 8\n" TF_HELIUM_ROWS("vmladava.s16") ".endr\n"                                            \
@@ -38,18 +38,8 @@ TF_INLINE quad quad_entries(const uint16_t *table, quad index, quad *next) {
     "stm r2!, {r4, r6, r8, r10}\n mov r1, r12\n cmp r2, r3\n bne 1b\n"                                                \
     "pop {r4-r6, r8, r10, pc}\n"
 
-static TF_ASSEMBLY void helium_input_sums(TF_REGISTER const int8_t *w, TF_REGISTER const int16_t *x,
-                                          TF_REGISTER int32_t *sums, TF_REGISTER int32_t *end) {
-    __asm__(TF_HELIUM_SUMS("${INPUT_RUNS}"));
-}
-
-static TF_ASSEMBLY void helium_state_sums(TF_REGISTER const int8_t *w, TF_REGISTER const int16_t *x,
-                                          TF_REGISTER int32_t *sums, TF_REGISTER int32_t *end) {
-    __asm__(TF_HELIUM_SUMS("${STATE_RUNS}"));
-}
-
 TF_INLINE void helium_products(const struct gate_matrix *m, int is_input, const int8_t *w, const int16_t *x,
                                int32_t *sums) {
-    if (is_input) helium_input_sums(w, x, sums, sums + m->rows);
-    else helium_state_sums(w, x, sums, sums + m->rows);
+    if (is_input) input_sums(w, x, sums, sums + m->rows);
+    else state_sums(w, x, sums, sums + m->rows);
 }
