@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tensorferry.ir import Graph, Shape, Value
 from tensorferry.ir.dims import Dim, evaluate, free_sizes
+from tensorferry.ir.semantics.families import RECURRENT
 
 OpenSizes = Mapping[str, int]
 
@@ -23,13 +24,17 @@ _MODEST_BYTES, _MOST_BYTES = 2**27, 2**31
 
 
 def batch_sizes(graph: Graph) -> set[Dim]:
-    return {value.dims[0] for value in graph.inputs if value.dims}
+    """The first axes of the inputs. Where a recurrent layer takes one as time, its batch is the axis after."""
+    sequences = [dims for node in graph.nodes if node.op in RECURRENT and (dims := node.inputs[0].dims)]
+    firsts = {value.dims[0] for value in graph.inputs if value.dims}
+    return firsts - {dims[0] for dims in sequences} | {dims[1] for dims in sequences if dims[0] in firsts}
 
 
 def choices_of_sizes(graph: Graph) -> Iterator[OpenSizes]:
     """For all but the batch. Different sizes come before equal ones, which would hide a swap of height and width."""
     dims = (size for value in graph.inputs for dim in input_dims(value) for size in free_sizes(dim))
-    names = [name for name in dict.fromkeys(dims) if name not in batch_sizes(graph)]
+    batches = batch_sizes(graph)
+    names = [name for name in dict.fromkeys(dims) if name not in batches]
     if graph.example_sizes or not names:
         yield graph.example_sizes
     if not names:

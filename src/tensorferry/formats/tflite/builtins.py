@@ -153,9 +153,11 @@ TILE                         Tile                       8 f32 i32 i64 bool u8 qu
 TOPK_V2                      TopKV2                     8 f32 i32 i64 qu8 qi8:2
 TRANSPOSE                    Transpose                  5 f32 i32 i64 u8 i8:2 bool:3 qu8 qi8:2 qi16:5
 TRANSPOSE_CONV               TransposeConv              4 f32 qu8 qi8:2 qi16:3
+UNIDIRECTIONAL_SEQUENCE_LSTM UnidirectionalSequenceLSTM 3 f32 qi8
 UNPACK                       Unpack                     8 f32 i32 bool:3 qu8:2 qi8:2 qi16:4
 VAR_HANDLE                   VarHandle                  8
 WHERE                        Where                      8 bool f32:2 i32:2 i64:2
+WHILE                        While                      8 i32
 ZEROS_LIKE                   ZerosLike                  8 f32 i32 i64
 """
 

@@ -23,7 +23,8 @@ from tensorferry.formats.tflite.schema import operator_name
 from tensorferry.formats.tflite.writer import Packed, pack, save
 from tensorferry.formats.tflite.writes.table import OperatorTable
 from tensorferry.formats.writing.written import Written
-from tensorferry.ir import Graph
+from tensorferry.ir import Graph, limits
+from tensorferry.ir.ops.recurrence import LOOP
 from tensorferry.ir.semantics.families import WEIGHTED
 
 
@@ -58,6 +59,7 @@ def deliver(runtime: str | None, graph: Graph, path: Path) -> WrittenTFLite:
             f"{TITLES[runtime]} does not take the whole model", problems=problems[runtime], hint=hint
         )
     graph.notes += [*packed.notes, *(_notes_on_speed(graph, problems[runtime]) if runtime == "xnnpack" else ())]
+    graph.notes += _notes_on_loops(graph, runtime)
     save(packed, graph, path)
     arena_bytes = _turn_into_array(packed, graph, path) if path.suffix.lower() == ARRAY_SUFFIX else None
     return WrittenTFLite(packed.operators, problems=problems, arena_bytes=arena_bytes)
@@ -71,6 +73,19 @@ def _notes_on_speed(graph: Graph, outside: Sequence[str]) -> Iterator[str]:
     is_wide = any(node.op in WEIGHTED and node.output.quant and node.output.quant.bits > 8 for node in graph.nodes)
     if is_wide:
         yield "warning: XNNPACK has no 16-bit integers, so this will be slower than in float; int8 and dynamic are fast"
+
+
+def _notes_on_loops(graph: Graph, runtime: str | None) -> Iterator[str]:
+    loops = [node for node in graph.nodes if node.op == LOOP]
+    if not loops:
+        return
+    note = f"the recurrent layers run as {len(loops)} WHILE loop{'s' * (len(loops) > 1)}"
+    lengths = [node.output.shape[0] for node in loops]
+    if runtime or any(isinstance(steps, int) and steps > limits.MOST_UNROLLED_STEPS for steps in lengths):
+        yield note
+    else:
+        condition = ", once --inputs fixes their length" * any(isinstance(steps, str) for steps in lengths)
+        yield f"{note}, which no delegate takes; --runtime xnnpack or gpu would unroll them{condition}"
 
 
 def _turn_into_array(packed: Packed, graph: Graph, path: Path) -> int | None:

@@ -17,14 +17,15 @@ from tensorferry.formats.tflite.narrowing import is_idle_cast, narrow_operator, 
 from tensorferry.formats.tflite.packing import Container
 from tensorferry.formats.tflite.schema import CUSTOM, fb
 from tensorferry.formats.tflite.writes import writes
-from tensorferry.formats.tflite.writes.table import OperatorTable, as_int32, ints
+from tensorferry.formats.tflite.writes.table import Callee, OperatorTable, as_int32, ints
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Graph, Node, Shape, State, Value
-from tensorferry.ir.dims import open_dim
+from tensorferry.ir.dims import Dim, open_dim
 from tensorferry.ir.float16 import as_half
-from tensorferry.ir.naming import Namer
+from tensorferry.ir.naming import Namer, assign_names
 from tensorferry.ir.semantics.arguments import is_hybrid
 from tensorferry.ir.types import INT32
+from tensorferry.rewrite.lower.legalize import lower_to_channels_last
 
 
 class SubgraphWriter:
@@ -40,6 +41,8 @@ class SubgraphWriter:
         self._namer, self._named, self._owner = Namer(), set[Value](), "tensor"
         self._named_for_callers: set[int] = set()
         self._halves = False
+        self._stated_sizes: dict[Dim, Dim] = {}
+        """For the open sizes of what a loop carries, which must be stated alike in every graph that has them."""
 
     def write_graph(self, graph: Graph, kept: Kept | None) -> None:
         self._halves, self._named = graph.half_weights, set(graph.values)
@@ -56,10 +59,30 @@ class SubgraphWriter:
         handles = self._read_variables(resources, kept)
         for node, operator in nodes.items():
             self._owner = node.name or node.output.name
+            if operator.op == "WHILE" and not operator.native:
+                self._state_sizes_as_in(node.inputs[0])
             self.add(self._with_float_constants(node, operator))
         for entry, handle in zip(resources, handles, strict=True):
             self.add(Emit("ASSIGN_VARIABLE", [handle, entry.updated]))
         self.subgraph.outputs = [self.tensor(value) for value in graph.outputs]
+
+    def _state_sizes_as_in(self, value: Value) -> None:
+        self._stated_sizes |= zip(value.shape, self._default_shapes.get(value.name, value.shape), strict=True)
+
+    def _write_callee(self, callee: Callee) -> int:
+        """Gives the index of the subgraph."""
+        graph, writer = callee.build(), SubgraphWriter(self._container, table=self._table)
+        lower_to_channels_last(graph, self._table.is_legal)
+        self._table.require_legal(graph)
+        assign_names(graph)
+        # LiteRT does not copy at each step what is both an input and an output, which a `Graph` cannot say.
+        graph.outputs = [alias.inputs[0] if (alias := y.produced_by("Identity")) else y for y in graph.outputs]
+        graph.half_weights, writer._stated_sizes = self._halves, self._stated_sizes
+        writer.write_graph(graph, None)
+        writer.subgraph.name = f"{self._owner}/{callee.role}"
+        self.widened |= writer.widened
+        self._container.subgraphs.append(writer.subgraph)
+        return len(self._container.subgraphs) - 1
 
     def _with_float_constants(self, node: Node, operator: Emit) -> Emit:
         values = [value for value in (*tensors_of(operator), *operator.outputs) if value]
@@ -165,7 +188,8 @@ class SubgraphWriter:
         written = fb.OperatorT(opcodeIndex=self._container.code(facts.code, version_of(operator)))
         if facts.options and (operator.attrs or operator.op not in ("CAST", "RESHAPE")):
             written.builtinOptionsType = getattr(fb.BuiltinOptions, facts.options)
-            written.builtinOptions = schema.attrs_as_options(facts.options, operator.attrs)
+            attrs = {key: self._write_callee(x) if isinstance(x, Callee) else x for key, x in operator.attrs.items()}
+            written.builtinOptions = schema.attrs_as_options(facts.options, attrs)
         return written
 
     def _verbatim(self, verbatim: Any, outputs: list[int]) -> Any:
@@ -191,7 +215,7 @@ class SubgraphWriter:
     def _describe(self, value: Value) -> Any:
         name = value.name if value in self._named else self._namer(value.name or f"{self._owner}/operand")
         value = value if self._table.has_int64 else narrow_value(value)
-        stated = self._default_shapes.get(value.name, value.dims or ())
+        stated = self._default_shapes.get(value.name) or [self._stated_sizes.get(dim, dim) for dim in value.dims or ()]
         tensor = fb.TensorT(
             np.array([dim if isinstance(dim, int) else 1 for dim in stated], np.int32),
             name=name,

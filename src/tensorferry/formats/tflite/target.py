@@ -24,6 +24,7 @@ from tensorferry.rewrite.lower.indices import wrap_indices
 from tensorferry.rewrite.lower.integers import align_operands, rescale_pools, to_signed
 from tensorferry.rewrite.lower.legalize import decompose
 from tensorferry.rewrite.lower.lookups import look_up_before_dequantizing
+from tensorferry.rewrite.lower.loops import recurrent_as_loop
 
 
 def concat_batches(b: Builder, concat: Node, most: int) -> Value | None:
@@ -86,7 +87,7 @@ def _needs_signed_kernel(node: Node) -> bool:
 
 TARGET = Target(
     writes,
-    rules=[concat_in_batches, l2_norm_on_last_axis, suppress_each_class],
+    rules=[concat_in_batches, l2_norm_on_last_axis, suppress_each_class, recurrent_as_loop],
     is_channels_last=True,
     wrap_indices=wrap_indices,
     schemes={"uint8": dataclasses.replace(SCHEMES["uint8"], has_groups=False)},

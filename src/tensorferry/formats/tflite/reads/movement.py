@@ -8,6 +8,7 @@ from tensorferry.errors import require
 from tensorferry.formats.reading.operators import indexing, slicing
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.ir import Builder, Value
+from tensorferry.ir.types import compatible
 
 reads("BATCH_TO_SPACE_ND")(slicing.batch_to_space)
 reads("BROADCAST_ARGS")(indexing.broadcast_shapes)
@@ -66,9 +67,27 @@ def strided_slice(
     return slicing.strided_slice(b, x, begin, b.Add(begin, end) if offset else end, strides, **masks)
 
 
+def _cells(b: Builder, x: Value, axis: int, wanted: range) -> list[Value]:
+    """At most one part. A loop fills its buffer row by row, so this takes the rows themselves out of what joined them."""
+    joined = x.produced_by("Concat")
+    parts, start = [], 0
+    for value in joined.inputs if joined and joined.attrs["axis"] == axis and not x.quant else [x]:
+        size = value.size(axis)
+        if taken := range(max(wanted.start - start, 0), min(wanted.stop - start, size)):
+            parts.append(value if len(taken) == size else b.slice(value, {axis: slice(taken.start, taken.stop)}))
+        start += size
+    return [b.Concat(*parts, axis=axis)] if len(parts) > 1 else parts
+
+
 @reads("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(b: Builder, x: Value, update: Value, starts: Value) -> Value:
     """The start is moved so that the update fits."""
+    cut = [axis for axis in range(x.rank) if not compatible(x.shape[axis : axis + 1], update.shape[axis : axis + 1])]
+    if starts.is_constant and len(cut) == 1 and x.quant == update.quant:
+        axis, count = cut[0], update.size(cut[0])
+        start = min(max(starts.ints()[axis], 0), x.size(axis) - count)
+        before, after = _cells(b, x, axis, range(start)), _cells(b, x, axis, range(start + count, x.size(axis)))
+        return b.Concat(*before, update, *after, axis=axis)
     room = np.subtract(x.static_shape, update.static_shape)
     cells = np.moveaxis(np.indices(update.static_shape), 0, -1)
     return b.ScatterND(x, b.Add(cells, b.Min(b.Max(b.cast(starts, "int64"), 0), room)), update)

@@ -29,6 +29,7 @@ from tensorferry.rewrite.decompositions.movement import expand_as_tile, pad_as_c
 from tensorferry.rewrite.decompositions.signals import spectrum_as_products
 from tensorferry.rewrite.engine.passes import applying
 from tensorferry.rewrite.lower.integers import align_operands, to_signed
+from tensorferry.rewrite.lower.loops import loop_unless_unrollable, recurrent_as_lean_loop, recurrent_as_loop
 
 _ON_INTEGERS = [
     rules.floor_mod_as_division,
@@ -70,7 +71,7 @@ def _strict(table: RuntimeTable, own_rules: Sequence[Rule], integer_steps: Seque
 
 def _micro() -> Target:
     table = RuntimeTable(micro.PROFILE, widens_weights=False)  # The floats would be in RAM, not in flash.
-    return _strict(table, [rules.power_as_exp, *_ON_INTEGERS], [applying(dense_as_convolution)])
+    return _strict(table, [rules.power_as_exp, *_ON_INTEGERS, recurrent_as_lean_loop], [applying(dense_as_convolution)])
 
 
 def _ethos_u(keeps_boundary: bool) -> Target:
@@ -113,6 +114,7 @@ def _xnnpack() -> Target:
     return dataclasses.replace(
         TARGET,
         table=table,
+        rules=[loop_unless_unrollable if item is recurrent_as_loop else item for item in TARGET.rules],
         schemes=SCHEMES_BY_RUNTIME["xnnpack"],
         refine=[centre_dynamic_weights, respell, sign_weights_of_float_layers],
         integers=IntegerKernels(

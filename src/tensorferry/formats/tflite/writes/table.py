@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,12 +12,19 @@ from tensorferry.formats.tflite.builtins import builtin, data_of, tensors_of
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.formats.writing.table import WriterTable
-from tensorferry.ir import Node, Value
+from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.semantics.arguments import CLAMPS, Clamp
 from tensorferry.ir.types import INT32
 
 Operand: TypeAlias = "Value | Emit | None"
 _INT32_LIMIT = 2**31 - 1
+
+
+class Callee(NamedTuple):
+    """In place of the index of a subgraph among an operator's options. It is built only as the file is written."""
+
+    role: str
+    build: Callable[[], Graph]
 
 
 class OperatorTable(WriterTable):
