@@ -79,7 +79,9 @@ class FirstGraphRuntime(Runtime):
             return None  # XNNPACK has some custom operators that LiteRT itself lacks.
 
     def _all_tensors(self, inputs: Sequence[Array]) -> dict[str, Array]:
-        session, wanted = self._open(True), {value.name: value for value in self._graph.values if value.producer}
+        # WHILE does not fill a result that nothing reads.
+        read = (value for value in self._graph.values if value.producer and (value.uses or value.is_output))
+        session, wanted = self._open(True), {value.name: value for value in read}
         session.invoke(inputs)
         found = {name: session.read(index) for name, index in session.results.items() if name in wanted}
         # A tensor that LiteRT sizes as it runs is freed after its last use, and then looks empty.
