@@ -28,6 +28,7 @@ class WriteKeywords(TypedDict, total=False):
     max_ram: MaxRam
     max_flash: int
     rows: bool
+    fused_lstm: bool
     ffmpeg_legacy: bool
     nnef_borders: bool
     prune_channels: bool

@@ -90,6 +90,8 @@ class WriteOptions(Options):
     max_flash: int | None = None
     rows: bool = False
     """The image is handed over row by row."""
+    fused_lstm: bool = False
+    """TFLite's fused operator is written, whose state the caller must reset."""
     ffmpeg_legacy: bool = False
     nnef_borders: bool = False
     prune_channels: bool | None = None

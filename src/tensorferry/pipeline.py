@@ -98,6 +98,7 @@ def _convert_graph(
     options: ConversionOptions,
     model: Source | None = None,
 ) -> Conversion:
+    as_read = writer.with_needed_sizes(as_read, options.formats)
     if writer.needs_fixed_shapes:
         as_read = with_batch_of_one(as_read)
         require_fixed_inputs(as_read, writer.title)
@@ -152,6 +153,7 @@ def _simplify(graph: Graph, writer: Format, options: ConversionOptions) -> Graph
     simplify(graph)
     if not options.quantization.names_inner_tensors:
         writer.arrange(graph, formats)
+    writer.fuse(graph, formats)
     return graph
 
 

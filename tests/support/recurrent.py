@@ -54,7 +54,9 @@ class Layer:
         sides = len(arrays["w"])
         state = [sides, self.batch, self.units]
         shapes = {"x": [self.steps, self.batch, self.features], "lengths": [self.batch], "y": [self.steps, *state]}
-        shapes |= dict.fromkeys(("h0", "c0", "h", "c"), state) | {k: a.shape for k, a in arrays.items() if k in _WEIGHTS}
+        shapes |= dict.fromkeys(("h0", "c0", "h", "c"), state) | {
+            k: a.shape for k, a in arrays.items() if k in _WEIGHTS
+        }
 
         def info(name):
             kind = TensorProto.INT32 if name == "lengths" else TensorProto.FLOAT
@@ -95,4 +97,6 @@ def random_layer(seed, *, is_open):
     optional = some("bias", "lengths", "h0", *(("c0", "peepholes") if op == "LSTM" else ()))
     fed = (*(("lengths", "h0", "c0") if batch == "batch" else some("lengths", "h0", "c0")), *some(*_WEIGHTS)[1:])
     results = some("y", "h", *(("c",) if op == "LSTM" else ())) or ("y",)
-    return Layer(op, steps, batch, int(rng.integers(1, 8)), int(rng.integers(1, 8)), optional, fed, results, attrs, seed)
+    return Layer(
+        op, steps, batch, int(rng.integers(1, 8)), int(rng.integers(1, 8)), optional, fed, results, attrs, seed
+    )

@@ -103,6 +103,9 @@ writing = together(
     click.option("--rows", is_flag=True, default=None, help="C: take the image row by row, as a camera gives it."),
     click.option("--max-flash", type=byte_count, metavar="BYTES", help="C: fail if the constants are larger."),
     click.option(
+        "--fused-lstm", is_flag=True, default=None, help="TFLite: the fused LSTM, whose state the caller must reset."
+    ),
+    click.option(
         "--ffmpeg-legacy", is_flag=True, default=None, help="FFmpeg: the layout of release 4.2, without a header."
     ),
     click.option(

@@ -92,6 +92,13 @@ class Format:
     def arrange(self, graph: Graph, options: FormatOptions) -> None:
         """Rewrite a simplified graph in place into the layers that its runtimes do best, before it is quantized."""
 
+    def with_needed_sizes(self, graph: Graph, options: FormatOptions) -> Graph:
+        """A graph as it was read, or a new one with those open sizes fixed that `options` need fixed."""
+        return graph
+
+    def fuse(self, graph: Graph, options: FormatOptions) -> None:
+        """Give a simplified graph the format's own operators that the user asked for, before it is quantized."""
+
     def adapts(self, graph: Graph, options: FormatOptions) -> bool:
         """Whether `adapt` has to be asked, which costs a copy of the graph."""
         return type(self).adapt is not Format.adapt

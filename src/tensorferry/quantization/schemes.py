@@ -136,7 +136,7 @@ _INT8 = Scheme(
     "int8",
     FILTERS,
     Grid("int8", 8, is_symmetric=False),
-    kernels=_KERNELS | op_names("Abs Elu Exp Gelu LogSoftmax ReduceSum"),
+    kernels=_KERNELS | op_names("Abs Elu Exp FusedLSTM Gelu LogSoftmax ReduceSum"),
     spelled=_SPELLED | op_names("Celu Elu Selu"),
     wider=_INT16X8,
     float_regions="residual",

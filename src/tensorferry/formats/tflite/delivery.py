@@ -79,13 +79,13 @@ def _notes_on_loops(graph: Graph, runtime: str | None) -> Iterator[str]:
     loops = [node for node in graph.nodes if node.op == LOOP]
     if not loops:
         return
-    note = f"the recurrent layers run as {len(loops)} WHILE loop{'s' * (len(loops) > 1)}"
+    note = f"recurrent layers are written as WHILE loops, {len(loops)} in all"
     lengths = [node.output.shape[0] for node in loops]
     if runtime or any(isinstance(steps, int) and steps > limits.MOST_UNROLLED_STEPS for steps in lengths):
         yield note
     else:
         condition = ", once --inputs fixes their length" * any(isinstance(steps, str) for steps in lengths)
-        yield f"{note}, which no delegate takes; --runtime xnnpack or gpu would unroll them{condition}"
+        yield f"{note}; no delegate takes those, and --runtime xnnpack or gpu would unroll them{condition}"
 
 
 def _turn_into_array(packed: Packed, graph: Graph, path: Path) -> int | None:

@@ -28,7 +28,7 @@ _SCHEMES = {"micro": ("int8", "int16x8", "int4", "float16"), "ethos-u": ("int8",
 
 class TFLite(Format):
     name, title, suffixes = "tflite", "TFLite", (".tflite", ".lite", ARRAY_SUFFIX)
-    options = ("signature", "runtime")
+    options = ("signature", "runtime", "fused_lstm")
     schemes: tuple[str, ...] = ("int8", "uint8", "int16x8", "int4", "int4-weights", "dynamic", "float16")
     runtimes, strict_runtimes = tuple(TITLES), ("micro",)
     runtime_package = "ai-edge-litert"
@@ -63,6 +63,21 @@ class TFLite(Format):
         if decompose(graph, lambda node: node.op != "Attention"):
             simplify(graph)
         arrange(graph)
+
+    def with_needed_sizes(self, graph: Graph, options: FormatOptions) -> Graph:
+        if not options.fused_lstm:
+            return graph
+        if self._runtime == "gpu":
+            raise UsageError(f"{self.title} has no fused LSTM", hint="leave out --fused-lstm")
+        from tensorferry.formats.tflite.fusing import with_fixed_batches
+
+        return with_fixed_batches(graph)
+
+    def fuse(self, graph: Graph, options: FormatOptions) -> None:
+        if options.fused_lstm:
+            from tensorferry.formats.tflite.fusing import fuse
+
+            fuse(graph, options.quantize)
 
     def adapts(self, graph: Graph, options: FormatOptions) -> bool:
         has_kernel = self._runtime in (None, "xnnpack")

@@ -11,6 +11,7 @@ from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.tflite.writes.table import OperatorTable
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Node, Quantization, Value
+from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
 from tensorferry.ir.semantics.arguments import keeps_quantization, output_channel_axis
 from tensorferry.ir.semantics.families import WEIGHTED
 
@@ -52,6 +53,8 @@ def runs_quantized(node: Node, table: OperatorTable = writes) -> bool:
     moving = [value for value in reals if not value.is_constant]
     if operator.native or operator.op.startswith(CUSTOM) or not any(value.quant for value in moving):
         return True  # Quantized constants of a float operator are dequantized as the model runs.
+    if node.op == FUSED_LSTM:
+        return bool(node.attrs["is_integer"])
     quant, result = moving[0].quant, operator.outputs[0].quant
     if quant is None or kind_of(moving[0]) not in builtin(operator.op).versions:
         return False

@@ -16,8 +16,8 @@ from tensorferry.formats.tflite.kept import Kept
 from tensorferry.formats.tflite.narrowing import is_idle_cast, narrow_operator, narrow_value
 from tensorferry.formats.tflite.packing import Container
 from tensorferry.formats.tflite.schema import CUSTOM, fb
-from tensorferry.formats.tflite.writes import writes
-from tensorferry.formats.tflite.writes.table import Callee, OperatorTable, as_int32, ints
+from tensorferry.formats.tflite.writes import fused_lstm, writes
+from tensorferry.formats.tflite.writes.table import Callee, OperatorTable, Variable, as_int32, ints
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Graph, Node, Shape, State, Value
 from tensorferry.ir.dims import Dim, open_dim
@@ -186,6 +186,7 @@ class SubgraphWriter:
             return fb.OperatorT(opcodeIndex=code, customOptions=list(flexbuffers.Dumps(operator.attrs)))
         facts = builtin(operator.op)
         written = fb.OperatorT(opcodeIndex=self._container.code(facts.code, version_of(operator)))
+        written.intermediates = list(map(self.tensor, fused_lstm.intermediates_of(operator))) or None
         if facts.options and (operator.attrs or operator.op not in ("CAST", "RESHAPE")):
             written.builtinOptionsType = getattr(fb.BuiltinOptions, facts.options)
             attrs = {key: self._write_callee(x) if isinstance(x, Callee) else x for key, x in operator.attrs.items()}
@@ -219,6 +220,7 @@ class SubgraphWriter:
         tensor = fb.TensorT(
             np.array([dim if isinstance(dim, int) else 1 for dim in stated], np.int32),
             name=name,
+            isVariable=isinstance(value, Variable),
             hasRank=value.dims is not None,
         )
         if value.dims and not value.is_static:
@@ -269,4 +271,5 @@ def _lookup(node: Node, gather: Emit) -> Emit:
 
 def _updates(operator: Emit, entry: State) -> bool:
     """Whether the operator itself leaves the new state in the variable."""
-    return bool(operator.native) and entry.value in operator.inputs and entry.updated not in operator.outputs
+    has_variables = bool(operator.native) or operator.op == fused_lstm.OPERATOR
+    return has_variables and entry.value in operator.inputs and entry.updated not in operator.outputs

@@ -24,7 +24,7 @@ from tensorferry.rewrite.lower.indices import wrap_indices
 from tensorferry.rewrite.lower.integers import align_operands, rescale_pools, to_signed
 from tensorferry.rewrite.lower.legalize import decompose
 from tensorferry.rewrite.lower.lookups import look_up_before_dequantizing
-from tensorferry.rewrite.lower.loops import recurrent_as_loop
+from tensorferry.rewrite.lower.while_loops import recurrent_as_loop
 
 
 def concat_batches(b: Builder, concat: Node, most: int) -> Value | None:

@@ -76,7 +76,9 @@ def recurrent_loop(b: Builder, x: Value, recurrent: Value, *others: Value | None
         "input_forget": int(kind.input_forget) or None,
         "linear_before_reset": int(kind.linear_before_reset) or None,
     }
-    *parameters, peepholes = (value and b.Unsqueeze(value, [0]) for value in (weights, recurrent, bias, given.peepholes))
+    *parameters, peepholes = (
+        value and b.Unsqueeze(value, [0]) for value in (weights, recurrent, bias, given.peepholes)
+    )
     operands = [x, *parameters, given.lengths, given.hidden, given.cell, peepholes]
     y, *states = b.add(kind.op, operands, attrs, 1 + len(given.states(kind)))
     return [b.Squeeze(y, [1]), *states]

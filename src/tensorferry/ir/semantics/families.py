@@ -59,7 +59,7 @@ RANDOM = op_names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike R
 
 def weight_roles(op: str) -> dict[int, str]:
     """The positions at which an operator takes trained constants, and what each is."""
-    if op in RECURRENT:
+    if op in RECURRENT or op == "FusedLSTM":
         return {1: "weight", 2: "recurrent weight", 3: "bias"}
     if op in WEIGHTED or op.endswith("Normalization") or op in ("Gemm", "MatMul", "PRelu"):
         return {1: "weight", 2: "bias"}

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
+from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
 from tensorferry.ir.semantics.arguments import clamp_bounds, output_channel_axis
 from tensorferry.ir.semantics.families import WEIGHTED
-from tensorferry.quantization.fit import weights
+from tensorferry.quantization.fit import fused_lstm, weights
 from tensorferry.quantization.plan.placement import Placement, operands
 from tensorferry.quantization.schemes import Grid, Range, Scheme
 from tensorferry.rewrite.boundary import return_floats, wrap_input, wrap_output
@@ -46,6 +47,8 @@ class Assembly:
         for node, scheme in placement.schemes.items():
             if node.op in WEIGHTED:
                 self._round_parameters(node, scheme)
+            elif node.op == FUSED_LSTM and scheme.activations:
+                fused_lstm.round_parameters(self.twin(node), scheme, ranges(node.outputs[2], scheme.activations))
         for node, scheme in placement.dynamic.items():
             self._round_weights_alone(node, scheme)
         self._close()

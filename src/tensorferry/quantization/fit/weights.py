@@ -66,7 +66,7 @@ def set_bias(node: Node, scheme: Scheme, bias: Array) -> None:
 
 def worth_rounding(node: Node) -> Iterator[tuple[int, Value, int]]:
     """The weights that a float layer can have as integers, each with its position and its axis of filters."""
-    if node.op not in WEIGHTED | RECURRENT | {"Gather"}:
+    if node.op not in WEIGHTED | RECURRENT | {"FusedLSTM", "Gather"}:
         return
     for role, w in node.weights.items():
         if role != "bias" and w.stored_dtype == "float32" and w.rank >= 2:

@@ -10,7 +10,7 @@ from tensorferry.ir.graph import nodes_between
 from tensorferry.ir.semantics.families import BROADCASTING, MOVEMENT, RECURRENT, REDUCTIONS, WEIGHTED
 from tensorferry.quantization.plan.placement import Placement, signal_nodes
 
-_PRODUCTS = WEIGHTED | RECURRENT | {"Einsum", "Gemm", "MatMul"}
+_PRODUCTS = WEIGHTED | RECURRENT | {"Einsum", "FusedLSTM", "Gemm", "MatMul"}
 _ARITHMETIC = MOVEMENT | BROADCASTING | REDUCTIONS | {"Abs", "Clip", "Concat", "Neg", "Pad", "Relu", "Sqrt"}
 _LOGARITHMS = ("Log", "Log1p")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tensorferry.ir import Graph, Node, Value
+from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
 from tensorferry.ir.semantics.arguments import clamp_bounds, keeps_quantization
 from tensorferry.ir.semantics.families import BROADCASTING
 from tensorferry.quantization.plan.preparation import has_kernel
@@ -94,6 +95,8 @@ class Placement:
         Whatever lies outside the range of the last is dropped or clamped on the way, so no integer is spent on it.
         """
         chain = [value]
+        if value.produced_by(FUSED_LSTM):  # Its result is also its state, all of which the next step reads.
+            return chain
         while value.producer and (node := value.sole_consumer) and node in self.schemes and len(node.outputs) == 1:
             selects = keeps_quantization(node) or self.joins(node) or clamp_bounds(node)
             if not selects or value not in operands(node):

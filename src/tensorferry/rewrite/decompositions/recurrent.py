@@ -140,9 +140,7 @@ class Cell:
         admit = self._gate(0, admit)
         cell = b.Mul(admit, self._gate(1, candidate))
         if c:
-            cell = b.Add(
-                b.Mul(b.Sub(1, admit) if self.kind.input_forget else self._gate(0, keep), c), cell
-            )
+            cell = b.Add(b.Mul(b.Sub(1, admit) if self.kind.input_forget else self._gate(0, keep), c), cell)
         emit = b.Add(emit, b.Mul(cell, self.peepholes[1])) if self.peepholes else emit
         return [b.Mul(self._gate(0, emit), _activate(b, self.kind.activations[2], cell)), cell]
 

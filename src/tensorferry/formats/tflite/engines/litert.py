@@ -15,6 +15,7 @@ from tensorferry.execute.quiet import native_logs_hidden
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
 from tensorferry.formats.tflite.kept import Kept
 from tensorferry.ir import Array, Graph
+from tensorferry.ir.ops.fused_lstm import needs_reset
 
 _NAME = f"LiteRT {ai_edge_litert.__version__}"
 
@@ -61,7 +62,7 @@ class FirstGraphRuntime(Runtime):
 
     def _open(self, tracing: bool) -> _Session:
         if tracing not in self._opened:
-            self._opened[tracing] = _Session(self._path, tracing, self._uses_xnnpack)
+            self._opened[tracing] = _Session(self._path, tracing, self._uses_xnnpack, needs_reset(self._graph))
         return self._opened[tracing]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -99,8 +100,8 @@ def _interpreter(path: Path, tracing: bool, uses_xnnpack: bool = True) -> Any:
 
 
 class _Session:
-    def __init__(self, path: Path, tracing: bool, uses_xnnpack: bool) -> None:
-        self._lite = _interpreter(path, tracing, uses_xnnpack)
+    def __init__(self, path: Path, tracing: bool, uses_xnnpack: bool, resets: bool) -> None:
+        self._lite, self._resets = _interpreter(path, tracing, uses_xnnpack), resets
         self.inputs, self.outputs = self._lite.get_input_details(), self._lite.get_output_details()
         self._shapes: list[tuple[int, ...]] | None = None
         self.results: dict[str, int] = {}
@@ -124,6 +125,8 @@ class _Session:
                         raise MissingRuntimeError("LiteRT lacks the model's custom operators") from None
                     raise
             self._shapes = shapes
+        if self._resets:
+            self._lite.reset_all_variables()
         for detail, array in zip(self.inputs, inputs, strict=True):
             self._lite.set_tensor(detail["index"], np.require(array, requirements="C"))
         self._lite.invoke()

@@ -12,6 +12,7 @@ from tensorferry.execute.runtime import Figures, Runtime
 from tensorferry.formats.tflite.engines.process import EngineProcess
 from tensorferry.formats.tflite.schema import fb, indices
 from tensorferry.ir import Array, Graph
+from tensorferry.ir.ops.fused_lstm import needs_reset
 
 PACKAGE = "tflite-micro"
 _SPARE_BYTES = 2**22
@@ -56,6 +57,8 @@ class MicroRuntime(Runtime):
 
     def _call(self, inputs: Sequence[Array], tracing: bool) -> list[Array]:
         self._open(tracing)
+        if needs_reset(self._graph):
+            self._process.call("reset")
         results = self._process.call("run", list(inputs), len(self._graph.outputs))
         return [
             y.reshape(value.static_shape) if value.is_static else y

@@ -47,6 +47,9 @@ class Micro:
         finally:
             os._exit(1)
 
+    def reset(self) -> None:
+        self._micro.reset()
+
     def run(self, inputs: Sequence[Any], outputs: int) -> list[Any]:
         for place, array in enumerate(inputs):
             self._micro.set_input(array, place)

@@ -20,7 +20,9 @@ from tensorferry.formats.tflite.runtimes.schemes import SCHEMES_BY_RUNTIME
 from tensorferry.formats.tflite.runtimes.table import DelegateTable, RuntimeTable
 from tensorferry.formats.tflite.target import TARGET, concat_in_batches, l2_norm_on_last_axis
 from tensorferry.formats.writing.target import IntegerKernels, Step, Target
-from tensorferry.ir import Graph
+from tensorferry.ir import Graph, Node
+from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
+from tensorferry.ir.ops.recurrence import LOOP
 from tensorferry.rewrite import Rule, apply_rules
 from tensorferry.rewrite.decompositions.activations import softmax_as_exp
 from tensorferry.rewrite.decompositions.definitions import expand_operator
@@ -29,7 +31,7 @@ from tensorferry.rewrite.decompositions.movement import expand_as_tile, pad_as_c
 from tensorferry.rewrite.decompositions.signals import spectrum_as_products
 from tensorferry.rewrite.engine.passes import applying
 from tensorferry.rewrite.lower.integers import align_operands, to_signed
-from tensorferry.rewrite.lower.loops import loop_unless_unrollable, recurrent_as_lean_loop, recurrent_as_loop
+from tensorferry.rewrite.lower.while_loops import loop_unless_unrollable, recurrent_as_lean_loop, recurrent_as_loop
 
 _ON_INTEGERS = [
     rules.floor_mod_as_division,
@@ -108,8 +110,11 @@ def _xnnpack() -> Target:
     assert TARGET.integers
     table = DelegateTable(xnnpack.PROFILE)
 
+    def is_settled(node: Node) -> bool:
+        return node.op in (LOOP, FUSED_LSTM) or table.delegates(node)
+
     def respell(graph: Graph) -> bool:
-        return apply_rules(graph, (), repairs=_FOR_XNNPACK, is_legal=table.delegates)
+        return apply_rules(graph, (), repairs=_FOR_XNNPACK, is_legal=is_settled)
 
     return dataclasses.replace(
         TARGET,

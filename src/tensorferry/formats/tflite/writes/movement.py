@@ -153,7 +153,9 @@ def gather_nd(node: Node) -> Emit:
     if batch:
         # With a fixed size it is spelled as a plain GATHER, which more runtimes take.
         require(indices.shape[-1] == 1 and isinstance(x.shape[batch], str), "it has no batch axes")
-        rows = Emit("SQUEEZE", [indices], {"squeeze_dims": [indices.rank - 1]}, [like(indices, shape=indices.shape[:-1])])
+        rows = Emit(
+            "SQUEEZE", [indices], {"squeeze_dims": [indices.rank - 1]}, [like(indices, shape=indices.shape[:-1])]
+        )
         return Emit("GATHER", [x, rows], {"axis": batch, "batch_dims": batch}, version=5)
     return Emit("GATHER_ND", [x, as_int32(indices)])
 

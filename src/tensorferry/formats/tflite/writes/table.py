@@ -27,6 +27,10 @@ class Callee(NamedTuple):
     build: Callable[[], Graph]
 
 
+class Variable(Value):
+    """A tensor that only the file has, and that its operator updates in place."""
+
+
 class OperatorTable(WriterTable):
     """`Emit.native` is the `Verbatim` of an operator that is written back as it was read."""
 
