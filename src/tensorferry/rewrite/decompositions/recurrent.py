@@ -162,7 +162,7 @@ def joined(b: Builder, runs: Sequence[Sequence[Value]]) -> list[Value]:
 
 def _unrolled(b: Builder, kind: CellKind, given: Operands) -> list[Value]:
     cell, steps = Cell(b, kind, given), given.x.size(0)
-    states = [state and b.Squeeze(state, [0]) for state in given.states(kind)]
+    states: Sequence[Value | None] = [state and b.Squeeze(state, [0]) for state in given.states(kind)]
     projected = b.Dense(given.x, given.weights, given.bias)
     rows = [b.Squeeze(b.slice(projected, {0: slice(t, t + 1)}), [0]) for t in range(steps)]
     outputs: dict[int, Value] = {}

@@ -68,7 +68,7 @@ def strided_slice(
 
 
 def _cells(b: Builder, x: Value, axis: int, wanted: range) -> list[Value]:
-    """At most one part. A loop fills its buffer row by row, so this takes the rows themselves out of what joined them."""
+    """At most one part. It looks through a Concat, so that a buffer which is filled row by row is joined once."""
     joined = x.produced_by("Concat")
     parts, start = [], 0
     for value in joined.inputs if joined and joined.attrs["axis"] == axis and not x.quant else [x]:
