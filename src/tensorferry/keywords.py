@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from tensorferry import plugins
-from tensorferry.options import Data, InputShapes, MaxRam, StatePairs, StrPath
+from tensorferry.options import Data, InputShapes, MaxRam, StatePairs, StreamAxis, StrPath
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -60,6 +60,7 @@ class SaveKeywords(WriteKeywords, QuantizeKeywords, total=False):
     layout: str
     quantize: str
     io_type: str
+    stream: StreamAxis
     skip_rules: Collection[str]
     verify: bool
     check_data: Data

@@ -6,10 +6,11 @@ The public functions parse their keywords into these once. None stands for an op
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, Self, TypeAlias, get_args
 
 from tensorferry.errors import UsageError
 
@@ -21,6 +22,8 @@ StatePairs: TypeAlias = str | Sequence[str] | Mapping[str, str]
 Data: TypeAlias = StrPath | Iterable[Any] | Callable[[], Iterable[Any]]
 """A file or a folder; an array, or arrays by input name; or an iterable of samples or batches."""
 
+StreamAxis: TypeAlias = int | str | tuple[int, int]
+"""The axis of time, and perhaps the frames of a call: 1, "1:4" or (1, 4)."""
 MaxRam: TypeAlias = int | Literal["least"]
 ImageLayout: TypeAlias = Literal["nchw", "nhwc"]
 IoType: TypeAlias = Literal["int8", "uint8", "int16", "float32"]
@@ -171,12 +174,26 @@ class QuantizeOptions(DataOptions):
         return bool(self.keep_float or self.ranges or self.encodings or self.save_encodings or not self.equalize)
 
 
+class StreamOptions(NamedTuple):
+    axis: int
+    """Of the source's input."""
+    frames: int
+
+    @classmethod
+    def parse(cls, given: StreamAxis) -> StreamOptions:
+        text = ":".join(map(str, given)) if isinstance(given, tuple | list) else str(given)
+        if not (match := re.fullmatch(r"(-?\d{1,9})(?::0*([1-9]\d{0,8}))?", text)):
+            raise UsageError(f"--stream takes an axis and perhaps a number of frames, like 1 or 1:4, not '{text}'")
+        return cls(int(match[1]), int(match[2] or 1))
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class ConversionOptions:
     """Each stage is given only its own part."""
 
     formats: FormatOptions = field(default_factory=FormatOptions)
     quantization: QuantizeOptions = field(default_factory=QuantizeOptions)
+    stream: StreamOptions | None = None
     skip_rules: Collection[str] = ()
     verify: bool = True
     check_data: Data | None = None
@@ -193,6 +210,7 @@ class ConversionOptions:
         return cls(
             formats=FormatOptions.among(keywords),
             quantization=QuantizeOptions.among(keywords),
+            stream=StreamOptions.parse(keywords["stream"]) if "stream" in keywords else None,
             skip_rules=keywords.get("skip_rules", ()),
             verify=keywords.get("verify", True),
             check_data=keywords.get("check_data"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -98,25 +99,31 @@ def _convert_graph(
     options: ConversionOptions,
     model: Source | None = None,
 ) -> Conversion:
-    if writer.needs_fixed_shapes:
-        as_read = with_batch_of_one(as_read)
-        require_fixed_inputs(as_read, writer.title)
+    as_read = _with_sizes_fixed(as_read, writer, options)
     _require_known_rules(options.skip_rules, as_read, writer, options.formats)
     simplifying = functools.partial(_simplify, writer=writer, options=options)
     given = None if options.check_data is None else users_inputs(options.check_data, as_read, options.quantization)
     with journal(options.skip_rules) as log:
         simplified = simplifying(as_read.copy())
-        quantized = _quantize(simplified, writer, options, given)
-        reference = quantized.graph.with_origins() if quantized else simplified
+        if options.stream:
+            reference, quantized, streaming = _stream(simplified, writer, options, given)
+        else:
+            quantized, streaming = _quantize(simplified, writer, options, given), None
+            reference = quantized.graph.with_origins() if quantized else simplified
         writer, final, is_copy = lower_keeping_runtimes(
-            model, writer, options.formats, lambda form: _lower(reference.copy(), form, options.formats), destination
+            None if streaming else model,
+            writer,
+            options.formats,
+            lambda form: _lower(reference.copy(), form, options.formats),
+            destination,
         )
         lowering = functools.partial(_lower, writer=writer, options=options.formats)
         if is_copy:
             legs, quantized = [Leg("copying", as_read, final, [])], None
-        elif quantized:  # What that loses is no fault, so the check has one leg before it and one after.
+        elif quantized or streaming:  # Those change numbers on purpose, so the check has legs before them and after.
             legs = [
                 Leg("simplifying", as_read, simplified, [simplifying]),
+                *filter(None, [streaming]),
                 Leg("lowering", reference, final, [lowering]),
             ]
         else:
@@ -127,14 +134,65 @@ def _convert_graph(
             check = Checked(Verification("skipped"))
             if options.verify:
                 supervision.tell("stage", "verify")
-                given = given or calibration_inputs(simplified, quantized.samples if quantized else ())
+                windows = quantized.samples if quantized and not (streaming and streaming.frames) else ()
+                given = given or calibration_inputs(simplified, windows)
                 check = verify(source, legs, File(writer, path, final), options.formats, given)
             if quantized:
                 quantized.save_side_files(options.quantization)
     operators = len(final.nodes) if written.operators is None else written.operators
-    findings = Findings(quantized.report if quantized else None, written, check.measured)
+    stream = streaming.streamed.report if streaming and streaming.streamed else None
+    findings = Findings(quantized.report if quantized else None, written, check.measured, stream)
     target = ModelFile(str(destination), writer.name, operators, size)
-    return Conversion(None, target, final, check.report, fired, findings, as_read, check.samples)
+    compared = streaming.before if streaming else as_read
+    return Conversion(None, target, final, check.report, fired, findings, compared, check.samples)
+
+
+def _with_sizes_fixed(graph: Graph, writer: Format, options: ConversionOptions) -> Graph:
+    if options.stream:
+        from tensorferry.rewrite.stream.streaming import with_one_stream
+
+        return with_one_stream(graph, options.stream)
+    if writer.needs_fixed_shapes:
+        graph = with_batch_of_one(graph)
+        require_fixed_inputs(graph, writer.title)
+    return graph
+
+
+def _stream(
+    graph: Graph, writer: Format, options: ConversionOptions, given: GivenInputs | None
+) -> tuple[Graph, Quantized | None, Leg]:
+    """Gives the graph to lower, and the leg of the check that starts with the streamed one.
+
+    A window is quantized as it would be without streaming. Where there is none, or a layer remembers more than one,
+    the streamed model is quantized instead, and so calibrated on whole streams.
+    """
+    from tensorferry.quantization.calibrate.frames import open_streams
+    from tensorferry.rewrite.stream.streaming import stream
+
+    assert options.stream
+    target = writer.lowering_target(graph, options.formats)
+    streaming = functools.partial(
+        stream, options=options.stream, is_channels_last=bool(target and target.is_channels_last)
+    )
+    streamed = streaming(graph)
+    has_window = not (streamed.timing.trunk.recurrences or streamed.timing.trunk.is_endless)
+    quantized = _quantize(graph, writer, options, given) if has_window else None
+    streamed = streaming(quantized.graph) if quantized else streamed
+    before = streamed.graph.with_origins()
+    leg = Leg("simplifying the stream", before, _simplified(before.copy()), [_simplified], streamed)
+    if has_window:
+        return leg.after.with_origins(), quantized, leg
+    if options.quantization.calibration is not None:
+        calibration = open_streams(streamed, options.quantization)
+        options = replace(options, quantization=replace(options.quantization, calibration=calibration))
+    quantized = _quantize(leg.after, writer, options, None)
+    leg.frames = calibration_inputs(leg.after, quantized.samples if quantized else ()).samples
+    return (quantized.graph if quantized else leg.after).with_origins(), quantized, leg
+
+
+def _simplified(graph: Graph) -> Graph:
+    simplify(graph)
+    return graph
 
 
 def _require_known_rules(names: Collection[str], graph: Graph, writer: Format, options: FormatOptions) -> None:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tensorferry.execute.samples import Sample
     from tensorferry.formats.writing.written import Written
     from tensorferry.quantization.result import QuantizationReport
+    from tensorferry.rewrite.stream.streaming import StreamReport
 
 _MOST_TENSORS_SHOWN = 6
 
@@ -76,6 +77,7 @@ class Findings(NamedTuple):
     quantization: QuantizationReport | None
     written: Written
     measured: Figures | None
+    stream: StreamReport | None = None
 
 
 @dataclass
@@ -91,7 +93,7 @@ class Conversion:
     """How often each rule fired."""
     _findings: Findings = field(repr=False)
     reference: Graph | None = field(default=None, repr=False)
-    """As it was read."""
+    """As it was read, or as it was made to stream."""
     samples: Sequence[Sample] = field(default=(), repr=False)
     """The inputs of the check, as real numbers in the source's layout."""
 
@@ -101,6 +103,7 @@ class Conversion:
         found = self._findings
         quantization = {"quantization": found.quantization.to_json()} if found.quantization else {}
         return {
+            **({"stream": dataclasses.asdict(found.stream)} if found.stream else {}),
             **found.written.to_json(),
             **quantization,
             **(dataclasses.asdict(found.measured) if found.measured else {}),
@@ -113,7 +116,8 @@ class Conversion:
         quantization = found.quantization.rows() if found.quantization else {}
         emulated = found.measured if isinstance(found.measured, Measurements) else None
         own = found.measured.rows() if found.measured else {}
-        return {**quantization, **found.written.rows(Path(self.target.path), emulated), **own}
+        stream = {"stream": str(found.stream)} if found.stream else {}
+        return {**stream, **quantization, **found.written.rows(Path(self.target.path), emulated), **own}
 
     @property
     def inputs(self) -> list[dict[str, Any]]:

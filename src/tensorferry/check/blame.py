@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from tensorferry.check.outputs import judge
 from tensorferry.check.sides import Side
@@ -12,6 +13,9 @@ from tensorferry.execute.samples import Sample
 from tensorferry.ir import Graph
 from tensorferry.ir.naming import assign_names
 from tensorferry.rewrite.engine.journal import Stopped, current_journal, journal
+
+if TYPE_CHECKING:
+    from tensorferry.rewrite.stream.streaming import Streamed
 
 
 @dataclass
@@ -22,6 +26,10 @@ class Leg:
     before: Graph
     after: Graph
     steps: Sequence[Callable[[Graph], Graph]]
+    streamed: Streamed | None = None
+    """Set on the first leg that takes frames, where the ones before take windows."""
+    frames: Sequence[Sample] = ()
+    """Calibration samples for such a leg, if they are frames too."""
 
     def redo(self) -> None:
         graph = self.before.copy()

@@ -51,29 +51,27 @@ class Side:
 
     def outputs(self, samples: Sequence[Sample]) -> list[list[Array]]:
         """The outputs of consecutive calls."""
-        self.runtime.reset()
-        return [self._call(sample) for sample in samples]
+        unknown = [self.stored(sample) for sample in samples if id(sample) not in self._known]
+        results = iter(self.runtime.run_from_start(unknown))
+        return [
+            self._known[id(sample)][1] if id(sample) in self._known else self._real(next(results)) for sample in samples
+        ]
 
     def remember(self, sample: Sample, outputs: list[Array]) -> None:
         """Spare later calls with this very sample."""
         if not self.graph.state:
             self._known[id(sample)] = sample, outputs
 
-    def _call(self, sample: Sample) -> list[Array]:
-        if id(sample) in self._known:
-            return self._known[id(sample)][1]
-        arrays = self.runtime.run(self.stored(sample))
-        return [to_source(*pair) for pair in zip(self.graph.outputs, arrays, strict=True)]
+    def _real(self, outputs: Sequence[Array]) -> list[Array]:
+        return [to_source(*pair) for pair in zip(self.graph.outputs, outputs, strict=True)]
 
     def traces(self, samples: Sequence[Sample]) -> list[Trace] | None:
         """Every tensor that has a name of the source's, for consecutive calls; None if the runtime hides them."""
-        self.runtime.reset()
+        if (traces := self.runtime.trace_from_start(list(map(self.stored, samples)))) is None:
+            return None
         # Outputs come last, since an inner value may have the origin of one.
         known = [value for value in (*self.graph.values, *self.graph.outputs) if value.origin and value.producer]
-        traces = []
-        for sample in samples:
-            arrays = self.runtime.trace(self.stored(sample))
-            if arrays is None:
-                return None
-            traces.append({v.origin.name: to_source(v, arrays[v.name]) for v in known if v.origin and v.name in arrays})
-        return traces
+        return [
+            {v.origin.name: to_source(v, arrays[v.name]) for v in known if v.origin and v.name in arrays}
+            for arrays in traces
+        ]

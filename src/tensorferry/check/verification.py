@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from tensorferry.ir.naming import assign_names
 from tensorferry.ir.semantics.families import RANDOM
 from tensorferry.ir.types import compatible
 from tensorferry.options import FormatOptions
+
+if TYPE_CHECKING:
+    from tensorferry.rewrite.stream.streaming import Streamed
 
 _OUR_FAULT = "this is a fault in tensorferry or in a plugin; --no-verify writes the file anyway"
 _OTHER_INPUTS = "--check-data gives the check your own inputs, and --no-verify skips it"
@@ -75,7 +78,7 @@ class Checked(NamedTuple):
 def verify(
     source: File | None, legs: Sequence[Leg], target: File, options: FormatOptions, given: GivenInputs
 ) -> Checked:
-    """Raises `VerificationError`. There are two `legs` if quantizing lies between them."""
+    """Raises `VerificationError`. Quantizing and streaming lie between two `legs`."""
     report = Verification(inputs=given.title, notes=list(given.notes))
     reference, samples = _reference(source, legs[0].before, options, given.samples, report)
     written, deployments = _written(
@@ -85,15 +88,19 @@ def verify(
         return _unchecked(*report.notes)
     if any(node.op in RANDOM for node in legs[0].after.nodes):
         return _unchecked(*report.notes, "the result loads, but it draws random numbers, so two runs cannot agree")
-    samples = [sample for sample in samples if _takes(target.graph, sample)]
+    taking_windows = legs[0].after if any(leg.streamed for leg in legs) else target.graph
+    samples = [sample for sample in samples if _takes(taking_windows, sample)]
     if not samples:
         raise VerificationError("the result takes none of the inputs that the source runs on", hint=_OTHER_INPUTS)
-    report.samples, measured = len(samples), None
+    report.samples, measured, first_sample = len(samples), None, samples[0]
     edges = [] if given.is_complete else edge_samples(legs[0].before, samples[0])
     for leg in legs:
         if leg is not legs[-1]:
             assign_names(leg.after)
         try:
+            if leg.streamed:
+                samples, edges = _checked_stream(leg.streamed, leg.frames or samples), []
+                report.samples, report.inputs = len(samples), "calls of one stream"
             expected = reference if leg is legs[0] else _simulated(leg.before)
             got = written if leg is legs[-1] else _simulated(leg.after)
         except ExecutionError as error:
@@ -114,10 +121,23 @@ def verify(
                 raise _failure(mismatch, leg, expected, [edge], source, target, is_edge=True)
     report.edge_samples = len(edges)
     if reference.is_independent or not source:
-        report.notes += notes_on_shared_sizes(reference, legs[0].after, samples[0])
+        report.notes += notes_on_shared_sizes(reference, legs[0].after, first_sample)
     for deployment in deployments:
         _check_deployment(deployment, written, verdict.outputs, samples, report)
     return Checked(report, samples, measured)
+
+
+def _checked_stream(streamed: Streamed, samples: Sequence[Sample]) -> list[Sample]:
+    """Gives calls for the streamed model."""
+    from tensorferry.check.streams import StreamCheck
+
+    check = StreamCheck(streamed, samples)
+    if mismatch := check.mismatch():
+        problems = [f"at {mismatch.layer}: {mismatch.reason}"]
+        raise VerificationError(
+            "the streamed model does not compute what its source does", problems=problems, hint=_OUR_FAULT
+        )
+    return check.calls()
 
 
 def _simulated(graph: Graph) -> Side:

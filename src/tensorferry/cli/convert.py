@@ -23,6 +23,7 @@ from tensorferry.options import ImageLayout, IoType
     type=click.Choice(get_args(ImageLayout), case_sensitive=False),
     help="The layout of image inputs and outputs.",
 )
+@click.option("--stream", metavar="AXIS[:FRAMES]", help="Take the new frames along this axis, in place of a window.")
 @quantizing
 @click.option(
     "--io-type",

@@ -54,6 +54,21 @@ class Runtime(ABC):
         """Like `run`, but gives every tensor by name, as integers or real numbers; None if the engine cannot."""
         return None
 
+    def run_from_start(self, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
+        """The outputs of consecutive calls, after a reset."""
+        self.reset()
+        return [self.run(inputs) for inputs in calls]
+
+    def trace_from_start(self, calls: Sequence[Sequence[Array]]) -> list[dict[str, Array]] | None:
+        """The same for `trace`."""
+        self.reset()
+        traces = []
+        for inputs in calls:
+            if (arrays := self.trace(inputs)) is None:
+                return None
+            traces.append(arrays)
+        return traces
+
     def exact_twin(self) -> Runtime | None:
         """An executor of ours that this engine must equal bit for bit, if there is one."""
         return None

@@ -12,7 +12,7 @@ from tensorferry.codegen.emit.literals import TYPES, comment, header_beside, pre
 from tensorferry.codegen.fusion.group import Group, Member
 from tensorferry.codegen.plan.memory import ROW_COUNTER
 from tensorferry.codegen.plan.program import Program
-from tensorferry.codegen.select.steps import Part, size_of
+from tensorferry.codegen.select.steps import Part, repeated_byte, size_of
 from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Graph, Value
 
@@ -67,10 +67,10 @@ class _Source:
         lines = [f"{self.counter} = 0;"] if self.program.layers.image else []
         for entry in self.program.graph.state:
             place, size = f"memory + {self.program.offset(entry.value)}", size_of(entry.value)
-            if any(entry.initial.tobytes()):
+            if (byte := repeated_byte(entry.initial)) is None:
                 lines.append(f"memcpy({place}, {self.calls.constant(entry.initial, entry.value.name)}, {size});")
             else:
-                lines.append(f"memset({place}, 0, {size});")
+                lines.append(f"memset({place}, {byte}, {size});")
         return _function(f"void {self.prefix}_init(void *arena)", lines)
 
     def _run(self) -> str:
@@ -117,7 +117,7 @@ class _Source:
     def _keeping_state(self) -> list[str]:
         offset = self.program.offset
         return [
-            f"memcpy(memory + {offset(entry.value)}, memory + {offset(entry.updated)}, {size_of(entry.value)});"
+            f"memmove(memory + {offset(entry.value)}, memory + {offset(entry.updated)}, {size_of(entry.value)});"
             for entry in self.program.graph.state
         ]
 

@@ -14,7 +14,7 @@ from tensorferry.codegen.fusion.group import Group
 from tensorferry.codegen.plan.layers import Layers
 from tensorferry.codegen.plan.memory import Memory, lay_out
 from tensorferry.codegen.select.processor import Processor
-from tensorferry.codegen.select.steps import Call, Operand, Part, Step, size_of
+from tensorferry.codegen.select.steps import Call, Operand, Part, Step, repeated_byte, size_of
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Array, Graph, Node, Value
 from tensorferry.options import MaxRam
@@ -50,7 +50,7 @@ class Program:
 
     @property
     def constant_bytes(self) -> int:
-        initial = [entry.initial for entry in self.graph.state if any(entry.initial.tobytes())]
+        initial = [entry.initial for entry in self.graph.state if repeated_byte(entry.initial) is None]
         return sum(array.nbytes for _, array in self.constants) + sum(array.nbytes for array in initial)
 
     def notes(self) -> list[str]:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tensorferry.codegen.select.loops import merged_loops
 from tensorferry.codegen.select.portable.movement import strided_reads
 from tensorferry.codegen.select.steps import size_of
-from tensorferry.ir import Graph, Node, Value
+from tensorferry.ir import Graph, Node, State, Value
 
 _VIEW_ALIGNMENT = 4
 
@@ -22,13 +22,25 @@ class Place(NamedTuple):
 
 
 class Views:
-    """State takes no part, since it is overwritten while the outputs are still wanted."""
+    """State is overwritten at the end of a call, so it stays apart if anything that is then wanted would lie in it."""
 
     def __init__(self, graph: Graph) -> None:
+        self._apart: set[Value] = set()
+        self._lay_out(graph)
+        while in_the_way := {entry.value for entry in graph.state if self._overwrites(entry, graph)} - self._apart:
+            self._apart |= in_the_way
+            self._lay_out(graph)
+
+    def _lay_out(self, graph: Graph) -> None:
         self._inside: dict[Value, Place] = {}
-        self._state = {entry.value for entry in graph.state}
         for node in graph.nodes:
             self._join(node) if node.op == "Concat" else self._cut(node)
+
+    def _overwrites(self, entry: State, graph: Graph) -> bool:
+        buffer, start = self.place(entry.value)
+        wanted = [(self.place(y), size_of(y)) for y in graph.sinks if y is not entry.updated]
+        end = start + size_of(entry.value)
+        return any(place.buffer is buffer and start - size < place.offset < end for place, size in wanted)
 
     def place(self, value: Value) -> Place:
         outer, offset = value, 0
@@ -39,7 +51,7 @@ class Views:
         return Place(outer, offset)
 
     def _may_share(self, value: Value, offset: int) -> bool:
-        return not value.is_constant and value not in self._state and offset % _VIEW_ALIGNMENT == 0
+        return not value.is_constant and value not in self._apart and offset % _VIEW_ALIGNMENT == 0
 
     def _cut(self, node: Node) -> None:
         for y, read in zip(node.outputs, strided_reads(node) or (), strict=False):

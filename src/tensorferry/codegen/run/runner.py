@@ -44,20 +44,22 @@ class CompiledRuntime(Runtime):
         return self.run_from_start(self._calls_until(inputs))[-1]
 
     def trace(self, inputs: Sequence[Array]) -> dict[str, Array] | None:
-        calls, results, arrays = self._calls_until(inputs), results_of(self._graph), dict[str, Array]()
+        traces = self.trace_from_start(self._calls_until(inputs))
+        return traces[-1] if traces else None
+
+    def trace_from_start(self, calls: Sequence[Sequence[Array]]) -> list[dict[str, Array]] | None:
         if (printed := self._executable.trace(len(calls), self._as_bytes(calls))) is None:
             return None
-        stream = io.BytesIO(printed)
+        stream, results, traces = io.BytesIO(printed), results_of(self._graph), []
         for _ in calls:
             pieces: defaultdict[int, list[bytes]] = defaultdict(list)  # A fused layer shows one row at a time.
             while (head := np.frombuffer(stream.read(8), np.int32))[0] >= 0:
                 pieces[head[0]].append(stream.read(head[1]))
-            arrays |= {results[n].name: _read(io.BytesIO(b"".join(rows)), results[n]) for n, rows in pieces.items()}
-            arrays |= {y.name: _read(stream, y) for y in self._graph.outputs}
-        return arrays
+            arrays = {results[n].name: _read(io.BytesIO(b"".join(rows)), results[n]) for n, rows in pieces.items()}
+            traces.append(arrays | {y.name: _read(stream, y) for y in self._graph.outputs})
+        return traces
 
     def run_from_start(self, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
-        """The outputs of consecutive calls."""
         stream = io.BytesIO(self._executable.run(len(calls), self._as_bytes(calls)))
         self.measured = self._executable.measured
         return [[_read(stream, y) for y in self._graph.outputs] for _ in calls]

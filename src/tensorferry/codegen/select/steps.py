@@ -75,3 +75,9 @@ class Step:
 
 def size_of(value: Value) -> int:
     return value.elements * value.stored_dtype.itemsize
+
+
+def repeated_byte(array: Array) -> int | None:
+    """The one that `memset` would make the array of, if there is one."""
+    found = set(array.tobytes()) or {0}
+    return found.pop() if len(found) == 1 else None

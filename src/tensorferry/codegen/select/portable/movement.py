@@ -14,7 +14,7 @@ from tensorferry.codegen.select.loops import (
     loop_columns,
     merged_loops,
 )
-from tensorferry.codegen.select.steps import Call, Operand, Part, Step, size_of
+from tensorferry.codegen.select.steps import Call, Operand, Part, Step, repeated_byte, size_of
 from tensorferry.codegen.select.structs import (
     Axis,
     rows_before,
@@ -135,10 +135,8 @@ def _pad(node: Node) -> Step:
     fill = given if given and given.elements else Value.constant(y.to_stored(np.zeros(1, y.dtype)))
     strides = element_strides(y.static_shape)
     start = sum(before * stride for (before, _), stride in zip(arguments.pad_widths(node) or (), strides, strict=True))
-    if fill.is_constant and len(set(fill.stored.tobytes())) == 1:
-        calls = [
-            Call("portable/bytes.c", "fill_bytes", None, {"byte": fill.stored.tobytes()[0], "y": y}, range(size_of(y)))
-        ]
+    if fill.is_constant and (byte := repeated_byte(fill.stored)) is not None:
+        calls = [Call("portable/bytes.c", "fill_bytes", None, {"byte": byte, "y": y}, range(size_of(y)))]
     else:
         calls = copy_calls(fill, Walk([y.elements], [0]), y)
     return Step([*calls, *copy_calls(x, _whole(x), y, Walk(x.static_shape, strides, start))])

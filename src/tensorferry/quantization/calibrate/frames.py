@@ -1,0 +1,23 @@
+"""Calibration data for a model that was made to stream before it is quantized."""
+
+from __future__ import annotations
+
+from tensorferry.data import Dataset, open_dataset
+from tensorferry.data.streams import as_frames
+from tensorferry.options import QuantizeOptions
+from tensorferry.rewrite.layout.images import image_layouts
+from tensorferry.rewrite.stream.streaming import Streamed
+
+
+def open_streams(streamed: Streamed, options: QuantizeOptions) -> Dataset:
+    """Each window or recording is one stream, of any length. Samples of one call's frames are a stream's calls."""
+    assert options.calibration is not None
+    trunk, frames = streamed.timing.trunk, streamed.timing.frames
+    graph, twins = trunk.graph.clone()
+    if trunk.is_endless or not options.hop:
+        for value, axis in trunk.axes.items():
+            twins[value].dims = (*value.shape[:axis], "steps", *value.shape[axis + 1 :])
+    dataset = open_dataset(options.calibration, graph, options, image_layouts(graph))
+    axes = {place: trunk.axes[x] for place, x in enumerate(trunk.graph.inputs) if x in trunk.axes}
+    are_calls = all(sample[place].shape[axis] == frames for sample in dataset[:1] for place, axis in axes.items())
+    return dataset if are_calls else as_frames(dataset, axes, frames)
