@@ -67,17 +67,18 @@ class TFLite(Format):
     def with_needed_sizes(self, graph: Graph, options: FormatOptions) -> Graph:
         if not options.fused_lstm:
             return graph
-        if self._runtime == "gpu":
-            raise UsageError(f"{self.title} has no fused LSTM", hint="leave out --fused-lstm")
         from tensorferry.formats.tflite.fusing import with_fixed_batches
 
         return with_fixed_batches(graph)
 
     def fuse(self, graph: Graph, options: FormatOptions) -> None:
-        if options.fused_lstm:
-            from tensorferry.formats.tflite.fusing import fuse
+        if not options.fused_lstm:
+            return
+        if self._runtime == "gpu":
+            raise UsageError(f"{self.title} has no fused LSTM", hint="leave out --fused-lstm")
+        from tensorferry.formats.tflite.fusing import fuse
 
-            fuse(graph, options.quantize)
+        fuse(graph, options.quantize)
 
     def adapts(self, graph: Graph, options: FormatOptions) -> bool:
         has_kernel = self._runtime in (None, "xnnpack")
