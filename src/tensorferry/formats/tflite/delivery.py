@@ -24,7 +24,7 @@ from tensorferry.formats.tflite.writer import Packed, pack, save
 from tensorferry.formats.tflite.writes.table import OperatorTable
 from tensorferry.formats.writing.written import Written
 from tensorferry.ir import Graph, limits
-from tensorferry.ir.ops.recurrence import LOOP
+from tensorferry.ir.ops.recurrent_loop import LOOP
 from tensorferry.ir.semantics.families import WEIGHTED
 
 

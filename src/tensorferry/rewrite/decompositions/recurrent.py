@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorferry.errors import Declined, TensorferryError
 from tensorferry.ir import Builder, Node, Value, limits
-from tensorferry.ir.ops.recurrence import Activation, CellKind, Operands
+from tensorferry.ir.ops.recurrent_loop import Activation, CellKind, Operands
 from tensorferry.ir.semantics.families import RECURRENT
 from tensorferry.ir.walks import moves_or_casts, source_of
 from tensorferry.rewrite import op, rule, var

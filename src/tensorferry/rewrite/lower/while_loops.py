@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorferry.ir import Builder, Node, Value, limits
-from tensorferry.ir.ops.recurrence import LOOP, CellKind, Operands
+from tensorferry.ir.ops.recurrent_loop import LOOP, CellKind, Operands
 from tensorferry.ir.semantics.families import RECURRENT
 from tensorferry.rewrite import op, rule, var
 from tensorferry.rewrite.decompositions.recurrent import joined, kinds_of, last_states, operands_of

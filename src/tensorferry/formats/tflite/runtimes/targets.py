@@ -22,7 +22,7 @@ from tensorferry.formats.tflite.target import TARGET, concat_in_batches, l2_norm
 from tensorferry.formats.writing.target import IntegerKernels, Step, Target
 from tensorferry.ir import Graph, Node
 from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
-from tensorferry.ir.ops.recurrence import LOOP
+from tensorferry.ir.ops.recurrent_loop import LOOP
 from tensorferry.rewrite import Rule, apply_rules
 from tensorferry.rewrite.decompositions.activations import softmax_as_exp
 from tensorferry.rewrite.decompositions.definitions import expand_operator

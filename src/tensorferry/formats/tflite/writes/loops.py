@@ -13,7 +13,7 @@ from tensorferry.formats.tflite.schema import type_of
 from tensorferry.formats.tflite.writes.table import Callee, Operand, ints, like, writes
 from tensorferry.formats.writing.emit import Emit
 from tensorferry.ir import Builder, Graph, Node, Value
-from tensorferry.ir.ops.recurrence import LOOP, REPLACE_ROW, CellKind, Operands
+from tensorferry.ir.ops.recurrent_loop import LOOP, REPLACE_ROW, CellKind, Operands
 from tensorferry.ir.types import INT32
 from tensorferry.rewrite.decompositions.recurrent import Cell
 
