@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorferry
+
 from support.signal_models import CHANNELS, Net, in_onnx_runtime, noise, run_stream
 
 TARGETS = ["onnx", "tflite", "c"]

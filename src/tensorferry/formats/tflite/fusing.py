@@ -11,16 +11,10 @@ from tensorferry.ir import Builder, Graph, Node, State, Value
 from tensorferry.ir.ops import lstm
 from tensorferry.ir.ops.fused_lstm import FUSED_LSTM, SWAP_TIME, TFLITE_GATES
 from tensorferry.ir.semantics.families import RESHAPES
+from tensorferry.ir.semantics.recurrence import CELL, HIDDEN, PEEPHOLES
 from tensorferry.ir.walks import readers_of, source_of
 from tensorferry.quantization.schemes import scheme_named
-from tensorferry.rewrite.decompositions.recurrent import (
-    DEFAULT_ACTIVATIONS,
-    has_short_sequences,
-    is_zeros,
-    joined,
-    kinds_of,
-    operands_of,
-)
+from tensorferry.rewrite.decompositions.recurrent import has_short_sequences, is_zeros, joined, kinds_of, operands_of
 from tensorferry.rewrite.engine.passes import graph_pass
 from tensorferry.rewrite.input_shapes import with_input_shapes
 from tensorferry.rewrite.simplify import simplify
@@ -77,7 +71,7 @@ def fuse_lstms(graph: Graph, layers: Sequence[Node]) -> Iterator[str]:
 def _fuse_standard(graph: Graph, node: Node) -> None:
     _require_plain(node)
     b, kinds, runs = Builder(node.name), kinds_of(node), []
-    starts = [node.argument(5), node.argument(6)]
+    starts = [node.argument(HIDDEN), node.argument(CELL)]
     if all(not start or is_zeros(start) for start in starts):
         require(not graph.state, "it starts anew in each call, and a reset would clear the model's other state")
         require(not any(cell.uses or cell.is_output for cell in node.outputs[2:]), "its last cell state is used")
@@ -97,12 +91,12 @@ def _fuse_standard(graph: Graph, node: Node) -> None:
 
 
 def _require_plain(node: Node) -> None:
-    x, peepholes = node.inputs[0], node.argument(7)
+    x, peepholes = node.inputs[0], node.argument(PEEPHOLES)
     require(x.dtype == "float32", f"it computes in {x.dtype}")
     require(all(value.is_constant for value in node.arguments[1:4] if value), "its weights are computed")
     for kind in kinds_of(node):
-        names = tuple(item.name for item in kind.activations)
-        require(names == DEFAULT_ACTIVATIONS["LSTM"], f"its activations are {', '.join(names)}")
+        names = ", ".join(item.name for item in kind.activations)
+        require(names.lower() == "sigmoid, tanh, tanh", f"its activations are {names}")
         require(not kind.clip, "it clips its gates")
         require(not kind.input_forget, "its input and forget gates are coupled")
     require(not peepholes or is_zeros(peepholes), "it has peepholes")

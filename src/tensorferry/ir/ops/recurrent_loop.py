@@ -9,16 +9,10 @@ import numpy as np
 
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.nodes import Node, Value
+from tensorferry.ir.semantics.recurrence import Activation
 from tensorferry.ir.semantics.registry import MACS, operator
 
 LOOP, REPLACE_ROW = "RecurrentLoop", "ReplaceRow"
-
-
-@dataclass(frozen=True)
-class Activation:
-    name: str
-    numbers: tuple[float, ...]
-    """Its alpha and its beta, as far as it takes them."""
 
 
 @dataclass(frozen=True)

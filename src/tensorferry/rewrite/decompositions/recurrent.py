@@ -4,44 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorferry.errors import Declined, TensorferryError
+from tensorferry.errors import TensorferryError
 from tensorferry.ir import Builder, Node, Value, limits
-from tensorferry.ir.ops.recurrent_loop import Activation, CellKind, Operands
+from tensorferry.ir.ops.recurrent_loop import CellKind, Operands
 from tensorferry.ir.semantics.families import RECURRENT
+from tensorferry.ir.semantics.recurrence import BIAS, CELL, HIDDEN, LENGTHS, PEEPHOLES, Activation, activations
 from tensorferry.ir.walks import moves_or_casts, source_of
 from tensorferry.rewrite import op, rule, var
 
-DEFAULT_ACTIVATIONS = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
-_PARAMETERS = {
-    **dict.fromkeys(("Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"), ()),
-    "Affine": (1.0, 0.0),
-    "Elu": (1.0,),
-    "HardSigmoid": (0.2, 0.5),
-    "LeakyRelu": (0.01,),
-    "ScaledTanh": (1.0, 1.0),
-    "ThresholdedRelu": (1.0,),
-}
-"""The default alpha and beta of each activation that takes them."""
-_SPELLINGS = {name.lower(): name for name in _PARAMETERS}
+_OPERATORS = {name.lower(): name for name in ("Elu", "HardSigmoid", "LeakyRelu", "ThresholdedRelu")}
 
 
 def kinds_of(node: Node) -> list[CellKind]:
     """One for each direction."""
-    attrs, each = node.attrs, len(DEFAULT_ACTIVATIONS[node.op])
-    reversals = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[attrs["direction"]]
-    given = [list(attrs.get(f"activation_{kind}", ())) for kind in ("alpha", "beta")]
-
-    def activation(spelling: str) -> Activation:
-        if not (name := _SPELLINGS.get(spelling.lower())):
-            raise Declined(f"there is no activation '{spelling}'")
-        pairs = zip(given, _PARAMETERS[name], strict=False)
-        return Activation(name, tuple(queue.pop(0) if queue else default for queue, default in pairs))
-
-    activations = tuple(map(activation, attrs.get("activations") or DEFAULT_ACTIVATIONS[node.op] * len(reversals)))
+    attrs = node.attrs
     options = attrs.get("clip"), bool(attrs.get("input_forget")), bool(attrs.get("linear_before_reset"))
     return [
-        CellKind(node.op, activations[place * each : (place + 1) * each], is_reversed, *options)
-        for place, is_reversed in enumerate(reversals)
+        CellKind(node.op, tuple(own), bool(place) or attrs["direction"] == "reverse", *options)
+        for place, own in enumerate(activations(node))
     ]
 
 
@@ -55,7 +35,7 @@ def is_zeros(value: Value) -> bool:
 
 def has_short_sequences(node: Node) -> bool:
     """Whether its `sequence_lens` may end a sequence before the last step."""
-    steps, lengths = node.inputs[0].shape[0], node.argument(4)
+    steps, lengths = node.inputs[0].shape[0], node.argument(LENGTHS)
     return bool(lengths and not (lengths.is_constant and isinstance(steps, int) and (lengths.stored >= steps).all()))
 
 
@@ -64,25 +44,27 @@ def operands_of(b: Builder, node: Node, direction: int) -> Operands:
         value = node.argument(position)
         return value and b.slice(value, {0: slice(direction, direction + 1)})
 
-    weights, recurrent, bias, peepholes = (value and b.Squeeze(value, [0]) for value in map(own, (1, 2, 3, 7)))
+    weights, recurrent, bias, peepholes = (
+        value and b.Squeeze(value, [0]) for value in map(own, (1, 2, BIAS, PEEPHOLES))
+    )
     assert weights and recurrent
     recurrent_bias = None
     if bias:
         bias, recurrent_bias = b.split(b.requantize(bias, None), [weights.size(0)] * 2, 0)
         if not node.attrs.get("linear_before_reset"):
             bias, recurrent_bias = b.Add(bias, recurrent_bias), None
-    lengths = node.argument(4) if has_short_sequences(node) else None
-    states = (None if value and is_zeros(value) else value for value in map(own, (5, 6)))
+    lengths = node.argument(LENGTHS) if has_short_sequences(node) else None
+    states = (None if value and is_zeros(value) else value for value in map(own, (HIDDEN, CELL)))
     return Operands(node.inputs[0], recurrent, weights, bias, recurrent_bias, peepholes, lengths, *states)
 
 
 def _activate(b: Builder, activation: Activation, x: Value) -> Value:
-    name, numbers = activation.name, activation.numbers
-    if name == "Affine":
+    name, numbers = activation.kind, activation.numbers
+    if name == "affine":
         return b.Add(b.Mul(x, numbers[0]), numbers[1])
-    if name == "ScaledTanh":
+    if name == "scaledtanh":
         return b.Mul(b.Tanh(b.Mul(x, numbers[1])), numbers[0])
-    return b.add(name, [x], dict(zip(("alpha", "beta"), numbers, strict=False)))[0]
+    return b.add(_OPERATORS.get(name, name.title()), [x], dict(zip(("alpha", "beta"), numbers, strict=False)))[0]
 
 
 class Cell:
