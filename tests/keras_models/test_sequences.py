@@ -6,7 +6,7 @@ import pytest
 
 import tensorferry
 
-from support import assert_close, normal, onnx_ops, run_tflite
+from support import assert_close, normal, onnx_ops, run_tflite, tflite_ops
 from support.keras_models import (
     SUFFIXES,
     Tokens,
@@ -144,6 +144,20 @@ def test_masks_pass_through_nested_models(tmp_path, version):
     )
     decoder = keras.Sequential([keras.Input((5, 3)), layers.Dense(2), layers.GRU(2)])
     check(keras, tmp_path / "m.h5", lambda tokens: decoder(encoder(tokens)), Tokens())
+
+
+def test_the_length_stays_open_in_tflite(tmp_path):
+    keras, path = framework(3), tmp_path / "m.tflite"
+
+    def stacked(layers, x):
+        return layers.GRU(2, go_backwards=True)(layers.Bidirectional(layers.LSTM(3, **SEQUENCE))(x))
+
+    model, _ = build(keras, lambda tokens: embedded(stacked)(keras.layers, tokens), Tokens(None))
+    tensorferry.convert(save(model, tmp_path / "m.keras"), path)
+    assert tflite_ops(path).count("WHILE") == 3
+    for shape in ((1, 7), (3, 2)):
+        tokens = np.random.default_rng(0).integers(0, 4, shape, np.int32)
+        assert_close(run_tflite(path, [tokens]), predict(model, [tokens]))
 
 
 def test_a_masked_lstm_stays_one_operator(tmp_path):

@@ -366,3 +366,18 @@ def test_a_range_of_open_length_may_count_from_the_end(path):
         return x[torch.arange(x.shape[0]), torch.arange(-x.shape[0], 0)]
 
     assert_like_torch(exported(path, function, seeded(3, 9), open_axes=[{0: Dim.AUTO}]), function, seeded(4, 9))
+
+
+class Sequence(nn.Module):
+    def forward(self, results):
+        return results[0]
+
+
+@pytest.mark.parametrize(
+    ("operator", "options"), [("WHILE", {}), ("UNIDIRECTIONAL_SEQUENCE_LSTM", {"fused_lstm": True})]
+)
+def test_long_stacked_lstms_stay_whole_in_tflite(path, operator, options):
+    model, x = nn.Sequential(nn.LSTM(3, 4, 2, batch_first=True, bidirectional=True), Sequence()), seeded(2, 33, 3)
+    exported(path, model, x)
+    assert_close(converted(path, "tflite", [x], **options), eager(model, x))
+    assert tflite_ops(path.with_suffix(".tflite")).count(operator) == 4

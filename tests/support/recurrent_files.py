@@ -95,7 +95,7 @@ def random_layer(seed, *, is_open):
     steps = "steps" if is_open and rng.random() < 0.7 else int(rng.integers(33, 48))
     batch = "batch" if is_open and rng.random() < 0.7 else int(rng.integers(1, 4))
     optional = some("bias", "lengths", "h0", *(("c0", "peepholes") if op == "LSTM" else ()))
-    fed = (*(("lengths", "h0", "c0") if batch == "batch" else some("lengths", "h0", "c0")), *some(*_WEIGHTS)[1:])
+    fed = (*(("lengths", "h0", "c0") if batch == "batch" else some("lengths", "h0", "c0")), *some("w", "bias"))
     results = some("y", "h", *(("c",) if op == "LSTM" else ())) or ("y",)
     return Layer(
         op, steps, batch, int(rng.integers(1, 8)), int(rng.integers(1, 8)), optional, fed, results, attrs, seed

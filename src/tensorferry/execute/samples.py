@@ -10,7 +10,8 @@ import numpy as np
 from tensorferry.execute.sizes import OpenSizes, batch_sizes, choices_of_sizes, input_dims
 from tensorferry.ir import Array, Graph, Node, Value
 from tensorferry.ir.dims import evaluate
-from tensorferry.ir.semantics.families import BROADCASTING, MOVEMENT, REDUCTIONS, UNARY
+from tensorferry.ir.semantics.families import BROADCASTING, MOVEMENT, RECURRENT, REDUCTIONS, UNARY
+from tensorferry.ir.semantics.recurrence import LENGTHS
 from tensorferry.ir.walks import moves, readers_of
 
 Sample = list[Array]
@@ -160,13 +161,16 @@ def _integer_bound(value: Value) -> int:
 
 
 def _tables_looked_up(value: Value) -> list[int]:
-    """The lengths of the tables and one-hot codes that a value indexes. It may be a float that holds whole numbers."""
+    """The lengths of the tables, one-hot codes and sequences that a value indexes. It may be a whole float."""
     tables, stack, seen = [], [value], {value}
     while stack:
         current = stack.pop()
         for node in current.uses:
             if node.op == "Gather" and node.inputs[1] is current and node.inputs[0].is_static:
                 tables.append(node.inputs[0].size(node.attrs["axis"]))
+            elif node.op in RECURRENT and node.argument(LENGTHS) is current:
+                steps = (node.inputs[0].dims or ("open",))[0]
+                tables.append(1 + (steps if isinstance(steps, int) else _USUAL_SIZE))
             elif node.op in ("Equal", "OneHot") and current.dtype.kind in "iu" and (classes := _classes(node)):
                 tables.append(classes)
             elif (node.op in MOVEMENT or node.op == "Cast") and node.inputs[0] is current and node.output not in seen:

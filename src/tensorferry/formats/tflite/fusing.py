@@ -131,6 +131,7 @@ def _own_state(graph: Graph, node: Node, starts: Sequence[Value | None]) -> list
     require(
         [source_of(entry.updated, _only_reshapes) for entry in state] == node.outputs[1:], "its state is not its own"
     )
+    require(all(value.is_static for value in graph.inputs), "LiteRT would clear its state when an input changes size")
     is_private = all(readers_of(entry.value, _only_reshapes) == [node] for entry in state)
     cell = node.outputs[2]
     holders = [sink for sink in graph.sinks if source_of(sink, _only_reshapes) is cell]

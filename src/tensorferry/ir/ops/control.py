@@ -21,9 +21,10 @@ Subgraph: TypeAlias = Callable[[Builder, Sequence[Value], dict[Any, Value]], lis
 def loop(b: Builder, *inputs: Value, graphs: Sequence[Subgraph], verbatim: Any, quants: Any) -> list[Value]:
     (condition, body), state = graphs, list(inputs)
     constants: dict[Any, Value] = {}
+    advice = "" if all(value.is_static for value in inputs) else "; fixing the open sizes with --inputs may give it one"
     for _ in range(limits.MOST_UNROLLED_STEPS + 1):
         (goes_on,) = condition(b, state, constants)
-        require(goes_on.is_constant, "loops are unrolled, and this one has no fixed number of steps")
+        require(goes_on.is_constant, "loops are unrolled, and this one has no fixed number of steps" + advice)
         if not goes_on.scalar:
             return state
         state = body(b, state, constants)

@@ -8,7 +8,6 @@ from tensorferry.errors import require
 from tensorferry.formats.reading.operators import indexing, slicing
 from tensorferry.formats.tflite.reads.table import activate, reads
 from tensorferry.ir import Builder, Value
-from tensorferry.ir.types import compatible
 
 reads("BATCH_TO_SPACE_ND")(slicing.batch_to_space)
 reads("BROADCAST_ARGS")(indexing.broadcast_shapes)
@@ -81,8 +80,9 @@ def _cells(b: Builder, x: Value, axis: int, wanted: range) -> list[Value]:
 
 @reads("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(b: Builder, x: Value, update: Value, starts: Value) -> Value:
-    """The start is moved so that the update fits."""
-    cut = [axis for axis in range(x.rank) if not compatible(x.shape[axis : axis + 1], update.shape[axis : axis + 1])]
+    """The start is moved so that the update fits. It spans an axis that is open in both, or the result fails to run."""
+    sizes = enumerate(zip(x.shape, update.shape, strict=True))
+    cut = [axis for axis, (whole, part) in sizes if whole != part and (isinstance(whole, int) or isinstance(part, int))]
     if starts.is_constant and len(cut) == 1 and x.quant == update.quant:
         axis, count = cut[0], update.size(cut[0])
         start = min(max(starts.ints()[axis], 0), x.size(axis) - count)
