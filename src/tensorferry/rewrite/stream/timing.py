@@ -58,7 +58,7 @@ class Timing:
     @property
     def head_delay(self) -> int:
         """How many steps of the input the head's window ends before the newest."""
-        return 0 if self.is_windowed else self.frames - self.length - self.window_start
+        return 0 if self.is_windowed else max(self.frames - self.length - self.window_start, 0)
 
     @property
     def calls_kept(self) -> int:
@@ -131,7 +131,9 @@ class Timing:
             math.floor((self.streams[x].fresh.stop - steps.stop) * trunk.periods[x]) for (_, x), steps in needs.items()
         ]
         period = math.lcm(*(trunk.periods[x].numerator for _, x in needs))
-        start = 0 if self.is_windowed else min([self.frames - self.length, *latest]) // period * period
+        # A window may end in steps that are yet to come, if they are too few for a stride and so are never read.
+        newest = self.frames - self.length + period - 1
+        start = 0 if self.is_windowed else min([newest, *latest]) // period * period
         for (node, x), steps in needs.items():
             shift = self.steps_in(x, start)
             self._read_settled(node, x, range(steps.start + shift, steps.stop + shift))

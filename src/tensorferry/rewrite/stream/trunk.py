@@ -10,8 +10,12 @@ from typing import NamedTuple
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Graph, Node, Value
 from tensorferry.ir.facts import axes
+from tensorferry.ir.semantics.axes import Role
 from tensorferry.rewrite.stream.recurrence import Recurrence, obstacle, recurrence_of
 from tensorferry.rewrite.stream.slides import Slide, slide_of, steps_picked
+
+_MAKING_FEATURES = ("Conv", "Dense", "Spectrum")
+"""An axis that these mix is no longer time."""
 
 
 class _OfWindow(NamedTuple):
@@ -87,14 +91,15 @@ class Trunk:
             return None
         for place, x in enumerate(node.inputs):
             axis = self.of_window[x].axis if x in self.of_window else self.axes.get(x)
-            to = None if axis is None else axes(node, place)[axis].to
-            if to is not None and node.output.size(to) > 1:
-                return to
+            found = None if axis is None else axes(node, place)[axis]
+            if found and found.to is not None and node.output.size(found.to) > 1:
+                return None if found.role is Role.MIXED and node.op in _MAKING_FEATURES else found.to
         return None
 
 
 def _looks_ahead(cause: Node, reader: str) -> UnsupportedError:
+    reason = "reverses time" if cause.op in ("ReverseSequence", "Slice") else "needs the whole window"
     return UnsupportedError(
-        f"the model cannot stream: {cause} needs the whole window, so each step of {reader} looks ahead without bound",
+        f"the model cannot stream: {cause} {reason}, so each step of {reader} looks ahead without bound",
         hint="--outputs can end the model before it",
     )
