@@ -37,7 +37,7 @@ from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.engine.rules import REGISTRY
 from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_batch_of_one
 from tensorferry.rewrite.layout.images import change_layout
-from tensorferry.rewrite.simplify import simplify
+from tensorferry.rewrite.simplify import CLEAN_UP, settle, simplify
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import Conversion, Findings, ModelFile, size_on_disk
 
@@ -179,7 +179,7 @@ def _stream(
     quantized = _quantize(graph, writer, options, given) if has_window else None
     streamed = streaming(quantized.graph) if quantized else streamed
     before = streamed.graph.with_origins()
-    leg = Leg("simplifying the stream", before, _simplified(before.copy()), [_simplified], streamed)
+    leg = Leg("simplifying the stream", before, _tidied(before.copy()), [_tidied], streamed)
     if has_window:
         return leg.after.with_origins(), quantized, leg
     if options.quantization.calibration is not None:
@@ -190,8 +190,12 @@ def _stream(
     return (quantized.graph if quantized else leg.after).with_origins(), quantized, leg
 
 
-def _simplified(graph: Graph) -> Graph:
-    simplify(graph)
+def _tidied(graph: Graph) -> Graph:
+    """Most rules would undo some of the quantizer's choices."""
+    if graph.is_quantized:
+        settle(graph, CLEAN_UP)
+    else:
+        simplify(graph)
     return graph
 
 

@@ -36,8 +36,9 @@ class StreamCheck:
         self._streamed, self._timing, trunk = streamed, streamed.timing, streamed.timing.trunk
         timing, inputs = self._timing, trunk.graph.inputs
         self._axes = [trunk.axes.get(x) for x in inputs]
-        self._first = max(timing.warm_up, math.ceil(timing.length / timing.frames) - 1 if timing.is_windowed else 0)
-        self._calls = self._first + timing.calls_kept + _SETTLED_CALLS
+        window = 0 if trunk.is_endless else math.ceil(timing.length / timing.frames)
+        self._first = max(timing.warm_up, window - 1 if timing.is_windowed else 0)
+        self._calls = max(self._first + timing.calls_kept, window) + _SETTLED_CALLS
         # The end of the signal, which the source pads, lies beyond all that the calls compute.
         self._length = (self._calls + 1) * timing.frames + timing.length % trunk.period
         self._signal = []

@@ -82,10 +82,12 @@ def _fit(slot: Slot, steps: int, channels: int) -> Fit:
 
 def chosen_columns(columns: str | Sequence[str | int], names: Sequence[str], source: str) -> list[int]:
     """The places of those that `--columns` gives by name, or by number from 1."""
-    places = []
+    places, folded = [], [name.casefold() for name in names]
     for item in (str(item).strip() for item in (columns.split(",") if isinstance(columns, str) else columns)):
         if names.count(item) == 1:
             places.append(names.index(item))
+        elif folded.count(item.casefold()) == 1:
+            places.append(folded.index(item.casefold()))
         elif item not in names and item.isdecimal() and 1 <= int(item) <= len(names):
             places.append(int(item) - 1)
         else:

@@ -67,6 +67,14 @@ class Window:
         return keeps_size and is_plain
 
     @property
+    def covers_one_line(self) -> bool:
+        """Whether the input is one row or one column, and its only window is all of it, as in a streamed model."""
+        is_whole = (self.kernel_height, self.kernel_width) == (self.in_height, self.in_width)
+        is_plain = self.dilation_down == self.dilation_across == 1 and self.pad_top == self.pad_left == 0
+        is_line = 1 in (self.in_height, self.in_width) and not self.ring_rows
+        return is_whole and is_plain and is_line and self.pixels == 1
+
+    @property
     def taps(self) -> int:
         return self.kernel_height * self.kernel_width
 

@@ -8,6 +8,8 @@ from tensorferry.options import QuantizeOptions
 from tensorferry.rewrite.layout.images import image_layouts
 from tensorferry.rewrite.stream.streaming import Streamed
 
+_LONG_STREAM = 500
+
 
 def open_streams(streamed: Streamed, options: QuantizeOptions) -> Dataset:
     """Each window or recording is one stream, of any length. Samples of one call's frames are a stream's calls."""
@@ -20,4 +22,10 @@ def open_streams(streamed: Streamed, options: QuantizeOptions) -> Dataset:
     dataset = open_dataset(options.calibration, graph, options, image_layouts(graph))
     axes = {place: trunk.axes[x] for place, x in enumerate(trunk.graph.inputs) if x in trunk.axes}
     are_calls = all(sample[place].shape[axis] == frames for sample in dataset[:1] for place, axis in axes.items())
-    return dataset if are_calls else as_frames(dataset, axes, frames)
+    streams = dataset if are_calls else as_frames(dataset, axes, frames)
+    if trunk.recurrences and (longest := max(part.count for part in streams.parts)) < _LONG_STREAM:
+        streams.notes.append(
+            f"the state was calibrated on streams of at most {longest} calls, and may outgrow its range in longer ones; "
+            "reset the model as often, or calibrate on longer recordings"
+        )
+    return streams

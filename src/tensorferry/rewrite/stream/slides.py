@@ -162,7 +162,11 @@ def unpadded(b: Builder, node: Node, arguments: Arguments, axis: int, slide: Sli
         y = b.pad(x, widths, (*arguments, None, None)[2], node.attrs.get("mode", "symmetric"))
         return [b.stored_as(y, node.output.quant)]
     if node.op in POOLS | {"Conv", "ConvTranspose"} and axis >= 2:
-        return _changed(b, node, arguments, **_without_padding(node, axis - 2, slide))
+        attrs, dilations = _without_padding(node, axis - 2, slide), node.attrs["dilations"]
+        if node.op != "ConvTranspose" and x.size(axis) == slide.span:  # One window needs no kernel that dilates.
+            x = b.slice(x, {axis: slice(None, None, dilations[axis - 2]) if dilations[axis - 2] > 1 else slice(None)})
+            attrs["dilations"] = _with(dilations, axis - 2, 1)
+        return _changed(b, node, [x, *arguments[1:]], **attrs)
     return on_any_length(b, node, arguments, axis, slide)
 
 

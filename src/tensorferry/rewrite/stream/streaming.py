@@ -143,9 +143,11 @@ def _notes(timing: Timing, streamed: Graph) -> list[str]:
         f"{node} pads the signal's start with zeros, unlike the source, and the recurrent layers forget that by degrees"
         for node in dict.fromkeys(timing.zero_padded)
     ]
+    if not streamed.state:
+        notes.append("warning: no layer reads earlier steps on the axis of --stream; is it that of time?")
     head = [node for node in trunk.graph.nodes if node.output in trunk.of_window]
     repeated = sum(map(work_of_node, head))
-    if head and not trunk.is_endless and repeated > _LARGE_SHARE * work_of(trunk.graph) and work_of(streamed):
+    if head and not trunk.is_endless and repeated > _LARGE_SHARE * work_of(trunk.graph):
         cause = trunk.of_window[max(head, key=work_of_node).output].cause
         notes.append(
             f"warning: {cause} needs the whole window, so most of the window's work is still done in each call"

@@ -35,7 +35,7 @@ class DspDense:
 
 
 def convolution(layer: Filters) -> Step:
-    is_few = layer.window.is_pointwise and layer.window.pixels < _TILE_PIXELS - 1
+    is_few = layer.strips.is_direct and layer.window.pixels < _TILE_PIXELS - 1
     return _dense(layer) if is_few and _weight_bits(layer) == 8 else _tiled(layer)
 
 

@@ -39,7 +39,7 @@ class Strips:
     window: Window
     """With the bytes of a pixel of the input for its channels."""
     is_direct: bool
-    """The layer is pointwise, and reads its input where it is."""
+    """Each window is one run in the input, and is read where it is."""
     is_separate: bool
     """Windows share no columns: each has its own."""
     span: int
@@ -71,7 +71,8 @@ class Filters(Convolution):
         self._window_bytes = column * window.kernel_width
         strips = math.ceil(window.out_width / (2 * max((_STRIP_BYTES - self._window_bytes) // self.step // 2, 1)))
         span = window.out_width if strips == 1 else 2 * math.ceil(window.out_width / strips / 2)
-        self.strips = Strips(window, window.is_pointwise, is_separate, span, self.step, self.x_zero)
+        is_direct = window.is_pointwise or window.covers_one_line
+        self.strips = Strips(window, is_direct, is_separate, span, self.step, self.x_zero)
 
     @property
     def is_supported(self) -> bool:
@@ -82,7 +83,7 @@ class Filters(Convolution):
 
     def strip_bytes(self, lanes: int) -> int:
         """With room for the last vector that is copied."""
-        return 0 if self.window.is_pointwise else self._window_bytes + (self.strips.span - 1) * self.step + lanes
+        return 0 if self.strips.is_direct else self._window_bytes + (self.strips.span - 1) * self.step + lanes
 
     def shorten_strips(self) -> None:
         """As far as it costs little beside the products, to copy anew the columns that two strips share."""
@@ -91,8 +92,8 @@ class Filters(Convolution):
         self.strips = replace(self.strips, span=min(span, self.strips.span))
 
     def footprint(self, together: int = 1) -> Bursts:
-        """For a kernel that reads a pointwise layer's input while it writes so many pixels `together`."""
-        return self.window.footprint(together) if self.window.is_pointwise else self.window.footprint(is_buffered=True)
+        """For a kernel that reads its input directly while it writes so many pixels `together`."""
+        return self.window.footprint(together) if self.strips.is_direct else self.window.footprint(is_buffered=True)
 
     def groups(self, size: int) -> Array:
         """[groups, size] channels, as by `group_start`. With too few channels the last is repeated."""
