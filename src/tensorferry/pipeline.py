@@ -37,7 +37,7 @@ from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.engine.rules import REGISTRY
 from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_batch_of_one
 from tensorferry.rewrite.layout.images import change_layout
-from tensorferry.rewrite.simplify import simplify
+from tensorferry.rewrite.simplify import CLEAN_UP, settle, simplify
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import Conversion, Findings, ModelFile, size_on_disk
 
@@ -180,8 +180,8 @@ def _stream(
     quantized = _quantize(graph, writer, options, given) if has_window else None
     streamed = streaming(quantized.graph) if quantized else streamed
     before = streamed.graph.with_origins()
-    simplifying = functools.partial(_simplify_stream, writer=writer, options=options.formats)
-    leg = Leg("simplifying the stream", before, simplifying(before.copy()), [simplifying], streamed)
+    tidying = functools.partial(_tidied, writer=writer, options=options.formats)
+    leg = Leg("simplifying the stream", before, tidying(before.copy()), [tidying], streamed)
     if has_window:
         return leg.after.with_origins(), quantized, leg
     if options.quantization.calibration is not None:
@@ -192,8 +192,12 @@ def _stream(
     return (quantized.graph if quantized else leg.after).with_origins(), quantized, leg
 
 
-def _simplify_stream(graph: Graph, writer: Format, options: FormatOptions) -> Graph:
-    simplify(graph)
+def _tidied(graph: Graph, writer: Format, options: FormatOptions) -> Graph:
+    """Most rules would undo some of the quantizer's choices."""
+    if graph.is_quantized:
+        settle(graph, CLEAN_UP)
+    else:
+        simplify(graph)
     writer.fuse(graph, options)
     return graph
 
