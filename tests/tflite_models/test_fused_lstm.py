@@ -60,6 +60,15 @@ def test_random_layers_in_int8(seed, tmp_path):
         assert measured > max(27, done.to_json()["quantization"]["sqnr_db"] - 4)
 
 
+def test_an_open_length_is_calibrated_on_whole_sequences(tmp_path):
+    layer = Layer(steps="steps", batch="batch", results=("y",))
+    samples = [layer.inputs(30, 1, seed)[0] for seed in range(20)]
+    source, path, done = fused(layer, tmp_path, quantize="int8", calibration=samples)
+    assert done.to_json()["quantization"]["samples"] == len(samples)
+    inputs = layer.inputs(50, 1)
+    assert decibels(run_tflite(path, inputs)[0], run_onnx(source, inputs)[0]) > 27
+
+
 def test_the_state_stays_until_it_is_reset(tmp_path):
     layer = Layer(steps=4, results=("y",))
     source, path, _ = fused(layer, tmp_path)

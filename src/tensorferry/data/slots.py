@@ -12,6 +12,7 @@ import numpy as np
 from tensorferry.data.resizing import Resizing
 from tensorferry.errors import TensorferryError, UsageError
 from tensorferry.ir import Array, DType, Graph, Quantization, Shape, Value
+from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
 from tensorferry.ir.semantics.families import RECURRENT
 from tensorferry.ir.types import Perm, channels_first_perm, channels_last_perm, compatible, format_shape, permuted
 from tensorferry.options import DataOptions
@@ -160,6 +161,7 @@ def slots_of(graph: Graph, options: DataOptions, layouts: Mapping[Value, Perm]) 
     """Among several inputs, the preprocessing is for the images, or else for those that take real numbers."""
     _check(options)
     times = {(node.inputs[0].dims or (0,))[0] for node in graph.nodes if node.op in RECURRENT}
+    times |= {node.inputs[0].shape[1] for node in graph.nodes if node.op == FUSED_LSTM}
     axes = {value: _channel_axis(value, layouts.get(value)) for value in graph.inputs}
     images = [value for value in graph.inputs if axes[value]]
     if options.bgr and not images:
