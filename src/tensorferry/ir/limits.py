@@ -15,6 +15,8 @@ MOST_NODES = 1_000_000
 DEEPEST_NESTING = 64
 """Of models in models, functions in functions, and messages in messages."""
 MOST_UNROLLED_STEPS = 4096
+MOST_COPIED_BYTES = 64 * 2**30
+"""By a loop, which copies all its outputs at each step."""
 LARGEST_TENSOR_BYTES = 8 * 2**30
 LARGEST_JOINED_CONSTANT_BYTES = 256 * 2**20
 """What folding may make of several constants, which could otherwise double at every node."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorferry.errors import TensorferryError, require
 from tensorferry.ir import Builder, Node, Value, limits
 from tensorferry.ir.ops.recurrent_loop import LOOP, CellKind, Operands
 from tensorferry.ir.semantics.families import RECURRENT
@@ -18,6 +19,19 @@ def _is_longer(x: Value, steps: int) -> bool:
     return isinstance(x.shape[0], str) or x.size(0) > steps
 
 
+def _require_bearable(node: Node) -> None:
+    y, steps = node.output, node.inputs[0].shape[0]
+    if isinstance(steps, str) or not (y.uses or y.is_output):
+        return
+    is_bearable = steps * y.elements * y.dtype.itemsize <= limits.MOST_COPIED_BYTES
+    if not is_bearable and steps > limits.MOST_UNROLLED_STEPS:
+        raise TensorferryError(
+            f"{node} has {steps:,} steps, too many to be unrolled, or for a loop that copies its outputs at each step",
+            hint="--stream takes a long signal piece by piece",
+        )
+    require(is_bearable, "a loop would copy too much")
+
+
 def _loop(b: Builder, kind: CellKind, given: Operands, projects_first: bool) -> list[Value]:
     x, hidden, cell = (value and b.requantize(value, None) for value in (given.x, given.hidden, given.cell))
     assert x
@@ -29,6 +43,7 @@ def _loop(b: Builder, kind: CellKind, given: Operands, projects_first: bool) -> 
 
 
 def _loops(b: Builder, node: Node, *, projects_first: bool = True) -> list[Value]:
+    _require_bearable(node)
     kinds = enumerate(kinds_of(node))
     return joined(b, [_loop(b, kind, operands_of(b, node, place), projects_first) for place, kind in kinds])
 
