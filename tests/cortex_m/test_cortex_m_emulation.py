@@ -131,6 +131,7 @@ def test_portable_code_compiles_for_a_cortex_m0_without_floating_point(tmp_path)
     [
         ("cortex_m", "the picture shows a 3"),
         ("camera", "the camera sees a disc\nthe camera sees a square\nthe camera sees a triangle"),
+        ("whistle", "a whistle is rising\na whistle is falling"),
     ],
 )
 def test_the_examples_give_their_answers(tools, cpu, example, answer, tmp_path):

@@ -115,11 +115,19 @@ class _Source:
         return lines
 
     def _keeping_state(self) -> list[str]:
-        offset = self.program.offset
-        return [
-            f"memmove(memory + {offset(entry.value)}, memory + {offset(entry.updated)}, {size_of(entry.value)});"
-            for entry in self.program.graph.state
-        ]
+        lines = []
+        for entry in self.program.graph.state:
+            to, source, size = (
+                self.program.offset(entry.value),
+                self.program.offset(entry.updated),
+                size_of(entry.value),
+            )
+            is_by_words = (
+                not any(n % 4 for n in (to, source, self.program.layers.alignment)) and not source < to < source + size
+            )
+            function = self.calls.library.function("state.h", "keep_state") if is_by_words else "memmove"
+            lines.append(f"{function}(memory + {to}, memory + {source}, {size});")
+        return lines
 
     def _observing(self, results: Iterable[Value], rows: int) -> list[str]:
         parts = [Part(y, 0, y.elements // rows * (rows > 1)) for y in results if y in self.numbers and y.elements]

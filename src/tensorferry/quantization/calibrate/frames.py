@@ -25,7 +25,7 @@ def open_streams(streamed: Streamed, options: QuantizeOptions) -> Dataset:
     streams = dataset if are_calls else as_frames(dataset, axes, frames)
     if trunk.recurrences and (longest := max(part.count for part in streams.parts)) < _LONG_STREAM:
         streams.notes.append(
-            f"the state was calibrated on streams of at most {longest} calls, and may outgrow its range in longer ones; "
-            "reset the model as often, or calibrate on longer recordings"
+            f"the state was calibrated on streams of at most {longest} calls, and may outgrow its range in longer "
+            "ones; reset the model as often, or calibrate on longer recordings"
         )
     return streams
