@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 import tensorferry
 from tensorferry import TensorferryError
 
+from support import onnx_model
+
 FEATURES, UNITS = 8, 16
 
 
@@ -101,3 +103,20 @@ def test_quantizing_names_pairs_that_look_like_state(model, tmp_path):
 def test_pairs_that_cannot_be_are_refused(model, tmp_path, pairs, message):
     with pytest.raises(TensorferryError, match=message):
         tensorferry.convert(model, tmp_path / "m.tflite", state=pairs)
+
+
+def test_the_loss_counts_how_far_a_slow_state_drifts(tmp_path):
+    """Steps that are too small for the state's scale get lost, which takes many calls to show."""
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    drifting (float[1, 8] x, float[1, 8] h) => (float[1, 8] y, float[1, 8] h_out)
+    <float keep = {0.99}, float take = {0.01}>
+    { old = Mul(h, keep)  new = Mul(x, take)  h_out = Add(old, new)  y = Neg(h_out) }"""
+    model, waves = (
+        onnx_model(tmp_path / "m.onnx", text),
+        np.float32(np.sin(np.arange(3000)[:, None] / np.arange(40, 48))),
+    )
+    options = {"state": "h=h_out", "quantize": "int8", "calibration": waves[:400]}
+    reported = tensorferry.convert(model, tmp_path / "m.tflite", **options).facts["quantization"]["sqnr_db"]
+    expected = tensorferry.run(model, waves, state="h=h_out").arrays["y"]
+    noise = streamed_in_litert(tmp_path / "m.tflite", waves) - expected
+    assert abs(10 * np.log10(np.sum(expected**2) / np.sum(noise**2)) - reported) < 3

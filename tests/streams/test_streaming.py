@@ -1,6 +1,7 @@
 """`--stream`, judged by the source in ONNX Runtime: on each window, or on the whole signal."""
 
 import numpy as np
+import onnx
 import pytest
 
 import tensorferry
@@ -282,3 +283,37 @@ def test_the_command_takes_the_sources_axis_whatever_the_layout(tmp_path):
     summary = command("convert", source, tmp_path / "net.tflite", "--stream", "2:3", "--layout", "nhwc", "--json").json
     assert (summary["inputs"][0]["shape"], summary["outputs"][0]["shape"]) == ([1, 3, 5, 2], [1, 3, 3, 3])
     assert summary["stream"]["outputs"] == [{"name": "conv0_0", "axis": 2, "delay": 0}]
+
+
+def with_first_state_as_input(path, name):
+    model = onnx.load(path)
+    (gru,) = (node for node in model.graph.node if node.op_type == "GRU")
+    gru.input.extend(["", name])
+    model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 1, CHANNELS]))
+    onnx.save(model, changed := path.with_name("changed.onnx"))
+    return changed
+
+
+def test_a_recurrent_layers_own_state_joins_the_stream(tmp_path):
+    net = Net()
+    y, last = net.recurrent(net.conv("x", 3), "GRU")
+    source = with_first_state_as_input(net.save(tmp_path / "source.onnx", 20, y, last), "h")
+    with pytest.raises(tensorferry.UnsupportedError, match="--state or --constant"):
+        tensorferry.convert(source, tmp_path / "net.c", stream=2)
+    conversion = tensorferry.convert(source, tmp_path / "net.c", stream=2, state={"h": last})
+    assert_gives_the_whole_signal(net.save(tmp_path / "endless.onnx", "steps", y), conversion)
+
+
+def test_a_streamed_model_does_not_stream_again(tmp_path):
+    net = Net()
+    tensorferry.convert(net.save(tmp_path / "source.onnx", 9, net.conv("x", 3)), tmp_path / "net.tflite", stream="2:2")
+    with pytest.raises(tensorferry.UnsupportedError, match="so it streams already"):
+        tensorferry.convert(tmp_path / "net.tflite", tmp_path / "net.c", stream=2)
+
+
+def test_an_output_that_lies_in_a_ring_outlasts_the_rings_move(tmp_path):
+    net = Net()
+    y = net.add("Tanh", "x")
+    source = net.save(tmp_path / "source.onnx", (1, 9, CHANNELS), net.add("Slice", y, [0], [-2], [1]))
+    conversion = tensorferry.convert(source, tmp_path / "net.c", stream=1)
+    assert_gives_each_window(source, conversion, 9, (1, None, CHANNELS))

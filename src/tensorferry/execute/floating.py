@@ -62,6 +62,8 @@ class FloatExecutor(Runtime):
     def evaluate(self, inputs: Sequence[Array]) -> list[Array]:
         """One call on real numbers, whether or not the inputs and the fetched values are quantized."""
         if isinstance(inputs, StreamSample) and self.graph.state:
+            for earlier in inputs.lead_in:
+                self.evaluate(earlier)
             if inputs.place != self._next_place:
                 self._state = list(map(_rounded, (entry.value for entry in self.graph.state), inputs.state))
             self._next_place = inputs.place + 1

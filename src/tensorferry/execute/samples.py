@@ -23,6 +23,8 @@ class StreamSample(list[Array]):
     def __init__(self, inputs: Sample, place: int, state: Sequence[Array]) -> None:
         super().__init__(inputs)
         self.place, self.state = place, state
+        self.lead_in: Sequence[Sample] = ()
+        """The calls before it that are run first, so that it meets the errors which they leave in the state."""
 
 
 _USUAL_SIZE = 32

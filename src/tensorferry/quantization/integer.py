@@ -36,7 +36,7 @@ from tensorferry.quantization.plan.streams import streams_with_outliers
 from tensorferry.quantization.result import QuantizationReport, Quantized, float_note, layers_of
 from tensorferry.quantization.schemes import Range, Scheme
 
-_ENOUGH_JUDGED = 48
+_ENOUGH_JUDGED, _ENOUGH_CALLS = 48, 768
 _WIDEST_SPREAD, _WIDEST_IF_COSTLY = 1.0, 1.5
 """Decibels. With the second, two standard errors are still within 3 dB."""
 _MOST_AIMS = 3
@@ -211,11 +211,14 @@ def _cross_validated(
     """Adds the loss of the same recipe on other samples held out, for as long as those so far are too few.
 
     A detector fires on few of its cells, so that its spread looks small until the sample comes that shows it.
+    So does that of a stream's calls, which are not independent.
     """
     is_sparse = any(purpose.kind == "scores" for purpose in first.judge.purposes)
     widest = _WIDEST_SPREAD if first.is_cheap else _WIDEST_IF_COSTLY
+    is_stream = bool(first.placement.graph.state)
+    enough = _ENOUGH_CALLS if is_stream else _ENOUGH_JUDGED
     for fold in range(1, FOLDS if first.calibration.count >= FOLDS else 0):
-        if loss.samples >= _ENOUGH_JUDGED or not (is_sparse or loss.spread > widest):
+        if loss.samples >= enough or not (is_sparse or is_stream or loss.spread > widest):
             break
         loss += _blind_loss(tuner_for(fold, first.judge.purposes), recipe, exceptions)
     return loss

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -14,7 +15,7 @@ from tensorferry.data import Dataset, open_dataset
 from tensorferry.data.streams import with_true_state
 from tensorferry.data.workers import open_workers
 from tensorferry.execute.floating import FloatExecutor
-from tensorferry.execute.samples import Sample
+from tensorferry.execute.samples import Sample, StreamSample
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.facts import work_of
 from tensorferry.ir.types import Perm, inverse
@@ -32,7 +33,7 @@ _FITTING_WORK, _FEWEST_FOR_WORK = 2**35, 16
 _FOLD_WORK = 2**29
 """The same for a model that is only cross-validated. Its loss errs on the safe side."""
 _MOST_HELD_OUT, _FEWEST_HELD_OUT = 100, 16
-_MOST_HELD_OUT_CALLS, _EXCERPTS = 2000, 8
+_MOST_HELD_OUT_CALLS, _EXCERPTS, _LONGEST_LEAD_IN = 2000, 8, 128
 _JOINED_ELEMENTS = 2**14
 FOLDS = 5
 """One sample in so many is held out."""
@@ -141,7 +142,7 @@ def calibrate(
     else:
         held_out, others = split_samples(dataset, min(most, _MOST_HELD_OUT), fold)
     fitted = others.spread(min(in_memory, affordable, _MOST_FITTED))
-    result = Calibration(len(dataset), fitted=list(fitted), held_out=list(held_out))
+    result = Calibration(len(dataset), fitted=list(fitted), held_out=_with_lead_ins(held_out, others))
     result.notes = [*dataset.notes, *_doubts(result, [layouts.get(value) for value in graph.inputs])]
     if watched:
         with open_workers(cluster) as workers:
@@ -174,6 +175,16 @@ def split_streams(dataset: Dataset, most: int, fold: int = 0) -> tuple[Dataset, 
     starts = [len(dataset) * (FOLDS * (number + 1) - 1 - fold) // (FOLDS * excerpts) for number in range(excerpts)]
     drawn = {place for start in starts for place in range(start, start + count // excerpts)}
     return _split(dataset, drawn)
+
+
+def _with_lead_ins(held_out: Dataset, others: Dataset) -> list[Sample]:
+    """An excerpt that started from the float model's state would hide how far a quantized one drifts."""
+    samples, free = list(held_out), set(others.indices)
+    for sample, index in zip(samples, held_out.indices, strict=True):
+        if isinstance(sample, StreamSample):
+            earlier = list(itertools.takewhile(free.__contains__, range(index - 1, index - 1 - _LONGEST_LEAD_IN, -1)))
+            sample.lead_in = list(dataclasses.replace(others, indices=earlier[::-1]))
+    return samples
 
 
 def _split(dataset: Dataset, drawn: set[int]) -> tuple[Dataset, Dataset]:
