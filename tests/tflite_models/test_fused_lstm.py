@@ -185,3 +185,8 @@ def test_other_targets_refuse_the_flag(name, flags, tmp_path):
     done = command("convert", Layer().save(tmp_path / "source.onnx"), tmp_path / name, "--fused-lstm", *flags)
     assert done.status
     assert "--fused-lstm" in done.err
+
+
+def test_split_refuses_the_flag(tmp_path):
+    with pytest.raises(tensorferry.UsageError, match="--fused-lstm"):
+        tensorferry.split(Layer().save(tmp_path / "source.onnx"), tmp_path / "parts", target="tflite", fused_lstm=True)

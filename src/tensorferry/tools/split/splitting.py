@@ -87,6 +87,8 @@ def split(
         raise UsageError("say where to cut, with --at, --remote or --for")
     if target and chosen.target_format:
         raise UsageError("--for chooses the format of the parts, so leave out --to")
+    if chosen.fused_lstm:
+        raise UsageError("parts cannot have --fused-lstm, since their manifest does not say when to reset them")
     reader = source_format(path, chosen.source_format)
     local = target_format(destination, target or chosen.target_format or _default(reader))
     check_pairing(chosen, reader, format_named("onnx") if target and chosen.opset else local)
