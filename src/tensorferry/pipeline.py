@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
@@ -36,7 +37,7 @@ from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.engine.rules import REGISTRY
 from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_batch_of_one
 from tensorferry.rewrite.layout.images import change_layout
-from tensorferry.rewrite.simplify import simplify
+from tensorferry.rewrite.simplify import CLEAN_UP, settle, simplify
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import Conversion, Findings, ModelFile, size_on_disk
 
@@ -98,25 +99,31 @@ def _convert_graph(
     options: ConversionOptions,
     model: Source | None = None,
 ) -> Conversion:
-    if writer.needs_fixed_shapes:
-        as_read = with_batch_of_one(as_read)
-        require_fixed_inputs(as_read, writer.title)
+    as_read = _with_sizes_fixed(as_read, writer, options)
     _require_known_rules(options.skip_rules, as_read, writer, options.formats)
     simplifying = functools.partial(_simplify, writer=writer, options=options)
     given = None if options.check_data is None else users_inputs(options.check_data, as_read, options.quantization)
     with journal(options.skip_rules) as log:
         simplified = simplifying(as_read.copy())
-        quantized = _quantize(simplified, writer, options, given)
-        reference = quantized.graph.with_origins() if quantized else simplified
+        if options.stream:
+            reference, quantized, streaming = _stream(simplified, writer, options, given)
+        else:
+            quantized, streaming = _quantize(simplified, writer, options, given), None
+            reference = quantized.graph.with_origins() if quantized else simplified
         writer, final, is_copy = lower_keeping_runtimes(
-            model, writer, options.formats, lambda form: _lower(reference.copy(), form, options.formats), destination
+            None if streaming else model,
+            writer,
+            options.formats,
+            lambda form: _lower(reference.copy(), form, options.formats),
+            destination,
         )
         lowering = functools.partial(_lower, writer=writer, options=options.formats)
         if is_copy:
             legs, quantized = [Leg("copying", as_read, final, [])], None
-        elif quantized:  # What that loses is no fault, so the check has one leg before it and one after.
+        elif quantized or streaming:  # Those change numbers on purpose, so the check has legs before them and after.
             legs = [
                 Leg("simplifying", as_read, simplified, [simplifying]),
+                *filter(None, [streaming]),
                 Leg("lowering", reference, final, [lowering]),
             ]
         else:
@@ -127,14 +134,72 @@ def _convert_graph(
             check = Checked(Verification("skipped"))
             if options.verify:
                 supervision.tell("stage", "verify")
-                given = given or calibration_inputs(simplified, quantized.samples if quantized else ())
+                windows = quantized.samples if quantized and not (streaming and streaming.frames) else ()
+                given = given or calibration_inputs(simplified, windows)
                 check = verify(source, legs, File(writer, path, final), options.formats, given)
             if quantized:
                 quantized.save_side_files(options.quantization)
     operators = len(final.nodes) if written.operators is None else written.operators
-    findings = Findings(quantized.report if quantized else None, written, check.measured)
+    stream = streaming.streamed.report if streaming and streaming.streamed else None
+    findings = Findings(quantized.report if quantized else None, written, check.measured, stream)
     target = ModelFile(str(destination), writer.name, operators, size)
-    return Conversion(None, target, final, check.report, fired, findings, as_read, check.samples)
+    compared = streaming.before if streaming else as_read
+    return Conversion(None, target, final, check.report, fired, findings, compared, check.samples)
+
+
+def _with_sizes_fixed(graph: Graph, writer: Format, options: ConversionOptions) -> Graph:
+    if options.stream:
+        from tensorferry.rewrite.stream.streaming import with_one_stream
+
+        return with_one_stream(graph, options.stream)
+    graph = writer.with_needed_sizes(graph, options.formats)
+    if writer.needs_fixed_shapes:
+        graph = with_batch_of_one(graph)
+        require_fixed_inputs(graph, writer.title)
+    return graph
+
+
+def _stream(
+    graph: Graph, writer: Format, options: ConversionOptions, given: GivenInputs | None
+) -> tuple[Graph, Quantized | None, Leg]:
+    """Gives the graph to lower, and the leg of the check that starts with the streamed one.
+
+    A window is quantized as it would be without streaming. Where there is none, or a layer remembers more than one,
+    the streamed model is quantized instead, and so calibrated on whole streams.
+    """
+    from tensorferry.quantization.calibrate.frames import open_streams
+    from tensorferry.rewrite.stream.streaming import stream
+
+    assert options.stream
+    target = writer.lowering_target(graph, options.formats)
+    streaming = functools.partial(
+        stream, options=options.stream, is_channels_last=bool(target and target.is_channels_last)
+    )
+    streamed = streaming(graph)
+    has_window = not (streamed.timing.trunk.recurrences or streamed.timing.trunk.is_endless)
+    quantized = _quantize(graph, writer, options, given) if has_window else None
+    streamed = streaming(quantized.graph) if quantized else streamed
+    before = streamed.graph.with_origins()
+    tidying = functools.partial(_tidied, writer=writer, options=options.formats)
+    leg = Leg("simplifying the stream", before, tidying(before.copy()), [tidying], streamed)
+    if has_window:
+        return leg.after.with_origins(), quantized, leg
+    if options.quantization.calibration is not None:
+        calibration = open_streams(streamed, options.quantization)
+        options = replace(options, quantization=replace(options.quantization, calibration=calibration))
+    quantized = _quantize(leg.after, writer, options, None)
+    leg.frames = calibration_inputs(leg.after, quantized.samples if quantized else ()).samples
+    return (quantized.graph if quantized else leg.after).with_origins(), quantized, leg
+
+
+def _tidied(graph: Graph, writer: Format, options: FormatOptions) -> Graph:
+    """Most rules would undo some of the quantizer's choices."""
+    if graph.is_quantized:
+        settle(graph, CLEAN_UP)
+    else:
+        simplify(graph)
+    writer.fuse(graph, options)
+    return graph
 
 
 def _require_known_rules(names: Collection[str], graph: Graph, writer: Format, options: FormatOptions) -> None:
@@ -152,6 +217,8 @@ def _simplify(graph: Graph, writer: Format, options: ConversionOptions) -> Graph
     simplify(graph)
     if not options.quantization.names_inner_tensors:
         writer.arrange(graph, formats)
+    if not options.stream:  # Or that waits until the layers carry their state.
+        writer.fuse(graph, formats)
     return graph
 
 

@@ -12,7 +12,7 @@ from tensorferry.codegen.emit.literals import TYPES, comment, header_beside, pre
 from tensorferry.codegen.fusion.group import Group, Member
 from tensorferry.codegen.plan.memory import ROW_COUNTER
 from tensorferry.codegen.plan.program import Program
-from tensorferry.codegen.select.steps import Part, size_of
+from tensorferry.codegen.select.steps import Part, repeated_byte, size_of
 from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Graph, Value
 
@@ -67,10 +67,10 @@ class _Source:
         lines = [f"{self.counter} = 0;"] if self.program.layers.image else []
         for entry in self.program.graph.state:
             place, size = f"memory + {self.program.offset(entry.value)}", size_of(entry.value)
-            if any(entry.initial.tobytes()):
+            if (byte := repeated_byte(entry.initial)) is None:
                 lines.append(f"memcpy({place}, {self.calls.constant(entry.initial, entry.value.name)}, {size});")
             else:
-                lines.append(f"memset({place}, 0, {size});")
+                lines.append(f"memset({place}, {byte}, {size});")
         return _function(f"void {self.prefix}_init(void *arena)", lines)
 
     def _run(self) -> str:
@@ -115,11 +115,19 @@ class _Source:
         return lines
 
     def _keeping_state(self) -> list[str]:
-        offset = self.program.offset
-        return [
-            f"memcpy(memory + {offset(entry.value)}, memory + {offset(entry.updated)}, {size_of(entry.value)});"
-            for entry in self.program.graph.state
-        ]
+        lines = []
+        for entry in self.program.graph.state:
+            to, source, size = (
+                self.program.offset(entry.value),
+                self.program.offset(entry.updated),
+                size_of(entry.value),
+            )
+            is_by_words = (
+                not any(n % 4 for n in (to, source, self.program.layers.alignment)) and not source < to < source + size
+            )
+            function = self.calls.library.function("state.h", "keep_state") if is_by_words else "memmove"
+            lines.append(f"{function}(memory + {to}, memory + {source}, {size});")
+        return lines
 
     def _observing(self, results: Iterable[Value], rows: int) -> list[str]:
         parts = [Part(y, 0, y.elements // rows * (rows > 1)) for y in results if y in self.numbers and y.elements]

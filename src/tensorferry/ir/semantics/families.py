@@ -61,7 +61,7 @@ RANDOM = op_names("Bernoulli Dropout Multinomial RandomNormal RandomNormalLike R
 
 def weight_roles(op: str) -> dict[int, str]:
     """The positions at which an operator takes trained constants, and what each is."""
-    if op in LOOPS:
+    if op in LOOPS or op == "FusedLSTM":
         return {1: "weight", 2: "recurrent weight", 3: "bias"}
     if op in WEIGHTED or op.endswith("Normalization") or op in ("Gemm", "MatMul", "PRelu"):
         return {1: "weight", 2: "bias"}

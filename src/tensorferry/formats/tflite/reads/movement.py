@@ -66,9 +66,28 @@ def strided_slice(
     return slicing.strided_slice(b, x, begin, b.Add(begin, end) if offset else end, strides, **masks)
 
 
+def _cells(b: Builder, x: Value, axis: int, wanted: range) -> list[Value]:
+    """At most one part. It looks through a Concat, so that a buffer which is filled row by row is joined once."""
+    joined = x.produced_by("Concat")
+    parts, start = [], 0
+    for value in joined.inputs if joined and joined.attrs["axis"] == axis and not x.quant else [x]:
+        size = value.size(axis)
+        if taken := range(max(wanted.start - start, 0), min(wanted.stop - start, size)):
+            parts.append(value if len(taken) == size else b.slice(value, {axis: slice(taken.start, taken.stop)}))
+        start += size
+    return [b.Concat(*parts, axis=axis)] if len(parts) > 1 else parts
+
+
 @reads("DYNAMIC_UPDATE_SLICE")
 def dynamic_update_slice(b: Builder, x: Value, update: Value, starts: Value) -> Value:
-    """The start is moved so that the update fits."""
+    """The start is moved so that the update fits. It spans an axis that is open in both, or the result fails to run."""
+    sizes = enumerate(zip(x.shape, update.shape, strict=True))
+    cut = [axis for axis, (whole, part) in sizes if whole != part and (isinstance(whole, int) or isinstance(part, int))]
+    if starts.is_constant and len(cut) == 1 and x.quant == update.quant:
+        axis, count = cut[0], update.size(cut[0])
+        start = min(max(starts.ints()[axis], 0), x.size(axis) - count)
+        before, after = _cells(b, x, axis, range(start)), _cells(b, x, axis, range(start + count, x.size(axis)))
+        return b.Concat(*before, update, *after, axis=axis)
     room = np.subtract(x.static_shape, update.static_shape)
     cells = np.moveaxis(np.indices(update.static_shape), 0, -1)
     return b.ScatterND(x, b.Add(cells, b.Min(b.Max(b.cast(starts, "int64"), 0), room)), update)

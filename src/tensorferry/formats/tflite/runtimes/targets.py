@@ -20,7 +20,9 @@ from tensorferry.formats.tflite.runtimes.schemes import SCHEMES_BY_RUNTIME
 from tensorferry.formats.tflite.runtimes.table import DelegateTable, RuntimeTable
 from tensorferry.formats.tflite.target import TARGET, concat_in_batches, l2_norm_on_last_axis
 from tensorferry.formats.writing.target import IntegerKernels, Step, Target
-from tensorferry.ir import Graph
+from tensorferry.ir import Graph, Node
+from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
+from tensorferry.ir.ops.recurrent_loop import LOOP
 from tensorferry.rewrite import Rule, apply_rules
 from tensorferry.rewrite.decompositions.activations import softmax_as_exp
 from tensorferry.rewrite.decompositions.definitions import expand_operator
@@ -29,6 +31,7 @@ from tensorferry.rewrite.decompositions.movement import expand_as_tile, pad_as_c
 from tensorferry.rewrite.decompositions.signals import spectrum_as_products
 from tensorferry.rewrite.engine.passes import applying
 from tensorferry.rewrite.lower.integers import align_operands, to_signed
+from tensorferry.rewrite.lower.while_loops import loop_unless_unrollable, recurrent_as_lean_loop, recurrent_as_loop
 
 _ON_INTEGERS = [
     rules.floor_mod_as_division,
@@ -70,7 +73,7 @@ def _strict(table: RuntimeTable, own_rules: Sequence[Rule], integer_steps: Seque
 
 def _micro() -> Target:
     table = RuntimeTable(micro.PROFILE, widens_weights=False)  # The floats would be in RAM, not in flash.
-    return _strict(table, [rules.power_as_exp, *_ON_INTEGERS], [applying(dense_as_convolution)])
+    return _strict(table, [rules.power_as_exp, *_ON_INTEGERS, recurrent_as_lean_loop], [applying(dense_as_convolution)])
 
 
 def _ethos_u(keeps_boundary: bool) -> Target:
@@ -107,12 +110,16 @@ def _xnnpack() -> Target:
     assert TARGET.integers
     table = DelegateTable(xnnpack.PROFILE)
 
+    def is_settled(node: Node) -> bool:
+        return node.op in (LOOP, FUSED_LSTM) or table.delegates(node)
+
     def respell(graph: Graph) -> bool:
-        return apply_rules(graph, (), repairs=_FOR_XNNPACK, is_legal=table.delegates)
+        return apply_rules(graph, (), repairs=_FOR_XNNPACK, is_legal=is_settled)
 
     return dataclasses.replace(
         TARGET,
         table=table,
+        rules=[loop_unless_unrollable if item is recurrent_as_loop else item for item in TARGET.rules],
         schemes=SCHEMES_BY_RUNTIME["xnnpack"],
         refine=[centre_dynamic_weights, respell, sign_weights_of_float_layers],
         integers=IntegerKernels(
