@@ -7,7 +7,7 @@ import pytest
 import tensorferry
 from tensorferry.rewrite.stream.timing import Timing
 
-from support import assert_close, command, need_program, run_micro
+from support import assert_close, command, need_program, ops, run_micro
 from support.signal_models import CHANNELS, Net, in_onnx_runtime, noise, run_stream
 
 TARGETS = ["onnx", "tflite", "c"]
@@ -317,3 +317,16 @@ def test_an_output_that_lies_in_a_ring_outlasts_the_rings_move(tmp_path):
     source = net.save(tmp_path / "source.onnx", (1, 9, CHANNELS), net.add("Slice", y, [0], [-2], [1]))
     conversion = tensorferry.convert(source, tmp_path / "net.c", stream=1)
     assert_gives_each_window(source, conversion, 9, (1, None, CHANNELS))
+
+
+@pytest.mark.parametrize("op", ["LSTM", "GRU"])
+def test_a_delayed_recurrent_layer_in_c_has_integer_state_that_is_rounded_once(op, tmp_path):
+    net = Net()
+    y = net.recurrent(net.conv(net.conv("x", 3, (1, 1)), 3, (1, 1)), op)[0]
+    options = {"quantize": "int8", "io_type": "int8", "calibration": noise(10, CHANNELS, 30)}
+    source = net.save(tmp_path / "source.onnx", 30, y)
+    graph = tensorferry.convert(source, tmp_path / "net.c", stream="2:2", **options).graph
+    assert not [value for value in graph.values if value.stored_dtype.kind == "f" and not value.is_constant]
+    assert "Requantize" not in ops(graph)
+    (layer,) = (node for node in graph.nodes if node.op == op)
+    assert {first.stored_dtype.name for first in layer.arguments[5:7]} == {"int16"}

@@ -12,7 +12,7 @@ from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
 from tensorferry.ir.semantics.arguments import clamp_bounds, output_channel_axis
 from tensorferry.ir.semantics.families import LOOPS, WEIGHTED
-from tensorferry.ir.walks import source_of
+from tensorferry.ir.walks import readers_of, source_of
 from tensorferry.quantization.fit import fused_lstm, recurrent, weights
 from tensorferry.quantization.plan.placement import Placement, operands
 from tensorferry.quantization.plan.repeats import tensors_with_one_range
@@ -38,9 +38,10 @@ class Assembly:
         self._converted: dict[tuple[Value, Quantization | None], Value] = {}
         self._least_scales: dict[Value, float] = {}
         self._alike = tensors_with_one_range(placement) if placement.scheme.packs_scales else {}
-        owners = {entry.value: placement.owner(entry.updated) for entry in placement.graph.state}
-        self._state_owners = {value: owner for value, owner in owners.items() if placement.scheme_of(owner)}
+        rounded = (entry for entry in placement.graph.state if placement.scheme_of(entry.updated))
+        self._state_owners = {entry.value: placement.owner(entry.updated) for entry in rounded}
         """State is read with the scale that it is written with. That is chosen at these tensors."""
+        self._state_owners |= _holders_of_state(placement)
         for node in placement.graph.nodes:
             if node.op in LOOPS and node in placement.schemes:
                 self._quantize_loop(node)
@@ -64,9 +65,12 @@ class Assembly:
         return found
 
     def _own(self, value: Value, grid: Grid) -> Quantization:
-        if (owner := self._state_owners.get(value)) and (node := owner.producer):
-            bounds = self.placement.schemes[node].fixed_ranges.get(node.op)
-            return grid.fixed(bounds) if bounds else self._own(owner, grid)
+        followed = {value}
+        while (owner := self._state_owners.get(value)) and owner not in followed:
+            followed.add(value := owner)
+            node, scheme = owner.producer, self.placement.scheme_of(owner)
+            if node and scheme and (bounds := scheme.fixed_ranges.get(node.op)):
+                return grid.fixed(bounds)
         chain = self.placement.onward(value)
         for other in chain:
             if other.name in self.given and other not in self.placement.fused:
@@ -204,6 +208,25 @@ class Assembly:
                     wrap_output(self.graph, twin, rounded)
                 else:
                     wrap_input(self.graph, twin, Value(shape=twin.dims), rounded)
+
+
+def _holders_of_state(placement: Placement) -> dict[Value, Value]:
+    """Results that would round a state's numbers again, each with the tensor whose scale it takes instead.
+
+    A ring has that of its fresh part, and a choice between a state and a constant has the state's.
+    """
+    found = {}
+    for entry in placement.graph.state:
+        readers, owner = readers_of(entry.value), placement.owner(entry.updated)
+        reader = readers[0] if len(readers) == 1 else None
+        if not (reader and reader in placement.schemes and placement.joins(reader)):
+            continue
+        fresh = [x for x in operands(reader) if source_of(x) is not entry.value and not x.is_constant]
+        if reader.op == "Concat" and reader.output is owner and len(fresh) == 1:
+            found[owner] = placement.owner(fresh[0])
+        elif reader.op == "Where" and not fresh and reader.output is not owner:
+            found[reader.output] = entry.value
+    return found
 
 
 def _through_integers(b: Builder, x: Value, quant: Quantization) -> Value:

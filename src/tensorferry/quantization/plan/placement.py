@@ -65,8 +65,10 @@ class Placement:
         """The tensors around recurrent layers that have 16 bits in a scheme of 8."""
         for node in nodes:
             self._place(node, exceptions)
+        next_call = {entry.updated: entry.value for entry in graph.state}
         for node in reversed(self._movers):
-            readers = [self.scheme_at(reader, value) for value in node.outputs for reader in value.uses]
+            read = [*node.outputs, *(next_call[value] for value in node.outputs if value in next_call)]
+            readers = [self.scheme_at(reader, value) for value in read for reader in value.uses]
             if readers and readers[0] and all(other is readers[0] for other in readers):
                 is_table = node.inputs[0].is_constant  # Like other weights, it is not widened for its readers.
                 self.schemes[node] = scheme if is_table else readers[0]

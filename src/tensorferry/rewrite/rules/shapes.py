@@ -9,6 +9,7 @@ from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import RESHAPES, UNARY
 from tensorferry.ir.semantics.inference import known_sizes
 from tensorferry.ir.types import moves_data, permuted, reshape_target
+from tensorferry.ir.walks import readers_of, source_of
 from tensorferry.rewrite import const, op, rule, var, weight
 from tensorferry.rewrite.affine import AFFINE, affine_of
 from tensorferry.rewrite.layout.factoring import as_one_transpose, constant_reshape
@@ -138,6 +139,9 @@ def take_part_of_concat(b: Builder, root: Node, concat: Node) -> Value | None:
     axis, parts, start = concat.attrs["axis"], arguments.slices(root), 0
     if parts is None or any(part != slice(None) for other, part in enumerate(parts) if other != axis):
         return None
+    past = source_of(concat.inputs[0])
+    if not (past.producer or past.is_constant or concat.output.sole_consumer) and readers_of(root.output) == [None]:
+        return None  # It may be a ring of state, which then keeps one scale and one buffer.
     taken = range(concat.output.size(axis))[parts[axis]]
     for value in concat.inputs:
         if taken == range(start, start := start + value.size(axis)) and value.quant == root.output.quant:

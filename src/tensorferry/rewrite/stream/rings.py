@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from tensorferry.errors import UnsupportedError
-from tensorferry.ir import Builder, DType, Graph, Node, State, Value
+from tensorferry.ir import Array, Builder, Graph, Node, State, Value
 from tensorferry.ir.types import Perm, channels_last_perm, inverse
 from tensorferry.rewrite.stream.rebuilding import Rebuilder
 from tensorferry.rewrite.stream.recurrence import Recurrence, first_states, run_from
@@ -31,6 +31,10 @@ class _Rings(Rebuilder):
             self._oldest[x] = min(self._oldest.get(x, steps.start), steps.start)
         self._rings: dict[Value, Value] = {}
         self._masked: dict[Value, Value] = {}
+        self._names = Counter[str]()
+        self._calls: Value | None = None
+        """How many came before this one, counted up to `_last_start`."""
+        self._last_start = 1 + max(-(fresh.start // len(fresh)) for fresh, _ in timing.streams.values())
 
     def steps(self, b: Builder, x: Value, steps: range) -> Value:
         axis, fresh = self.trunk.axes[x], self.timing.streams[x].fresh
@@ -50,40 +54,41 @@ class _Rings(Rebuilder):
     def _ring(self, b: Builder, fresh: Value, axis: int, kept: int, name: str) -> Value:
         """So many earlier steps, which start as zeros, and then the fresh ones."""
         shape = [kept if own == axis else size for own, size in enumerate(fresh.static_shape)]
-        past = Value(f"{name}/past", fresh.dtype, shape, quant=fresh.quant)
+        past = Value(self._unique(f"{name}/past"), fresh.dtype, shape, quant=fresh.quant)
         ring = b.Concat(past, fresh, axis=axis)
         updated = _part(b, ring, axis, fresh.size(axis), kept)
-        updated.name = f"{name}/kept"
+        updated.name = f"{past.name}/kept"
         self.state.append(State(past, updated, past.to_stored(np.zeros(shape, past.dtype))))
         return ring
 
-    def _has_started(self, b: Builder, delay: int, count: int, dtype: DType, name: str) -> Value:
-        """For each of a call's steps, 0 if it is among the first `delay` of all, and then 1."""
-        ones = Value.constant(np.ones(count, dtype))
-        return _part(b, self._ring(b, ones, 0, delay, f"{name}/started"), 0, 0, count)
+    def _unless_early(self, b: Builder, x: Value, otherwise: Array, first_calls: Array) -> Value:
+        """`x`, with other numbers in the calls before each element's first."""
+        if self._calls is None:
+            self._calls = Value("calls", np.int32, (1,))
+            counted = b.Min(b.Add(self._calls, 1), self._last_start)
+            counted.name = "calls/kept"
+            self.state.append(State(self._calls, counted, np.zeros(1, np.int32)))
+        has_started = b.GreaterOrEqual(self._calls, first_calls.astype(np.int32))
+        return b.stored_as(b.Where(has_started, x, Value.constant(x.to_stored(otherwise), quant=x.quant)), x.quant)
 
     def _fresh(self, b: Builder, x: Value) -> Value:
         if x in self.timing.masked and x not in self._masked:
             fresh = self.timing.streams[x].fresh
-            mask = self._has_started(b, -fresh.start, len(fresh), x.dtype, x.label)
-            mask = b.reshape(mask, [len(fresh) if axis == self.trunk.axes[x] else 1 for axis in range(x.rank)])
-            self._masked[x] = b.requantize(b.Mul(b.requantize(self.twins[x], None), mask), x.quant)
+            shape = [len(fresh) if axis == self.trunk.axes[x] else 1 for axis in range(x.rank)]
+            first_calls = -(np.array(fresh) // len(fresh)).reshape(shape)
+            self._masked[x] = self._unless_early(b, self.twins[x], np.zeros((), x.dtype), first_calls)
         return self._masked.get(x, self.twins[x])
 
     def sliding(self, b: Builder, node: Node, axis: int, slide: Slide) -> Sequence[Value]:
         return unpadded(b, node, self.arguments(b, node), axis, slide)
 
     def recurring(self, b: Builder, node: Node, recurrence: Recurrence) -> Sequence[Value]:
-        name, steps, firsts = (
-            node.name or node.output.label,
-            self.timing.reads[node, node.inputs[0]],
-            first_states(node, recurrence),
-        )
-        states = [
-            Value(f"{name}/{kind}", x.dtype, x.shape, quant=x.quant)
-            for kind, x in zip(_STATE_NAMES, firsts, strict=False)
-        ]
-        given = self._held_back(b, node, states, firsts, -steps.start // len(steps)) if steps.start else states
+        steps, firsts = self.timing.reads[node, node.inputs[0]], first_states(node, recurrence)
+        names = (self._unique(f"{node.name or node.output.label}/{kind}") for kind in _STATE_NAMES)
+        given = states = [Value(name, x.dtype, x.shape, quant=x.quant) for x, name in zip(firsts, names, strict=False)]
+        if early := -steps.start // len(steps):  # What it makes of the calls before the signal reaches it is dropped.
+            pairs = zip(states, firsts, strict=True)
+            given = [self._unless_early(b, state, first.array, np.array([early + 1])) for state, first in pairs]
         y, *lasts = run_from(b, node, recurrence, self.steps(b, node.inputs[0], steps), given)
         for state, last, first in zip(states, lasts, firsts, strict=True):
             last.name = f"{state.name}/kept"
@@ -93,20 +98,10 @@ class _Rings(Rebuilder):
             lasts[0] = b.reshape(self.steps(b, node.output, newest), lasts[0].shape)
         return [y, *(b.Identity(last) for last in lasts)]
 
-    def _held_back(
-        self, b: Builder, node: Node, states: Sequence[Value], firsts: Sequence[Value], calls: int
-    ) -> list[Value]:
-        """What it computes in so many calls before the signal reaches it is dropped."""
-        if any(state.quant for state in states):
-            raise UnsupportedError(
-                f"the model cannot stream: {node} is quantized, and the layers before it delay the signal",
-                hint="start from the float model",
-            )
-        gate = self._has_started(b, calls + 1, 1, states[0].dtype, node.name or node.output.label)
-        return [
-            b.Add(b.Mul(state, gate), b.Mul(first.array, b.Sub(1, gate))) if first.array.any() else b.Mul(state, gate)
-            for state, first in zip(states, firsts, strict=True)
-        ]
+    def _unique(self, name: str) -> str:
+        """A layer of the source may be several nodes, which all have its name."""
+        self._names[name] += 1
+        return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
 
     def output(self, b: Builder, y: Value) -> Value:
         return self.steps(b, y, self.timing.reads[None, y])
