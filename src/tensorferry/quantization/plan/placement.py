@@ -66,7 +66,7 @@ class Placement:
         for node in nodes:
             self._place(node, exceptions)
         next_call = {entry.updated: entry.value for entry in graph.state}
-        for node in reversed(self._movers):
+        for node in self._movers[::-1] * (2 if graph.state else 1):  # A state's readers come before its writer.
             read = [*node.outputs, *(next_call[value] for value in node.outputs if value in next_call)]
             readers = [self.scheme_at(reader, value) for value in read for reader in value.uses]
             if readers and readers[0] and all(other is readers[0] for other in readers):
