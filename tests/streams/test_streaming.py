@@ -330,3 +330,15 @@ def test_a_delayed_recurrent_layer_in_c_has_integer_state_that_is_rounded_once(o
     assert "Requantize" not in ops(graph)
     (layer,) = (node for node in graph.nodes if node.op == op)
     assert {first.stored_dtype.name for first in layer.arguments[5:7]} == {"int16"}
+
+
+def test_windows_shorter_than_the_warm_up_calibrate_a_full_state(tmp_path):
+    net = Net()
+    y = net.add("GlobalAveragePool", net.add("Sigmoid", net.recurrent(net.conv("x", 17, (0, 16)), "RNN")[0]))
+    source, signal = net.save(tmp_path / "source.onnx", 20, y), noise(1, CHANNELS, 100, seed=2)
+    conversion = tensorferry.convert(
+        source, tmp_path / "net.onnx", stream="2:4", quantize="int8", calibration=noise(30, CHANNELS, 20)
+    )
+    exact = tensorferry.convert(source, tmp_path / "float.onnx", stream="2:4")
+    got, expected = (np.array(run_stream(each, signal))[10:] for each in (conversion, exact))
+    np.testing.assert_allclose(got, expected, atol=0.02)

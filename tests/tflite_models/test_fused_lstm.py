@@ -190,3 +190,17 @@ def test_other_targets_refuse_the_flag(name, flags, tmp_path):
 def test_split_refuses_the_flag(tmp_path):
     with pytest.raises(tensorferry.UsageError, match="--fused-lstm"):
         tensorferry.split(Layer().save(tmp_path / "source.onnx"), tmp_path / "parts", target="tflite", fused_lstm=True)
+
+
+def test_its_encodings_give_the_integer_operator_again(tmp_path):
+    layer, encodings = Layer("LSTM", 6, 1, 4, 5, ("bias",)), tmp_path / "encodings.json"
+    samples = normal(20, *layer.inputs()[0].shape)
+    first = fused(layer, tmp_path, quantize="int8", io_type="int8", calibration=samples, save_encodings=encodings)[2]
+    second = fused(layer, tmp_path, io_type="int8", encodings=encodings)[2]
+    assert (second.inputs, second.outputs) == (first.inputs, first.outputs)
+
+
+def test_raising_it_is_told_as_float(tmp_path):
+    layer = Layer("LSTM", 6, 1, 4, 5, ("bias",))
+    done = fused(layer, tmp_path, quantize="int8", calibration=normal(20, *layer.inputs()[0].shape), min_sqnr=70)[2]
+    assert set(done.facts["quantization"]["raised"].values()) == {"float"}

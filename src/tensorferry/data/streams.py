@@ -12,20 +12,24 @@ from tensorferry.data.dataset import Batch, Dataset, Part
 from tensorferry.errors import TensorferryError
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import StreamSample
-from tensorferry.ir import Graph
+from tensorferry.ir import Array, Graph
 from tensorferry.progress import progress
 
 
 class _Frames(Part):
-    """One sample with a time axis, as the calls that take it a few frames at a time."""
+    """Some samples with a time axis, one after the other, as the calls that take them a few frames at a time."""
 
-    def __init__(self, sample: Dataset, axes: Mapping[int, int], frames: int) -> None:
-        self._sample, self._axes, self._frames, self.has_labels = sample, axes, frames, False
-        (inputs,) = sample
+    def __init__(self, samples: Dataset, axes: Mapping[int, int], frames: int) -> None:
+        self._samples, self._axes, self._frames, self.has_labels = samples, axes, frames, False
+        inputs = self._joined()
         self.count = min(inputs[place].shape[axis] for place, axis in axes.items()) // frames
 
+    def _joined(self) -> list[Array]:
+        columns = enumerate(zip(*self._samples, strict=True))
+        return [np.concatenate(own, self._axes[place]) if place in self._axes else own[0] for place, own in columns]
+
     def read(self, start: int, stop: int) -> list[Batch]:
-        (inputs,) = self._sample
+        inputs = self._joined()
         steps = np.arange(start * self._frames, stop * self._frames).reshape(-1, self._frames)
         return [
             Batch(
@@ -38,9 +42,9 @@ class _Frames(Part):
         return f"call {index} of a stream"
 
 
-def as_frames(dataset: Dataset, axes: Mapping[int, int], frames: int) -> Dataset:
-    """Each sample becomes a stream. `axes` has the time axis of some inputs, by their places."""
-    parts = [part for sample in dataset.shards(1) if (part := _Frames(sample, axes, frames)).count]
+def as_frames(dataset: Dataset, axes: Mapping[int, int], frames: int, together: int) -> Dataset:
+    """So many samples `together` become a stream. `axes` has the time axis of some inputs, by their places."""
+    parts = [part for samples in dataset.shards(together) if (part := _Frames(samples, axes, frames)).count]
     if not parts:
         raise TensorferryError(f"no recording has the {frames} frames of one call")
     return dataclasses.replace(Dataset.of(parts, False), notes=dataset.notes, temporary=dataset.temporary)

@@ -64,7 +64,8 @@ class QuantizationReport:
             worst = f" (at '{self.loss.output}', the worst output)" if self.outputs > 1 else ""
             rows["loss"] = f"{self.loss}{worst} against float on {where}"
         if self.raised:
-            rows["raised"] = f"{some(self.raised)} to {next(iter(self.raised.values()))}"
+            names = {to: [name for name in self.raised if self.raised[name] == to] for to in self.raised.values()}
+            rows["raised"] = "; ".join(f"{some(own)} to {to}" for to, own in names.items())
         layers = list((self.sensitivity or {}).items())[:_MOST_SENSITIVE_SHOWN]
         return rows | {f"worst {rank}": f"{db:.1f} dB from {name}" for rank, (name, db) in enumerate(layers, 1)}
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from tensorferry.data import Dataset, open_dataset
 from tensorferry.data.streams import as_frames
 from tensorferry.options import QuantizeOptions
@@ -9,6 +11,8 @@ from tensorferry.rewrite.layout.images import image_layouts
 from tensorferry.rewrite.stream.streaming import Streamed
 
 _LONG_STREAM = 500
+_WARM_UPS_A_STREAM = 4
+"""Shorter samples are joined, or the ranges would be those of a state that is still filling."""
 
 
 def open_streams(streamed: Streamed, options: QuantizeOptions) -> Dataset:
@@ -21,8 +25,9 @@ def open_streams(streamed: Streamed, options: QuantizeOptions) -> Dataset:
             twins[value].dims = (*value.shape[:axis], "steps", *value.shape[axis + 1 :])
     dataset = open_dataset(options.calibration, graph, options, image_layouts(graph))
     axes = {place: trunk.axes[x] for place, x in enumerate(trunk.graph.inputs) if x in trunk.axes}
-    are_calls = all(sample[place].shape[axis] == frames for sample in dataset[:1] for place, axis in axes.items())
-    streams = dataset if are_calls else as_frames(dataset, axes, frames)
+    steps = min(sample[place].shape[axis] for sample in dataset[:1] for place, axis in axes.items())
+    together = max(math.ceil(_WARM_UPS_A_STREAM * streamed.timing.warm_up * frames / max(steps, 1)), 1)
+    streams = dataset if steps == frames else as_frames(dataset, axes, frames, together)
     if trunk.recurrences and (longest := max(part.count for part in streams.parts)) < _LONG_STREAM:
         streams.notes.append(
             f"the state was calibrated on streams of at most {longest} calls, and may outgrow its range in longer "

@@ -54,7 +54,8 @@ class Assembly:
             if node.op in WEIGHTED:
                 self._round_parameters(node, scheme)
             elif node.op == FUSED_LSTM and scheme.activations:
-                fused_lstm.round_parameters(self.twin(node), scheme, ranges(node.outputs[2], scheme.activations))
+                cell = given.get(node.outputs[2].name) or ranges(node.outputs[2], scheme.activations)
+                fused_lstm.round_parameters(self.twin(node), scheme, cell)
         for node, scheme in placement.dynamic.items():
             self._round_weights_alone(node, scheme)
         self._close()

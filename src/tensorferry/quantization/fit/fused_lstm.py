@@ -18,7 +18,7 @@ _CELL_HEADROOM = 2
 """Calibration sees the cell after the last step only."""
 
 
-def round_parameters(node: Node, scheme: Scheme, last_cell: Range) -> None:
+def round_parameters(node: Node, scheme: Scheme, last_cell: Range | Quantization) -> None:
     """Of a node whose input and first result have their scales."""
     (x, weights, recurrent, bias), hidden = node.inputs[:4], node.output.quant
     assert x.quant and hidden
@@ -26,7 +26,11 @@ def round_parameters(node: Node, scheme: Scheme, last_cell: Range) -> None:
     quants = from_input, _by_gate(recurrent, np.zeros(_GATES)), bias_quantization(x.quant, from_input)
     for position, (value, quant) in enumerate(zip((weights, recurrent, bias), quants, strict=True), 1):
         node.set_argument(position, quantized_constant(value.array, quant, value))
-    reach = min(max(_CELL_HEADROOM * max(map(abs, last_cell)), _NARROWEST_CELL), _WIDEST_CELL)
+    if isinstance(last_cell, Quantization):
+        wanted = float(last_cell.scale) * 2 ** (last_cell.bits - 1)
+    else:
+        wanted = _CELL_HEADROOM * max(map(abs, last_cell))
+    reach = min(max(wanted, _NARROWEST_CELL), _WIDEST_CELL)
     node.outputs[2].quant = cell = Quantization(2.0 ** (math.ceil(math.log2(reach)) - 15), 0, "int16")
     node.attrs |= {"is_integer": True, "stored_as": (hidden, cell)}
 

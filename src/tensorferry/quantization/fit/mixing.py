@@ -56,4 +56,6 @@ def raise_until(tuner: Tuner, recipe: Recipe, order: Sequence[str], target: floa
     for name in raised[-2::-1][:_MOST_SECOND_THOUGHTS]:
         if suffices(fewer := tuple(other for other in raised if other != name), scheme):
             raised = fewer
-    return exceptions(raised, scheme), dict.fromkeys(raised, scheme.name if scheme else "float")
+    chosen = exceptions(raised, scheme)
+    on_integers = Placement(tuner.placement.graph, tuner.placement.scheme, {**tuner.exceptions, **chosen}).layers()
+    return chosen, {name: scheme.name if scheme and name in on_integers else "float" for name in raised}

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorferry.errors import UsageError
 from tensorferry.ir import Graph, Node, Quantization, Value
+from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
 from tensorferry.ir.semantics.arguments import output_channel_axis
 from tensorferry.ir.semantics.families import MOVEMENT, WEIGHTED
 from tensorferry.quantization.encodings import Encoding
@@ -129,7 +130,8 @@ class Overrides:
             raise UsageError(f"'{name}' has a scale for each channel, which {scheme.name} has only for weights")
         elif encoding.bits <= 16:
             self.given[owner.name] = encoding
-            if encoding.bits > scheme.activations.bits and scheme.wider and owner.producer:
+            is_always_wide = (lstm := owner.produced_by(FUSED_LSTM)) and owner is lstm.outputs[2]
+            if encoding.bits > scheme.activations.bits and scheme.wider and owner.producer and not is_always_wide:
                 self._set_scheme(owner.producer, scheme.wider)
 
     def _adopt_weights(self, layers: list[Node], encoding: Encoding) -> bool:
