@@ -48,5 +48,6 @@ def test_a_table_gives_windows_of_the_chosen_columns(loaded, opened, tmp_path):
     np.savetxt(path := tmp_path / "a.csv", rows, "%d", ",", header="x,y,z,heat", comments="")
     expected = [rows[start : start + 4, [2, 0]] for start in (0, 3, 6)]
     np.testing.assert_array_equal(loaded(path, (1, 4, 2), columns="z,x", hop=3), expected)
+    np.testing.assert_array_equal(loaded(path, (1, 4, 2), columns="Z,X", hop=3), expected)
     with pytest.raises(TensorferryError, match="no column 'w'"):
         opened(path, (1, 4, 2), columns="w,x")
