@@ -1,5 +1,6 @@
 """Instructions, RAM and flash of the four int8 MLPerf Tiny models on Cortex-M processors, counted in QEMU."""
 
+import contextlib
 import dataclasses
 import math
 import os
@@ -35,6 +36,14 @@ BUILDS = {
 }
 """With the least geometric mean gain, for the builds that have a target."""
 COMPILERS = {"gcc": "arm-none-eabi-gcc", "clang": shutil.which("clang-19") or "clang"}
+
+
+@contextlib.contextmanager
+def compiling_for(build):
+    """With the compiler of one of `BUILDS`. Gives its processor."""
+    cpu, compiler = build.split(":")
+    with mock.patch.dict(os.environ, CC=COMPILERS[compiler]):
+        yield cpu
 
 
 def random_samples(graph, count):
@@ -126,8 +135,8 @@ def main():
     arguments, missed = parser.parse_args(), []
     paths = [measure.corpus(arguments.shared)[f"{name}-tflite-int8"]["path"] for name in MODELS.values()]
     for build in arguments.builds:
-        (cpu, compiler), results = build.split(":"), []
-        with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, CC=COMPILERS[compiler]):
+        results = []
+        with tempfile.TemporaryDirectory() as folder, compiling_for(build) as cpu:
             for path in paths:
                 results.append(measured(path, cpu, Path(folder) / "net.c", arguments.inputs))
                 if arguments.profile:

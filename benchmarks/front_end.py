@@ -1,11 +1,9 @@
 """The constants, the arena and the instructions of one second of log-mel features at 16 kHz, in QEMU."""
 
 import argparse
-import os
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import cortex_m
 import measure
@@ -57,8 +55,7 @@ def main():
         folder = Path(temporary)
         sources = {case: log_mel(*case, folder) for case in CASES}
         for build in arguments.builds:
-            cpu, compiler = build.split(":")
-            with mock.patch.dict(os.environ, CC=cortex_m.COMPILERS[compiler]):
+            with cortex_m.compiling_for(build) as cpu:
                 header = "Flags", "Constants, bytes", "Arena, bytes", "Code, bytes", "Instructions", "Error"
                 measure.print_table((f"Frame/hop/points/bands, {build}", *header), rows(sources, cpu, folder, missed))
                 print()

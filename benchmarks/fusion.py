@@ -1,11 +1,9 @@
 """The arena, the instructions and the code of int8 models that are fused by rows, and of 4-bit weights, in QEMU."""
 
 import dataclasses
-import os
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import cortex_m
 import measure
@@ -119,8 +117,7 @@ def main():
         folder = Path(temporary)
         paths = dict(models(arguments, folder))
         for build in arguments.builds:
-            cpu, compiler = build.split(":")
-            with mock.patch.dict(os.environ, CC=cortex_m.COMPILERS[compiler]):
+            with cortex_m.compiling_for(build) as cpu:
                 rest = cpu, folder, arguments.inputs, missed
                 rows = (row for name, path in paths.items() for row in fused_rows(name, path, *rest))
                 measure.print_table((build, "Flags", "Arena, bytes", "Instructions", "Code, bytes", "Equal"), rows)

@@ -1,11 +1,9 @@
 """Flash, instructions and loss of recurrent layers of 64 units over 49 steps of 10 features, counted in QEMU."""
 
 import argparse
-import os
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import cortex_m
 import measure
@@ -81,8 +79,7 @@ def main():
         folder = Path(temporary)
         models = cases(folder)
         for build in arguments.builds:
-            cpu, compiler = build.split(":")
-            with mock.patch.dict(os.environ, CC=cortex_m.COMPILERS[compiler]):
+            with cortex_m.compiling_for(build) as cpu:
                 header = build, "Scheme", "Flash, bytes", "Arena, bytes", "Instructions", "SQNR, dB"
                 measure.print_table(header, rows(models, cpu, folder, missed))
                 print()

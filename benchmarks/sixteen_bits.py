@@ -1,10 +1,8 @@
 """Keyword spotting in 16x8 beside int8, compiled for Cortex-M processors and counted in QEMU."""
 
-import os
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import cortex_m
 import fusion
@@ -46,9 +44,8 @@ def main():
         folder = Path(temporary)
         models = dict(quantized_models(arguments.shared, folder))
         for build in arguments.builds:
-            cpu, compiler = build.split(":")
             header = f"KWS, {build}", "Instructions", "Arena, bytes", "Constants, bytes", "Code, bytes", "Equal"
-            with mock.patch.dict(os.environ, CC=cortex_m.COMPILERS[compiler]):
+            with cortex_m.compiling_for(build) as cpu:
                 measure.print_table(header, rows(models, cpu, folder, arguments.inputs, missed))
             print()
     sys.exit(f"missed: {', '.join(missed)}" if missed else 0)

@@ -1,10 +1,8 @@
 """A wake word that streams on Cortex-M processors, and the reported loss of a voice detector with state."""
 
-import os
 import sys
 import tempfile
 from pathlib import Path
-from unittest import mock
 
 import cortex_m
 import fusion
@@ -37,8 +35,7 @@ def wake_word_rows(shared, builds, folder, missed):
         return f"{count:,} of {len(windows):,} to {judge}"
 
     for build in builds:
-        cpu, compiler = build.split(":")
-        with mock.patch.dict(os.environ, CC=cortex_m.COMPILERS[compiler]):
+        with cortex_m.compiling_for(build) as cpu:
             before = fusion.measured(model, cpu, folder, 1)
             done = tensorferry.convert(model, folder / "net.c", cpu=cpu, stream=1, verify=False)
             runtime = CompiledRuntime(folder / "net.c", done.graph, processor_named(cpu))

@@ -12,30 +12,29 @@ from tensorferry.data.dataset import Batch, Dataset, Part
 from tensorferry.errors import TensorferryError
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.samples import StreamSample
-from tensorferry.ir import Array, Graph
+from tensorferry.ir import Graph
 from tensorferry.progress import progress
 
 
 class _Frames(Part):
     """Some samples with a time axis, one after the other, as the calls that take them a few frames at a time."""
 
-    def __init__(self, samples: Dataset, axes: Mapping[int, int], frames: int) -> None:
-        self._samples, self._axes, self._frames, self.has_labels = samples, axes, frames, False
-        inputs = self._joined()
-        self.count = min(inputs[place].shape[axis] for place, axis in axes.items()) // frames
-
-    def _joined(self) -> list[Array]:
-        columns = enumerate(zip(*self._samples, strict=True))
-        return [np.concatenate(own, self._axes[place]) if place in self._axes else own[0] for place, own in columns]
+    def __init__(self, samples: Dataset, axes: Mapping[int, int], frames: int, spool: Spool) -> None:
+        columns = list(zip(*samples, strict=True))
+        signals = {place: np.concatenate(columns[place], axis) for place, axis in axes.items()}
+        self.count, self.has_labels = min(signals[place].shape[axis] for place, axis in axes.items()) // frames, False
+        steps = np.arange(self.count * frames).reshape(-1, frames)
+        self._calls = {
+            place: spool.add(np.moveaxis(signals[place].take(steps, axis), axis, 0)) for place, axis in axes.items()
+        }
+        self._others = {place: own[0] for place, own in enumerate(columns) if place not in axes}
 
     def read(self, start: int, stop: int) -> list[Batch]:
-        inputs = self._joined()
-        steps = np.arange(start * self._frames, stop * self._frames).reshape(-1, self._frames)
+        found = {place: stored[start:stop] for place, stored in self._calls.items()}
+        places = range(len(found) + len(self._others))
         return [
-            Batch(
-                [x.take(own, self._axes[place]) if place in self._axes else x for place, x in enumerate(inputs)], None
-            )
-            for own in steps
+            Batch([found[place][call] if place in found else self._others[place] for place in places], None)
+            for call in range(stop - start)
         ]
 
     def name(self, index: int) -> str:
@@ -44,10 +43,11 @@ class _Frames(Part):
 
 def as_frames(dataset: Dataset, axes: Mapping[int, int], frames: int, together: int) -> Dataset:
     """So many samples `together` become a stream. `axes` has the time axis of some inputs, by their places."""
-    parts = [part for samples in dataset.shards(together) if (part := _Frames(samples, axes, frames)).count]
+    spool = Spool()
+    parts = [part for samples in dataset.shards(together) if (part := _Frames(samples, axes, frames, spool)).count]
     if not parts:
         raise TensorferryError(f"no recording has the {frames} frames of one call")
-    return dataclasses.replace(Dataset.of(parts, False), notes=dataset.notes, temporary=dataset.temporary)
+    return dataclasses.replace(Dataset.of(parts, False), notes=dataset.notes, temporary=spool)
 
 
 class _WithState(Part):

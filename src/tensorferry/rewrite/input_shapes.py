@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tensorferry.errors import UnsupportedError
 from tensorferry.ir import Builder, Graph, Shape, State, Value
@@ -38,10 +38,21 @@ def has_open_batch(graph: Graph) -> bool:
 
 def with_batch_of_one(graph: Graph) -> Graph:
     """The graph with an open first axis fixed as 1, and a note that says so."""
-    if not has_open_batch(graph):
-        return graph
     batches = {value.dims[0] for value in graph.inputs if value.dims and isinstance(value.dims[0], str)}
-    shapes = {v: tuple(1 if dim in batches else dim for dim in v.dims) for v in graph.inputs if v.dims is not None}
+    return with_batch_axes_of_one(graph, lambda value, axis: value.shape[axis] in batches)
+
+
+def with_batch_axes_of_one(graph: Graph, is_batch: Callable[[Value, int], bool]) -> Graph:
+    """The same for any axes of the inputs that are open and pass the test."""
+    shapes = {
+        value: tuple(
+            1 if isinstance(dim, str) and is_batch(value, axis) else dim for axis, dim in enumerate(value.dims)
+        )
+        for value in graph.inputs
+        if value.dims is not None
+    }
+    if all(shape == value.dims for value, shape in shapes.items()):
+        return graph
     fixed = with_input_shapes(graph, shapes)
     fixed.notes.append("the open batch size was fixed as 1")
     return fixed

@@ -14,7 +14,7 @@ from tensorferry.codegen.plan.memory import ROW_COUNTER
 from tensorferry.codegen.plan.program import Program
 from tensorferry.codegen.select.steps import Part, repeated_byte, size_of
 from tensorferry.codegen.select.window import Window
-from tensorferry.ir import Graph, Value
+from tensorferry.ir import Graph, State, Value
 
 _MEMORY = "uint8_t *const memory = (uint8_t *)arena;"
 
@@ -115,19 +115,14 @@ class _Source:
         return lines
 
     def _keeping_state(self) -> list[str]:
-        lines = []
-        for entry in self.program.graph.state:
-            to, source, size = (
-                self.program.offset(entry.value),
-                self.program.offset(entry.updated),
-                size_of(entry.value),
-            )
-            is_by_words = (
-                not any(n % 4 for n in (to, source, self.program.layers.alignment)) and not source < to < source + size
-            )
-            function = self.calls.library.function("state.h", "keep_state") if is_by_words else "memmove"
-            lines.append(f"{function}(memory + {to}, memory + {source}, {size});")
-        return lines
+        return list(map(self._keeping, self.program.graph.state))
+
+    def _keeping(self, entry: State) -> str:
+        to, source, size = self.program.offset(entry.value), self.program.offset(entry.updated), size_of(entry.value)
+        is_aligned = not any(number % 4 for number in (to, source, self.program.layers.alignment))
+        moves_up = source < to < source + size
+        function = self.calls.library.function("state.h", "keep_state") if is_aligned and not moves_up else "memmove"
+        return f"{function}(memory + {to}, memory + {source}, {size});"
 
     def _observing(self, results: Iterable[Value], rows: int) -> list[str]:
         parts = [Part(y, 0, y.elements // rows * (rows > 1)) for y in results if y in self.numbers and y.elements]

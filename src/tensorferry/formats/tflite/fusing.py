@@ -9,21 +9,20 @@ import numpy as np
 from tensorferry.errors import Declined, require
 from tensorferry.ir import Builder, Graph, Node, State, Value
 from tensorferry.ir.ops import lstm
-from tensorferry.ir.ops.fused_lstm import FUSED_LSTM, SWAP_TIME, TFLITE_GATES
+from tensorferry.ir.ops.fused_lstm import FUSED_LSTM, SWAP_TIME, has_plain_operands, joined_gates
 from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.ir.semantics.recurrence import CELL, HIDDEN, PEEPHOLES
 from tensorferry.ir.walks import readers_of, source_of
 from tensorferry.quantization.schemes import scheme_named
 from tensorferry.rewrite.decompositions.recurrent import has_short_sequences, is_zeros, joined, kinds_of, operands_of
 from tensorferry.rewrite.engine.passes import graph_pass
-from tensorferry.rewrite.input_shapes import with_input_shapes
+from tensorferry.rewrite.input_shapes import with_batch_axes_of_one
 from tensorferry.rewrite.simplify import simplify
 
 _RESET = (
     "the state of a fused LSTM stays between calls, so the caller must reset the variables before each new sequence: "
     "reset_all_variables() or ResetVariableTensors() in LiteRT, Reset() in TFLite Micro"
 )
-_PLAIN_OPERANDS = {*range(lstm.PEEPHOLES), *range(lstm.BIASES, lstm.PROJECTION), lstm.HIDDEN, lstm.CELL}
 
 
 def with_fixed_batches(graph: Graph) -> Graph:
@@ -33,11 +32,7 @@ def with_fixed_batches(graph: Graph) -> Graph:
     inputs = [value for value in graph.inputs if value.dims]
     if not batches <= {dim for value in inputs for dim in value.shape}:
         batches |= {dim for value in inputs if isinstance(dim := value.shape[0], str)} - {shape[0] for shape in shapes}
-    if not any(dim in batches for value in inputs for dim in value.shape):
-        return graph
-    fixed = with_input_shapes(graph, {v: tuple(1 if dim in batches else dim for dim in v.shape) for v in inputs})
-    fixed.notes.append("the open batch size was fixed as 1")
-    return fixed
+    return with_batch_axes_of_one(graph, lambda value, axis: value.shape[axis] in batches)
 
 
 def fuse(graph: Graph, scheme: str | None) -> None:
@@ -105,13 +100,10 @@ def _require_plain(node: Node) -> None:
 
 
 def _fuse_tflites_own(graph: Graph, node: Node) -> None:
-    b, given, attrs = Builder(node.name), node.arguments, node.attrs
-    is_plain = {place for place, value in enumerate(given) if value} == _PLAIN_OPERANDS
-    require(is_plain and attrs["fused_activation_function"] == "TANH", "it is no plain LSTM")
+    b, attrs = Builder(node.name), node.attrs
+    require(has_plain_operands(node) and attrs["fused_activation_function"] == "TANH", "it is no plain LSTM")
     require(all(value.is_constant for value in node.inputs[1:-2]), "its weights are computed")
-    state, order = _own_state(graph, node, node.inputs[-2:]), np.argsort(list(TFLITE_GATES.values()))
-    groups = (node.inputs[start : start + len(order)] for start in range(1, 3 * len(order), len(order)))
-    parameters = [Value.constant(np.concatenate([group[gate].array for gate in order])) for group in groups]
+    state, parameters = _own_state(graph, node, node.inputs[-2:]), list(map(Value.constant, joined_gates(node)))
     perm = SWAP_TIME if attrs["time_major"] else (0, 1, 2)
     require(not node.outputs[1].uses, "its state is read elsewhere")
     y = _fused(graph, b, b.transpose(node.inputs[0], perm), parameters, state, attrs["cell_clip"])

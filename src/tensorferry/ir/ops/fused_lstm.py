@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.graph import Graph
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.onnx import protos
+from tensorferry.ir.ops import lstm
 from tensorferry.ir.quantization import Quantization
 from tensorferry.ir.semantics.registry import MACS, operator
 from tensorferry.ir.types import OPSET, Array
@@ -69,6 +72,19 @@ def _rounded(b: Builder, x: Value, quant: Quantization | None) -> Value:
 def _fused_macs(node: Node) -> int:
     x, weights, recurrent = node.inputs[:3]
     return x.elements // weights.size(1) * (weights.elements + recurrent.elements)
+
+
+def has_plain_operands(node: Node) -> bool:
+    """Whether a SequenceLSTM has all four gates, and no peepholes, projection or normalization."""
+    plain = {*range(lstm.PEEPHOLES), *range(lstm.BIASES, lstm.PROJECTION), lstm.HIDDEN, lstm.CELL}
+    return {place for place, value in enumerate(node.arguments) if value} == plain
+
+
+def joined_gates(node: Node) -> list[Array]:
+    """The weights, the recurrent weights and the bias of such a one, each with its gates in ONNX's order."""
+    order = np.argsort(list(TFLITE_GATES.values()))
+    groups = (node.inputs[start : start + len(order)] for start in range(1, 3 * len(order), len(order)))
+    return [np.concatenate([group[gate].array for gate in order]) for group in groups]
 
 
 def states_of(node: Node) -> list[Value]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorferry.ir.builder import Builder
 from tensorferry.ir.nodes import Node, Value
-from tensorferry.ir.semantics.recurrence import Activation
+from tensorferry.ir.semantics.recurrence import Activation, as_attributes
 from tensorferry.ir.semantics.registry import MACS, operator
 
 LOOP, REPLACE_ROW = "RecurrentLoop", "ReplaceRow"
@@ -59,13 +59,10 @@ def recurrent_loop(b: Builder, x: Value, recurrent: Value, *others: Value | None
     zeros = np.zeros(rows, x.dtype)
     weights = given.weights or Value.constant(np.eye(rows, dtype=x.dtype))
     bias = b.Concat(given.bias or zeros, given.recurrent_bias or zeros, axis=0)
-    alphas, betas = ([item.numbers[i] for item in kind.activations if len(item.numbers) > i] for i in (0, 1))
     attrs = {
         "hidden_size": units,
         "direction": "reverse" if kind.is_reversed else "forward",
-        "activations": [item.name for item in kind.activations],
-        "activation_alpha": alphas or None,
-        "activation_beta": betas or None,
+        **as_attributes(kind.activations),
         "clip": kind.clip,
         "input_forget": int(kind.input_forget) or None,
         "linear_before_reset": int(kind.linear_before_reset) or None,

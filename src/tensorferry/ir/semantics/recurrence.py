@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -68,6 +69,16 @@ def activations(node: Node) -> list[list[Activation]]:
         found.append(Activation(name, tuple(queue.pop(0) if queue else default for queue, default in defaults)))
     require(len(found) >= len(usual) * directions, "it names too few activations")
     return [found[first : first + len(usual)] for first in range(0, len(usual) * directions, len(usual))]
+
+
+def as_attributes(given: Sequence[Activation]) -> dict[str, Any]:
+    """What `activations` reads them from."""
+    alphas, betas = ([each.numbers[place] for each in given if len(each.numbers) > place] for place in (0, 1))
+    return {
+        "activations": [each.name for each in given],
+        "activation_alpha": alphas or None,
+        "activation_beta": betas or None,
+    }
 
 
 def kind_of(node: Node) -> str:

@@ -142,7 +142,8 @@ def calibrate(
     else:
         held_out, others = split_samples(dataset, min(most, _MOST_HELD_OUT), fold)
     fitted = others.spread(min(in_memory, affordable, _MOST_FITTED))
-    result = Calibration(len(dataset), fitted=list(fitted), held_out=_with_lead_ins(held_out, others))
+    judged = _with_lead_ins(held_out, others) if graph.state else list(held_out)
+    result = Calibration(len(dataset), fitted=list(fitted), held_out=judged)
     result.notes = [*dataset.notes, *_doubts(result, [layouts.get(value) for value in graph.inputs])]
     if watched:
         with open_workers(cluster) as workers:

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorferry.ir import Array, Builder, Node, Value
+from tensorferry.ir import Builder, Node, Value
 from tensorferry.ir.builder import Operand
-from tensorferry.ir.ops import lstm
+from tensorferry.ir.ops.fused_lstm import has_plain_operands, joined_gates
 from tensorferry.ir.semantics import recurrence
 from tensorferry.ir.semantics.families import LOOPS, RECURRENT, RESHAPES
 from tensorferry.ir.semantics.kernels import apply_kernel
 from tensorferry.rewrite import op, rule, var
-
-_GATES = (0, 3, 1, 2)
-"""For each of ONNX's gates, its place among TFLite's."""
 
 
 @rule(op[RECURRENT](var.x, ..., layout=0, direction="bidirectional"))
@@ -25,13 +22,7 @@ def split_directions(b: Builder, root: Node, x: Value) -> list[Value]:
             value and (value if position in (0, recurrence.LENGTHS) else b.slice(value, {0: slice(place, place + 1)}))
             for position, value in enumerate(root.arguments)
         ]
-        alphas, betas = ([each.numbers[i] for each in activations if len(each.numbers) > i] for i in range(2))
-        own = {
-            "direction": ("forward", "reverse")[place],
-            "activations": [each.name for each in activations],
-            "activation_alpha": alphas or None,
-            "activation_beta": betas or None,
-        }
+        own = {"direction": ("forward", "reverse")[place], **recurrence.as_attributes(activations)}
         runs.append(b.rebuild(root, operands, **own))
     return [b.Concat(*halves, axis=int(not place)) for place, halves in enumerate(zip(*runs, strict=True))]
 
@@ -39,15 +30,10 @@ def split_directions(b: Builder, root: Node, x: Value) -> list[Value]:
 @rule(op.SequenceLSTM(var.x, ..., fused_activation_function="TANH"))
 def fused_lstm_as_loop(b: Builder, root: Node, x: Value) -> list[Value] | None:
     """SequenceLSTM in float, without peepholes, projection or normalization -> ClippedLSTM"""
-    weights, recurrent, biases = (
-        [root.argument(first + gate) for gate in _GATES] for first in (lstm.WEIGHTS, lstm.RECURRENT, lstm.BIASES)
-    )
-    trained = list(filter(None, (*weights, *recurrent, *biases)))
-    states = list(filter(None, map(root.argument, (lstm.HIDDEN, lstm.CELL))))
-    is_plain = (len(trained), len(states), len(root.inputs)) == (12, 2, 15) and all(w.is_constant for w in trained)
+    is_plain = has_plain_operands(root) and all(value.is_constant for value in root.inputs[1:-2])
     if not is_plain or any(value.quant for value in (*root.inputs, *root.outputs)):
         return None
-    w, r, bias = (_joined(trained[first : first + 4]) for first in (0, 4, 8))
+    (w, r, bias), states = (joined[None] for joined in joined_gates(root)), root.inputs[-2:]
     perm = (0, 1, 2) if root.attrs["time_major"] else (1, 0, 2)
     operands: list[Operand] = [b.transpose(x, perm), w, r, np.hstack([bias, np.zeros_like(bias)]), None]
     initial = [b.Unsqueeze(state, [0]) for state in states]
@@ -75,10 +61,6 @@ def last_step_as_state(b: Builder, root: Node, x: Value) -> Value | None:
         return None
     results = layer.outputs if len(layer.outputs) > 1 else b.add(layer.op, layer.arguments, layer.attrs, 2)
     return b.reshape(results[1], root.output.shape)
-
-
-def _joined(gates: list[Value]) -> Array:
-    return np.concatenate([value.array for value in gates])[None]
 
 
 SPELLINGS = [split_directions, fused_lstm_as_loop]

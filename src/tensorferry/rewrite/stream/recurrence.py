@@ -13,9 +13,8 @@ from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.ops import lstm
 from tensorferry.ir.replay import replay
 from tensorferry.ir.semantics.families import MOVEMENT, RECURRENT
+from tensorferry.ir.semantics.recurrence import CELL, HIDDEN, LENGTHS
 from tensorferry.ir.walks import readers_of
-
-_LENGTHS = 4
 
 
 class Recurrence(NamedTuple):
@@ -27,13 +26,13 @@ class Recurrence(NamedTuple):
 
 def recurrence_of(node: Node) -> Recurrence | None:
     if node.op in RECURRENT:
-        return Recurrence(node.attrs["layout"], (5, 6) if node.op == "LSTM" else (5,))
+        return Recurrence(node.attrs["layout"], (HIDDEN, CELL) if node.op == "LSTM" else (HIDDEN,))
     return Recurrence(int(not node.attrs["time_major"]), (lstm.HIDDEN, lstm.CELL)) if node.op == lstm.NAME else None
 
 
 def obstacle(node: Node, recurrence: Recurrence) -> str | None:
     """What keeps it from taking a signal piece by piece."""
-    lengths = node.argument(_LENGTHS) if node.op in RECURRENT else None
+    lengths = node.argument(LENGTHS) if node.op in RECURRENT else None
     if node.attrs.get("direction", "forward") != "forward":
         return "runs backward in time, so it looks ahead without bound"
     if lengths and not (lengths.is_constant and (lengths.stored == node.inputs[0].size(recurrence.axis)).all()):
@@ -55,7 +54,7 @@ def run_from(b: Builder, node: Node, recurrence: Recurrence, x: Value, states: S
     """Every step's result, and the last states."""
     changes: dict[int, Value | None] = {0: x, **dict(zip(recurrence.states, states, strict=True))}
     if node.op in RECURRENT:
-        changes[_LENGTHS] = None
+        changes[LENGTHS] = None
     arguments = [
         changes[position] if position in changes else (own := node.argument(position)) and own.detached()
         for position in range(max(len(node.arguments), max(changes) + 1))

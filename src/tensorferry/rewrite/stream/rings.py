@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Graph, Node, State, Value
+from tensorferry.ir.naming import Namer
 from tensorferry.ir.types import Perm, channels_last_perm, inverse
 from tensorferry.rewrite.stream.rebuilding import Rebuilder
 from tensorferry.rewrite.stream.recurrence import Recurrence, first_states, run_from
@@ -31,7 +31,7 @@ class _Rings(Rebuilder):
             self._oldest[x] = min(self._oldest.get(x, steps.start), steps.start)
         self._rings: dict[Value, Value] = {}
         self._masked: dict[Value, Value] = {}
-        self._names = Counter[str]()
+        self._unique = Namer()
         self._calls: Value | None = None
         """How many came before this one, counted up to `_last_start`."""
         self._last_start = 1 + max(-(fresh.start // len(fresh)) for fresh, _ in timing.streams.values())
@@ -97,11 +97,6 @@ class _Rings(Rebuilder):
         if (newest := self.timing.reads.get((node, node.output))) and newest.stop != steps.stop:
             lasts[0] = b.reshape(self.steps(b, node.output, newest), lasts[0].shape)
         return [y, *(b.Identity(last) for last in lasts)]
-
-    def _unique(self, name: str) -> str:
-        """A layer of the source may be several nodes, which all have its name."""
-        self._names[name] += 1
-        return name if self._names[name] == 1 else f"{name}_{self._names[name]}"
 
     def output(self, b: Builder, y: Value) -> Value:
         return self.steps(b, y, self.timing.reads[None, y])

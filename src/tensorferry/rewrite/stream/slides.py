@@ -15,6 +15,7 @@ from tensorferry.ir.replay import replay
 from tensorferry.ir.semantics import arguments as given
 from tensorferry.ir.semantics.axes import Role
 from tensorferry.ir.semantics.families import POOLS, RECURRENT, RESHAPES
+from tensorferry.ir.semantics.recurrence import CELL, HIDDEN, LENGTHS
 from tensorferry.ir.semantics.windows import extents
 from tensorferry.ir.walks import source_of
 
@@ -104,8 +105,10 @@ def _regrouping(old: Sequence[int], new: Sequence[int], axis: int) -> Slide | No
 
 def _as_batch(node: Node) -> Slide | None:
     """A recurrent layer along another axis, such as frequency, treats each step as a sample."""
-    per_sample = [node.argument(position) for position in (5, 6)]
-    is_alike = not node.argument(4) and all(x is None or (x.is_constant and not x.array.any()) for x in per_sample)
+    per_sample = [node.argument(position) for position in (HIDDEN, CELL)]
+    is_alike = not node.argument(LENGTHS) and all(
+        x is None or (x.is_constant and not x.array.any()) for x in per_sample
+    )
     return Slide(2) if is_alike and not any(y.uses or y.is_output for y in node.outputs[1:]) else None
 
 
@@ -196,7 +199,7 @@ def on_any_length(b: Builder, node: Node, arguments: Arguments, axis: int, slide
     if node.op == "Expand":
         return replay(b, node, [x, b.sizes(_with(shape, slide.axis, 1))])
     if node.op in RECURRENT:  # Its first states are zeros, in the size of the old batch.
-        return replay(b, node, [None if position in (5, 6) else own for position, own in enumerate(arguments)])
+        return replay(b, node, [None if position in (HIDDEN, CELL) else own for position, own in enumerate(arguments)])
     return replay(b, node, arguments)
 
 

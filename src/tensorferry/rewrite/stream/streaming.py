@@ -10,7 +10,7 @@ from tensorferry.ir import Dim, Graph, Value
 from tensorferry.ir.facts import work_of, work_of_node
 from tensorferry.ir.types import format_shape
 from tensorferry.options import StreamOptions
-from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_input_shapes
+from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_batch_axes_of_one, with_input_shapes
 from tensorferry.rewrite.simplify import simplify
 from tensorferry.rewrite.stream.recurrence import without_state
 from tensorferry.rewrite.stream.rings import streamed_graph
@@ -89,13 +89,7 @@ def _are_alike(first: Dim, second: Dim) -> bool:
 def with_one_stream(graph: Graph, options: StreamOptions) -> Graph:
     """State has a fixed size, so an open batch becomes 1. That is the first axis, or the next if time is."""
     axes = time_axes(graph, options)
-    batches = {x: int(axes.get(x) == 0) for x in graph.inputs if x.dims}
-    opened = {x: axis for x, axis in batches.items() if axis < x.rank and isinstance(x.shape[axis], str)}
-    if not opened:
-        return graph
-    fixed = with_input_shapes(graph, {x: _with_size(x, axis, 1) for x, axis in opened.items()})
-    fixed.notes.append("the open batch size was fixed as 1")
-    return fixed
+    return with_batch_axes_of_one(graph, lambda x, axis: axis == int(axes.get(x) == 0))
 
 
 def _with_size(x: Value, axis: int, size: Dim) -> tuple[Dim, ...]:

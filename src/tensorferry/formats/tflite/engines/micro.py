@@ -43,6 +43,7 @@ class MicroRuntime(Runtime):
         self.name = f"TFLite Micro {importlib.metadata.version(PACKAGE)}"
         self._path, self._graph, self._process = path, graph, EngineProcess("micro")
         self._is_tracing: bool | None = None
+        self._resets = needs_reset(graph)
         self._open(tracing=False)
         self.measured = Arena(least_arena(path, graph)) if measures else None
 
@@ -57,7 +58,7 @@ class MicroRuntime(Runtime):
 
     def _call(self, inputs: Sequence[Array], tracing: bool) -> list[Array]:
         self._open(tracing)
-        if needs_reset(self._graph):
+        if self._resets:
             self._process.call("reset")
         results = self._process.call("run", list(inputs), len(self._graph.outputs))
         return [
