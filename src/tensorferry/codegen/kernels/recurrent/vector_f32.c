@@ -13,7 +13,7 @@ TF_INLINE floats floats_between(floats x, float low, float high) {
 /* Or gcc would load them again for each use. */
 TF_INLINE floats floats_weights(const float *w, int uses) {
     floats v = floats_at(w);
-    if (uses > 1) __asm__("" : TF_IN_REGISTER(v));
+    if (uses > 1) TF_HIDE_VECTOR(v);
     return v;
 }
 

@@ -1,6 +1,6 @@
 /* AVX2 with FMA. */
 #include <immintrin.h>
-#define TF_IN_REGISTER "+x"
+#define TF_HIDE_VECTOR(v) __asm__("" : "+x"(v))
 
 /* Where one is a NaN, these give `b`. */
 TF_INLINE floats greater_floats(floats a, floats b) { return _mm256_max_ps(a, b); }

@@ -4,7 +4,7 @@
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 #include <immintrin.h>
-#define TF_IN_REGISTER "+v"
+#define TF_HIDE_VECTOR(v) __asm__("" : "+v"(v))
 
 /* Where one is a NaN, these give `b`. */
 TF_INLINE floats greater_floats(floats a, floats b) { return _mm512_max_ps(a, b); }

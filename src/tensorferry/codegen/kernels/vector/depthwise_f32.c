@@ -11,7 +11,7 @@ TF_INLINE void depthwise_tile(const struct depthwise_rows *p, const struct taps 
     TF_ROLLED for (int row = 0; row < t->rows; row++) {
         const float *in = x + tap_offset(s, t, row, 0) + (is_at_border ? 0 : left * s->in_channels);
         const float *taps = w + (t->row + row) * s->kernel_width * TF_LANES;
-        __asm__("" : "+r"(in));
+        TF_HIDE_POINTER(in);
         TF_UNROLL for (int n = 0; n < p->tile_columns * s->kernel_width; n++) {
             const int i = n / s->kernel_width, j = n % s->kernel_width;
             const int cell = i * s->stride_across + j * s->dilation_across + (is_at_border ? left : 0);

@@ -2,6 +2,9 @@
 typedef float floats __attribute__((vector_size(4 * TF_LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * TF_LANES)));
 
+/* This and TF_HIDE_VECTOR make the compiler forget where a value came from, and keep it in a register. */
+#define TF_HIDE_POINTER(p) __asm__("" : "+r"(p))
+
 TF_INLINE floats floats_at(const float *x) {
     floats v;
     memcpy(&v, x, sizeof v);

@@ -1,6 +1,6 @@
 /* NEON on AArch64, but for its dot products. */
 #include <arm_neon.h>
-#define TF_IN_REGISTER "+w"
+#define TF_HIDE_VECTOR(v) __asm__("" : "+w"(v))
 
 TF_INLINE floats greater_floats(floats a, floats b) { return vmaxq_f32(a, b); }
 

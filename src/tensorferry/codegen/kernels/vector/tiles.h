@@ -17,7 +17,7 @@ TF_INLINE void tile_full_f32(const struct tiling_f32 *p, const float *x, const f
     TF_ROLLED for (int run = 0; run < t->window.kernel_height * t->runs; run++) {
         const float *in = x + run / t->runs * t->window.dilation_down * t->line + run % t->runs * t->tap_step;
         TF_ROLLED for (int k = 0; k < t->run_length; k++, in++) {
-            __asm__("" : "+r"(in)); /* Or gcc would keep cells for later passes, on the stack. */
+            TF_HIDE_POINTER(in); /* Or gcc would keep cells for later passes, on the stack. */
             TF_UNROLL for (int v = 0; v < t->slides * vectors; v++, w += TF_LANES) factors[v] = floats_at(w);
             TF_UNROLL for (int n = 0; n < pixels_in(t) * t->slides; n++) {
                 const int i = n / t->slides, tap = n % t->slides;
@@ -53,7 +53,7 @@ TF_INLINE void tile_full_s8(const struct tiling_s8 *p, const dot_input *x, const
     TF_ROLLED for (int run = 0; run < t->window.kernel_height * t->runs; run++) {
         const dot_input *in = x + run / t->runs * t->window.dilation_down * t->line + run % t->runs * t->tap_step;
         TF_ROLLED for (int k = 0; k < t->run_length; k += TF_DOT, in += TF_DOT) {
-            __asm__("" : "+r"(in));
+            TF_HIDE_POINTER(in);
             TF_UNROLL for (int v = 0; v < t->slides * vectors; v++, w += TF_LANES * TF_DOT)
                 factors[v] = dot_weights_at(w);
             TF_UNROLL for (int n = 0; n < pixels_in(t) * t->slides; n++) {

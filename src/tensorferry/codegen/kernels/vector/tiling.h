@@ -50,13 +50,13 @@ TF_INLINE void copy_vectors(void *to, const void *from, int bytes) {
     for (int i = 0; i < bytes; i += 4 * TF_LANES) {
         ints v;
         memcpy(&v, (const char *)from + i, sizeof v);
-        __asm__("" : TF_IN_REGISTER(v)); /* Or the loop would become a slower call of memcpy. */
+        TF_HIDE_VECTOR(v); /* Or the loop would become a slower call of memcpy. */
         memcpy((char *)to + i, &v, sizeof v);
     }
 }
 
 TF_INLINE void fill_vectors(void *to, int32_t pattern, int bytes) {
     ints v = all_ints(pattern);
-    __asm__("" : TF_IN_REGISTER(v));
+    TF_HIDE_VECTOR(v);
     for (int i = 0; i < bytes; i += 4 * TF_LANES) memcpy((char *)to + i, &v, sizeof v);
 }

@@ -34,7 +34,7 @@ TF_INLINE void square_to_planes(const struct winograd *p, const float *x, float 
     const struct tiling *t = &p->squares.tiling;
     const int side = t->window.stride_down, span = side + 2;
     floats cells[36];
-    __asm__("" : "+r"(x), "+r"(planes)); /* Or each address would get a counter of its own. */
+    TF_HIDE_POINTER(x); TF_HIDE_POINTER(planes); /* Or each address would get a counter of its own. */
     TF_UNROLL for (int i = 0; i < span; i++) {
         TF_UNROLL for (int j = 0; j < span; j++) cells[i * span + j] = floats_at(x + i * t->line + j * t->tap_step);
         transform_cells(cells + i * span, 1, side);
@@ -51,7 +51,7 @@ TF_INLINE void planes_to_square(const struct winograd *p, const float *planes, f
     const struct window *s = &p->squares.tiling.window;
     const int side = s->stride_down, span = side + 2;
     floats cells[36];
-    __asm__("" : "+r"(planes), "+r"(y));
+    TF_HIDE_POINTER(planes); TF_HIDE_POINTER(y);
     TF_UNROLL for (int j = 0; j < span; j++) {
         TF_UNROLL for (int i = 0; i < span; i++) cells[i * span + j] = floats_at(planes + (i * span + j) * p->output_plane);
         transform_products(cells + j, span, side);
