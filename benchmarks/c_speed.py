@@ -1,13 +1,16 @@
-"""Generated C beside LiteRT's XNNPACK: processor time for one inference on one thread."""
+"""Generated C beside LiteRT's XNNPACK: the time for one inference."""
 
 import ctypes
 import re
+import shlex
 import statistics
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
+import ai_edge_litert
 import measure
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
@@ -19,7 +22,7 @@ from tensorferry.codegen.run.toolchain import host_compiler
 from tensorferry.codegen.select.processors import processor_named
 from tensorferry.execute.runtime import MissingRuntimeError
 from tensorferry.ir import Builder, Graph, Value
-from tensorferry.ir.semantics.families import WEIGHTED
+from tensorferry.ir.facts import macs
 from tensorferry.ir.types import format_shape
 
 HEADLINE = {
@@ -31,15 +34,26 @@ HEADLINE = {
     "Anomaly float": "anomaly-tflite-float",
     "BlazeFace float": "blazeface-tflite-float16",
 }
+ZOO = ("mobilenet_v2", "mobilenet_v3_small", "efficientnet_b0", "convnext", "vit", "swin", "minilm", "whisper_encoder")
 CPUS = ("portable", "avx2", "avx512-vnni", "neon", "neon-dot")
 ROUNDS, ROUND_SECONDS = 100, 0.002
+UP_TO_AVX2 = 0xFF
+"""Of `xnn_arch_flags`."""
 SHIM = """
 #include <string.h>
-#include "net.h"
-void repeat(void *arena, const void *input, long bytes, long calls) {
-    while (calls--) memcpy(net_input_0(arena), input, bytes), net_run(arena);
-}
+void repeat(void *arena, const void **inputs, long calls) {{
+    while (calls--) {copies}net_run(arena);
+}}
 """
+
+
+class Model(NamedTuple):
+    title: str
+    source: Path
+    peer: Path
+    """The TFLite file that XNNPACK runs."""
+    options: dict
+    inputs: list | None = None
 
 
 class Layers:
@@ -83,12 +97,34 @@ class Layers:
         return path
 
 
-def large_models(folder):
+def small_models(shared):
+    paths = {title: measure.corpus(shared)[name]["path"] for title, name in HEADLINE.items()}
+    yield from (Model(title, path, path, {}) for title, path in paths.items())
+    yield Model("VWW int8 with its dead channels", paths["VWW int8"], paths["VWW int8"], {"prune_channels": False})
+
+
+def large_models(folder, only=""):
     np.save(folder / "images.npy", np.random.default_rng(0).random((4, 224, 224, 3), np.float32))
     int8 = {"quantize": "int8", "calibration": folder / "images.npy", "io_type": "int8"}
     for title, body in (("ResNet-18", Layers.resnet18), ("MobileNetV2", Layers.mobilenet_v2)):
         for kind, options in (("float", {}), ("int8", int8)):
-            yield f"{title} {kind}", Layers().save(body, folder / f"{title}-{kind}.tflite", **options), {}
+            if only in f"{title} {kind}":
+                path = Layers().save(body, folder / f"{title}-{kind}.tflite", **options)
+                yield Model(f"{title} {kind}", path, path, {})
+
+
+def zoo_models(zoo, folder, only, scheme):
+    """XNNPACK gets the TFLite file that is written for it, which it takes whole."""
+    for name in (name for name in ZOO if re.search(only, name)):
+        case, source = np.load(zoo / f"{name}-pt2" / "case.npz"), zoo / f"{name}-pt2" / "model.pt2"
+        inputs, options = [case[key] for key in sorted(case) if key.startswith("in")], {}
+        if scheme:
+            options = {"quantize": scheme}
+        if scheme == "int8":
+            names = [value.name for value in tensorferry.load(source).inputs]
+            options |= {"calibration": dict(zip(names, inputs, strict=True)), "recipe": "minmax"}
+        tensorferry.convert(source, folder / f"{name}.tflite", runtime="xnnpack", verify=False, **options)
+        yield Model(name, source, folder / f"{name}.tflite", options, inputs)
 
 
 def random_input(value):
@@ -98,26 +134,31 @@ def random_input(value):
 
 
 class Compiled:
-    def __init__(self, model, folder, cpu, edit=str, **options):
+    def __init__(self, model, folder, build, edit=str):
         source = Path(tempfile.mkdtemp(dir=folder), "net.c")
-        self.conversion = tensorferry.convert(model, source, cpu=cpu, verify=False, **options)
-        source.write_text(edit(source.read_text()) + SHIM)
-        flags = ["-O2", *processor_named(cpu).flags, "-shared", "-fPIC"]
-        subprocess.run([*host_compiler(), *flags, source, "-o", source.with_suffix(".so"), "-lm"], check=True)
-        self.library = ctypes.CDLL(source.with_suffix(".so"))
+        options = {"cpu": build.cpu, **model.options, **({"threads": build.threads} if build.threads > 1 else {})}
+        self.conversion = tensorferry.convert(model.source, source, verify=False, **options)
+        self.inputs = model.inputs or [random_input(value) for value in self.conversion.graph.inputs]
+        copies = "".join(f"memcpy(net_input_{n}(arena), inputs[{n}], {x.nbytes}), " for n, x in enumerate(self.inputs))
+        source.write_text(edit(source.read_text()) + SHIM.format(copies=copies))
+        flags = [*processor_named(build.cpu).flags, *shlex.split(build.flags), *["-fopenmp"] * (build.threads > 1)]
+        library = source.with_suffix(".so")
+        subprocess.run([*host_compiler(), *flags, "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
+        self.library = ctypes.CDLL(library)
         self.memory = np.zeros(self.conversion.facts["arena_bytes"] + 64, np.uint8)
         self.arena = ctypes.c_void_p(self.memory.ctypes.data + -self.memory.ctypes.data % 64)
-        self.input = random_input(self.conversion.graph.inputs[0])
+        self.pointers = (ctypes.c_void_p * len(self.inputs))(*(x.ctypes.data for x in self.inputs))
         self.library.net_init(self.arena)
 
     def __call__(self, calls):
-        self.library.repeat(self.arena, self.input.ctypes, ctypes.c_long(self.input.nbytes), ctypes.c_long(calls))
+        self.library.repeat(self.arena, self.pointers, ctypes.c_long(calls))
 
 
-def xnnpack(model, x):
-    lite = Interpreter(str(model), num_threads=1)
+def xnnpack(path, inputs, threads=1):
+    lite = Interpreter(str(path), num_threads=threads)
     lite.allocate_tensors()
-    lite.set_tensor(lite.get_input_details()[0]["index"], x)
+    for detail, x in zip(lite.get_input_details(), inputs, strict=True):
+        lite.set_tensor(detail["index"], x.astype(detail["dtype"]))
 
     def repeat(calls):
         invoke = lite.invoke
@@ -127,14 +168,29 @@ def xnnpack(model, x):
     return repeat
 
 
-def microseconds(*contenders):
+def hold_xnnpack_to_avx2():
+    """It has no option for that. Before it chooses kernels, its record of the processor loses all later features."""
+    path = Path(ai_edge_litert.__file__).with_name("libpywrap_litert_common.so")
+    symbols = subprocess.run(["nm", path], capture_output=True, text=True, check=True).stdout
+    offset = int(re.search(r"(\w+) t xnn_init_hardware_config\n", symbols)[1], 16)
+    start = ctypes.c_size_t.from_address(ctypes.CDLL(path)._handle).value  # The first field of glibc's link_map.
+    record = ctypes.CFUNCTYPE(ctypes.POINTER(ctypes.c_uint64))(start + offset)()
+    if record[1] & UP_TO_AVX2 != UP_TO_AVX2 or record[1] == UP_TO_AVX2:
+        raise SystemExit("this release of XNNPACK keeps its features elsewhere")
+    record[1] = UP_TO_AVX2
+
+
+def microseconds(*contenders, threads=1):
     """The best of each, over rounds in which they take turns. Other work on the machine only ever adds time."""
+    clock = time.thread_time if threads == 1 else time.perf_counter
 
     def timed(repeat, calls):
+        if threads > 1:  # The other's threads spin for a while before they sleep.
+            time.sleep(0.05)
         repeat(1)
-        start = time.thread_time()
+        start = clock()
         repeat(calls)
-        return (time.thread_time() - start) / calls
+        return (clock() - start) / calls
 
     counts = [max(int(ROUND_SECONDS / timed(repeat, 3)), 1) for repeat in contenders]
     rounds = [list(map(timed, contenders, counts)) for _ in range(ROUNDS)]
@@ -145,25 +201,26 @@ def idle_xnnpack(folder):
     """A model of one addition. What it takes is the cost of calling LiteRT from Python, and is taken off its times."""
     x = Value("x", shape=(1, 1))
     tensorferry.save(Graph([x], [Builder().Add(x, 1)]), folder / "idle.tflite", verify=False)
-    return xnnpack(folder / "idle.tflite", np.ones((1, 1), np.float32))
+    return xnnpack(folder / "idle.tflite", [np.ones((1, 1), np.float32)])
 
 
-def compare(models, folder, cpu):
+def compare(models, folder, build):
     idle, ratios = idle_xnnpack(folder), []
 
     def rows():
-        for title, model, options in models:
-            compiled = Compiled(model, folder, cpu, **options)
-            ours, theirs, calling = microseconds(compiled, xnnpack(model, compiled.input), idle)
-            ratios.extend([ours / (theirs - calling)] * (title in HEADLINE))
-            yield title, f"{ours:,.1f}", f"{theirs - calling:,.1f}", f"{ours / (theirs - calling):.2f}"
+        for model in models:
+            compiled = Compiled(model, folder, build)
+            peer = xnnpack(model.peer, compiled.inputs, build.threads)
+            ours, theirs, calling = microseconds(compiled, peer, idle, threads=build.threads)
+            ratios.extend([ours / (theirs - calling)] * (model.title in (*HEADLINE, *ZOO)))
+            yield model.title, f"{ours:,.1f}", f"{theirs - calling:,.1f}", f"{ours / (theirs - calling):.2f}"
 
-    measure.print_table([f"--cpu {processor_named(cpu).name}", "Ours, µs", "XNNPACK, µs", "Ratio"], rows())
+    measure.print_table([f"--cpu {processor_named(build.cpu).name}", "Ours, µs", "XNNPACK, µs", "Ratio"], rows())
     if ratios:
         print(f"Geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}; the worst: {max(ratios):.2f}")
 
 
-def profile(model, folder, cpu):
+def profile(model, folder, build):
     """Each call of a kernel between two readings of x86's time-stamp counter."""
 
     def instrumented(source):
@@ -175,7 +232,7 @@ def profile(model, folder, cpu):
         return f"{head}{lap}\nlong long laps[{count}];\n{opening}{body}"
 
     calls, laps = [], []
-    compiled = Compiled(model, folder, cpu, instrumented)
+    compiled = Compiled(model, folder, build, instrumented)
     (total,) = microseconds(compiled)
     for _ in range(ROUNDS):
         compiled(3)
@@ -186,9 +243,9 @@ def profile(model, folder, cpu):
         nodes.setdefault(comment(str(node))[3:-3], []).append(node)
     for (title, kernel), share in zip(calls, shares, strict=True):
         node = nodes[title].pop(0) if title else node
-        macs = node.output.elements * node.inputs[1].elements // node.output.size(-1) if node.op in WEIGHTED else 0
         shapes = " to ".join(format_shape(value.shape) for value in (node.inputs[0], node.output))
-        rows.append((kernel, shapes, f"{share * total:.2f}", f"{macs / (share * total) / 1e3:.0f}" if macs else ""))
+        rate = macs(node) / (share * total) / 1e3
+        rows.append((kernel, shapes, f"{share * total:.2f}", f"{rate:.0f}" if rate else ""))
     measure.print_table(["Kernel", "Shapes", "µs", "MACs per ns"], rows)
 
 
@@ -215,30 +272,38 @@ def exactness(models, folder):
             differing = sum(not np.array_equal(ours, theirs) for (ours,), theirs in zip(got, expected, strict=True))
             yield f"{differing} differ; {done.facts['arena_bytes']:,} B"
 
-    rows = ((title, *cells(model)) for title, model, _ in models if title in HEADLINE and "int8" in title)
+    rows = ((title, *cells(path)) for title, path, *_ in models if title in HEADLINE and "int8" in title)
     measure.print_table(["Beside TFLite Micro", *CPUS], rows)
 
 
 def main():
     parser = measure.parser(__doc__)
     parser.add_argument("--cpu", default="native")
+    parser.add_argument("--flags", default="-O2", help="for the compiler, beside those of --cpu")
+    parser.add_argument("--threads", type=int, default=1, help="of both sides, which are then timed by the clock")
     parser.add_argument("--only", default="", help="models whose title has this in it")
     parser.add_argument("--large", action="store_true", help="ResNet-18 and MobileNetV2 instead")
+    parser.add_argument("--zoo", type=Path, help="the models that torch_zoo.py has written to this folder instead")
+    parser.add_argument("--quantize", help="the scheme for those")
     parser.add_argument("--profile", action="store_true", help="the time of each layer instead")
     parser.add_argument("--exact", action="store_true", help="arenas, and outputs beside TFLite Micro, instead")
     arguments = parser.parse_args()
-    corpus = measure.corpus(arguments.shared)
-    small = [(title, corpus[name]["path"], {}) for title, name in HEADLINE.items()]
-    small.append(("VWW int8 with its dead channels", corpus["vww-tflite-int8"]["path"], {"prune_channels": False}))
+    if arguments.cpu == "avx2" and processor_named("native").name != "avx2":
+        hold_xnnpack_to_avx2()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        models = [model for model in (large_models(folder) if arguments.large else small) if arguments.only in model[0]]
+        if arguments.zoo:
+            models = zoo_models(arguments.zoo, folder, arguments.only, arguments.quantize)
+        elif arguments.large:
+            models = large_models(folder, arguments.only)
+        else:
+            models = (model for model in small_models(arguments.shared) if arguments.only in model.title)
         if arguments.profile:
-            profile(models[0][1], folder, arguments.cpu)
+            profile(next(models), folder, arguments)
         elif arguments.exact:
             exactness(models, folder)
         else:
-            compare(models, folder, arguments.cpu)
+            compare(models, folder, arguments)
 
 
 if __name__ == "__main__":

@@ -27,6 +27,8 @@ class WriteKeywords(TypedDict, total=False):
     cpu: str
     max_ram: MaxRam
     max_flash: int
+    threads: int
+    external_weights: bool
     rows: bool
     fused_lstm: bool
     ffmpeg_legacy: bool

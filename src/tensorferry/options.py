@@ -29,6 +29,7 @@ ImageLayout: TypeAlias = Literal["nchw", "nhwc"]
 IoType: TypeAlias = Literal["int8", "uint8", "int16", "float32"]
 RecipeName: TypeAlias = Literal["best", "minmax", "percentile", "mse"]
 Framework: TypeAlias = Literal["tensorflow", "torch"]
+_MOST_THREADS = 256
 _CHOICES = {"layout": ImageLayout, "io_type": IoType, "recipe": RecipeName, "verify_with": Framework}
 
 
@@ -93,6 +94,9 @@ class WriteOptions(Options):
     max_flash: int | None = None
     rows: bool = False
     """The image is handed over row by row."""
+    threads: int | None = None
+    external_weights: bool = False
+    """The weights go to a binary file beside the source."""
     fused_lstm: bool = False
     """TFLite's fused operator is written, whose state the caller must reset."""
     ffmpeg_legacy: bool = False
@@ -104,6 +108,8 @@ class WriteOptions(Options):
         super().__post_init__()
         if isinstance(self.max_ram, str) and self.max_ram != "least":
             raise UsageError(f"max_ram is a number of bytes or 'least', not '{self.max_ram}'")
+        if self.threads is not None and not (isinstance(self.threads, int) and 1 <= self.threads <= _MOST_THREADS):
+            raise UsageError(f"--threads takes a number from 1 to {_MOST_THREADS}, not '{self.threads}'")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -33,7 +33,9 @@ def divide(monkeypatch):
         monkeypatch.setattr(
             KernelTable,
             "step",
-            lambda table, node: Step([part for call in whole(table, node).calls for part in calls_for(call)]),
+            lambda table, node, **how: Step(
+                [part for call in whole(table, node, **how).calls for part in calls_for(call)]
+            ),
         )
 
     return patch

@@ -102,6 +102,10 @@ writing = together(
     ),
     click.option("--rows", is_flag=True, default=None, help="C: take the image row by row, as a camera gives it."),
     click.option("--max-flash", type=byte_count, metavar="BYTES", help="C: fail if the constants are larger."),
+    click.option("--threads", type=int, metavar="N", help="C: divide each large layer among N threads of OpenMP."),
+    click.option(
+        "--external-weights", is_flag=True, default=None, help="C: put the weights in a binary file beside the source."
+    ),
     click.option(
         "--fused-lstm", is_flag=True, default=None, help="TFLite: the fused LSTM, whose state the caller must reset."
     ),

@@ -8,19 +8,21 @@ import numpy as np
 
 from tensorferry.codegen.emit import literals, structs
 from tensorferry.codegen.emit.library import Library
-from tensorferry.codegen.emit.literals import TYPES, comment
+from tensorferry.codegen.emit.literals import LONG_ARRAY, TYPES, comment
+from tensorferry.codegen.emit.weights import WeightsFile
+from tensorferry.codegen.plan.memory import WEIGHTS_ADDRESS
 from tensorferry.codegen.plan.program import Program
 from tensorferry.codegen.select.steps import Call, Operand, Part, Scratch, size_of
 from tensorferry.ir import Array, Node, Value
 
 _MOST_NUMBERS = 500_000
 """A model with more constants than this has its long arrays written as strings."""
-_LONG_ARRAY = 1024
-_STRINGS_PREAMBLE = """\
-/* Long arrays are strings of their bytes, which compile many times faster than numbers. */
+_LITTLE_ENDIAN = """\
 #if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
 #error "this file is for little-endian processors"
-#endif
+#endif"""
+_STRINGS_PREAMBLE = """\
+/* Long arrays are strings of their bytes, which compile many times faster than numbers. */
 #ifdef __GNUC__
 #pragma GCC diagnostic ignored "-Woverlength-strings"
 #endif"""
@@ -33,7 +35,9 @@ class Calls:
 
     def __init__(self, program: Program) -> None:
         self._program, self.library = program, Library(program.processor.headers)
-        self._uses_strings = sum(array.size for _, array in program.constants) > _MOST_NUMBERS
+        arrays = [array for _, array in program.constants]
+        self.weights = WeightsFile(arrays) if program.layers.build.has_weights_file else None
+        self._uses_strings = not self.weights and sum(array.size for array in arrays) > _MOST_NUMBERS
         self._rings = {buffer: size for group in program.groups for buffer, size in group.rings.items()}
         members = (member for group in program.groups for member in group.members)
         self._rings |= {value: size_of(value) for member in members for value in member.stage.temporaries}
@@ -49,6 +53,7 @@ class Calls:
             self.library.preamble(),
             *self._structs.values(),
             *self.library.functions(),
+            *([_LITTLE_ENDIAN] if self._uses_strings or self.weights else []),
             *([_STRINGS_PREAMBLE] if self._uses_strings else []),
             *self._constants,
             *(text for _, text in self._layers.values()),
@@ -59,14 +64,17 @@ class Calls:
         function = self.library.function_of(call)
         row = "line" if call.under else "row"
         passed = {name: self._argument(node, name, operand, row) for name, operand in call.operands.items()}
-        rows = ["row", "row + 1"] if call.follows_row else [str(call.rows.start), str(call.rows.stop)]
-        arguments = ", ".join([*passed, *rows])
-        passed |= {"row": ("int ", "row")} if call.follows_row else {}
-        parameters = ", ".join(kind + name for name, (kind, _) in passed.items())
-        if call.constants is None:
-            body = f"    {function}({arguments});"
+        arguments = ["&p"] * (call.constants is not None) + [_own_share(name, call) for name in passed]
+        lines = [] if call.constants is None else [self._declaration(call.constants)]
+        if call.cuts:
+            lines.append(f"    static const int cuts[] = {{{', '.join(map(str, call.cuts))}}};")
+            lines.append(f"    TF_ON_THREADS for (int part = 0; part < {len(call.cuts) - 1}; part++)")
+            lines.append(f"        {function}({', '.join(arguments)}, cuts[part], cuts[part + 1]);")
         else:
-            body = f"{self._declaration(call.constants)}\n    {function}(&p, {arguments});"
+            rows = "row, row + 1" if call.follows_row else f"{call.rows.start}, {call.rows.stop}"
+            lines.append(f"    {function}({', '.join(arguments)}, {rows});")
+        passed |= {"row": ("int ", "row")} if call.follows_row else {}
+        parameters, body = ", ".join(kind + name for name, (kind, _) in passed.items()), "\n".join(lines)
         if (parameters, body) not in self._layers:
             name = f"{function}_layer{len(self._layers)}"
             self._layers[parameters, body] = name, f"TF_APART void {name}({parameters}) {{\n{body}\n}}"
@@ -84,11 +92,18 @@ class Calls:
             return f"memory + {place} + ({start} + {row} * {pace}) % {ring}"
         return f"memory + ({place + start} + {row} * {pace})" if pace else f"memory + {place + start}"
 
+    @property
+    def weights_address(self) -> str:
+        return f"memory + {self._program.memory.arena.offsets[WEIGHTS_ADDRESS]}"
+
     def constant(self, array: Array, owner: str) -> str:
+        if self.weights and id(array) in self.weights.offsets:
+            start = f"{self.library.function('weights.h', 'address_at')}({self.weights_address})"
+            return f"(const {TYPES[array.dtype.name]} *)({start} + {self.weights.offsets[id(array)]})"
         if id(array) not in self._constant_names:
             name, kind = f"constant{len(self._constants)}", TYPES[array.dtype.name]
             aligned = f"TF_ALIGNED({max(self._program.processor.alignment, array.itemsize)})"
-            if self._uses_strings and array.size >= _LONG_ARRAY:
+            if self._uses_strings and array.size >= LONG_ARRAY:
                 members = f"char bytes[{array.nbytes + 1}]; {kind} numbers[{array.size}];"
                 text = f"static const union {{ {members} }} {name} {aligned} = {{\n{literals.string(array)}}};"
                 name += ".numbers"
@@ -119,3 +134,11 @@ class Calls:
             return f"const {pointer}", f"{self.constant(part.value.stored, str(node))} + {row} * {part.pace}"
         is_written = part.value in node.outputs or name in _WRITTEN
         return "const " * (not is_written) + pointer, f"({pointer})({self.address(part, row)})"
+
+
+def _own_share(name: str, call: Call) -> str:
+    """An operand as the kernel gets it. Each thread has its own scratch memory."""
+    operand = call.operands[name]
+    if call.cuts and isinstance(operand, Scratch):
+        return f"(char *){name} + part * {operand.size // (len(call.cuts) - 1)}"
+    return name

@@ -18,6 +18,8 @@ TYPES = {
     "float64": "double",
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
+LONG_ARRAY = 1024
+"""So many elements are not written as numbers, where there is a better way."""
 _LONGEST_COMMENT = 100
 _STRING_LINE_BYTES = 64
 

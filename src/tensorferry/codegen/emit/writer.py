@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tensorferry.codegen.emit.calls import Calls
-from tensorferry.codegen.emit.header import accessors, header_text, signature
+from tensorferry.codegen.emit.header import accessors, header_text, load_signature, signature
 from tensorferry.codegen.emit.literals import TYPES, comment, header_beside, prefix_of
+from tensorferry.codegen.emit.weights import weights_beside
 from tensorferry.codegen.fusion.group import Group, Member
 from tensorferry.codegen.plan.memory import ROW_COUNTER
 from tensorferry.codegen.plan.program import Program
@@ -17,6 +18,12 @@ from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Graph, State, Value
 
 _MEMORY = "uint8_t *const memory = (uint8_t *)arena;"
+_THREADS = """\
+#ifdef _OPENMP
+#define TF_ON_THREADS _Pragma("omp parallel for num_threads({}) schedule(static)")
+#else
+#define TF_ON_THREADS
+#endif"""
 
 
 def results_of(graph: Graph) -> list[Value]:
@@ -25,10 +32,12 @@ def results_of(graph: Graph) -> list[Value]:
 
 
 def write_c(program: Program, path: Path) -> None:
-    header = header_beside(path)
-    header.write_text(header_text(program, prefix_of(path)), encoding="ascii")
+    header, source = header_beside(path), _Source(program, prefix_of(path))
+    header.write_text(header_text(program, prefix_of(path), source.calls.weights), encoding="ascii")
     with path.open("w", encoding="utf-8", errors="surrogateescape") as file:
-        file.writelines(f"{part}\n\n" for part in _Source(program, prefix_of(path)).parts(header.name))
+        file.writelines(f"{part}\n\n" for part in source.parts(header.name))
+    if source.calls.weights:
+        source.calls.weights.write(weights_beside(path))
 
 
 def _block(head: str, lines: Iterable[str]) -> list[str]:
@@ -49,7 +58,7 @@ class _Source:
     def parts(self, header: str) -> list[str]:
         program, processor = self.program, self.program.processor
         running = [*map(self._group, program.groups), *(self._by_rows() if program.layers.image else [self._run()])]
-        entries = [self._init(), *running, *self._accessors()]
+        entries = [*self._load(), self._init(), *running, *self._accessors()]
         advice = f"this file is for --cpu {processor.name}: build it with {' '.join(processor.flags)}"
         has_floats = any(value.stored_dtype.kind == "f" for value in program.graph.values if not value.is_constant)
         macros = {**processor.macros, **({"TF_HAS_RINGS": 1} if program.groups else {})}
@@ -58,10 +67,19 @@ class _Source:
             *([f'#if !({processor.guard})\n#error "{advice}"\n#else'] if processor.guard else []),
             *(["#include <math.h>"] if has_floats else []),
             *(["\n".join(f"#define {name} {text}" for name, text in macros.items())] if macros else []),
+            *([_THREADS.format(threads)] if (threads := program.layers.build.threads) > 1 else []),
             *self.calls.definitions(),
             *entries,
             *(["#endif"] if processor.guard else []),
         ]
+
+    def _load(self) -> list[str]:
+        if not (weights := self.calls.weights):
+            return []
+        upper, take = self.prefix.upper(), self.calls.library.function("weights.h", "take_weights")
+        wanted = f"{self.calls.constant(weights.head, 'the head of the weights')}, {upper}_WEIGHTS_BYTES"
+        line = f"return {take}(weights, bytes, {wanted}, {upper}_ARENA_ALIGNMENT, {self.calls.weights_address});"
+        return [_function(load_signature(self.prefix), [line])]
 
     def _init(self) -> str:
         lines = [f"{self.counter} = 0;"] if self.program.layers.image else []

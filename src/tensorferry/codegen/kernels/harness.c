@@ -22,6 +22,18 @@ void observe(int tensor, const void *data, int bytes) {
     if (is_tracing) fwrite(head, sizeof head, 1, stdout), fwrite(data, 1, (size_t)bytes, stdout);
 }
 
+#ifdef HARNESS_LOAD
+static int load_weights(void *arena) {
+    char *const block = (char *)malloc((size_t)HARNESS_WEIGHTS_BYTES + 64);
+    FILE *const file = fopen(HARNESS_WEIGHTS_FILE, "rb");
+    if (!block || !file) return 1;
+    static char *weights; /* They are needed to the end. */
+    weights = block + -(uintptr_t)block % 64;
+    const size_t bytes = fread(weights, 1, HARNESS_WEIGHTS_BYTES, file);
+    return fclose(file) || HARNESS_LOAD(arena, weights, bytes);
+}
+#endif
+
 int main(int count, char **arguments) {
     void *const arena = memory;
     int failed = 0;
@@ -31,6 +43,9 @@ int main(int count, char **arguments) {
     _setmode(_fileno(stdin), _O_BINARY), _setmode(_fileno(stdout), _O_BINARY);
 #endif
     memset(arena, 0xFF, HARNESS_ARENA_SIZE); /* As floats these are NaNs, which show if they are used. */
+#ifdef HARNESS_LOAD
+    if (load_weights(arena)) return 3;
+#endif
     HARNESS_INIT(arena);
     for (int calls = atoi(arguments[1]); calls > 0 && !failed; calls--) {
         HARNESS_EACH_INPUT(READ)

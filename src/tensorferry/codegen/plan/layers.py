@@ -4,29 +4,52 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from tensorferry.codegen.plan.schedule import Task, best_order
+from tensorferry.codegen.plan.threads import divided
 from tensorferry.codegen.plan.views import Views
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.steps import Call, Part, Scratch, Step, size_of
 from tensorferry.ir import Graph, Node, Value
+from tensorferry.ir.facts import work_of_node
+from tensorferry.ir.graph import nodes_between
 
 _SMALL = 8
 """How many times a layer's result must fit in the image, to be kept while that is worked on."""
 
 
+class Build(NamedTuple):
+    """What the user asks of the code, beside its memory."""
+
+    threads: int = 1
+    has_weights_file: bool = False
+
+
+PLAIN_BUILD = Build()
+
+
 class Layers:
     """Tensors are counted as the buffers that they lie in. A node that costs nothing is no layer."""
 
-    def __init__(self, graph: Graph, processor: Processor, *, fuses: bool = False, by_rows: bool = False) -> None:
-        self.graph, self.processor, self.views = graph, processor, Views(graph)
+    def __init__(
+        self,
+        graph: Graph,
+        processor: Processor,
+        build: Build = PLAIN_BUILD,
+        *,
+        fuses: bool = False,
+        by_rows: bool = False,
+    ) -> None:
+        self.graph, self.processor, self.build, self.views = graph, processor, build, Views(graph)
         self.steps: dict[Node, Step] = {}
-        for node in graph.nodes:
-            if any(value.elements for value in node.outputs):
-                step = processor.table.step(node)
-                if calls := [call for call in step.calls if not _is_idle(call, self.views)]:
-                    self.steps[node] = Step(calls, step.footprints)
+        for node, step in _needed_steps(graph, processor, alone=fuses).items():
+            if calls := [call for call in step.calls if not _is_idle(call, self.views)]:
+                self.steps[node] = Step(calls, step.footprints)
+                if build.threads > 1:
+                    work = sum(map(work_of_node, nodes_between(set(step.tensors) - {*node.outputs}, node.outputs)))
+                    self.steps[node] = divided(self.steps[node], work, build.threads)
         first = dict.fromkeys(self.views.place(value).buffer for value in graph.sources)
         kept = (*graph.sinks, *(entry.value for entry in graph.state))
         last = dict.fromkeys(self.views.place(value).buffer for value in kept)
@@ -98,9 +121,9 @@ def scratch_of(step: Step) -> int:
 def gaps_of(node: Node, step: Step, views: Views) -> dict[tuple[Value, Value], int]:
     """How many bytes the output's buffer must start before an input's. Every input that lies in that has a say."""
     leads = {x: footprint.lead * x.stored_dtype.itemsize for x, footprint in step.footprints.items()}
-    gaps = {}
+    inputs, gaps = [x for x in step.tensors if x not in node.outputs], {}
     for buffer in dict.fromkeys(views.place(value).buffer for value in leads if not value.is_constant):
-        inside, output = [x for x in node.inputs if views.place(x).buffer is buffer], views.place(node.output)
+        inside, output = [x for x in inputs if views.place(x).buffer is buffer], views.place(node.output)
         if all(value in leads for value in inside):
             lead = max(leads[value] - views.place(value).offset for value in inside)
             gaps[buffer, output.buffer] = lead + output.offset
@@ -129,12 +152,14 @@ def _is_idle(call: Call, views: Views) -> bool:
     return places[0] == places[1]
 
 
-def _tensors(step: Step) -> Iterator[Value]:
-    for call in step.calls:
-        for operand in call.operands.values():
-            value = operand.value if isinstance(operand, Part) else operand
-            if isinstance(value, Value) and not value.is_constant:
-                yield value
+def _needed_steps(graph: Graph, processor: Processor, *, alone: bool) -> dict[Node, Step]:
+    """From the outputs back, since a composite kernel spares the nodes whose work it does."""
+    steps, needed = {}, set(graph.sinks)
+    for node in reversed(graph.nodes):
+        if any(value.elements and value in needed for value in node.outputs):
+            steps[node] = processor.table.step(node, alone=alone)
+            needed.update(steps[node].tensors)
+    return dict(reversed(steps.items()))
 
 
 def _tasks(graph: Graph, steps: Mapping[Node, Step], views: Views) -> dict[Node, Task]:
@@ -144,6 +169,6 @@ def _tasks(graph: Graph, steps: Mapping[Node, Step], views: Views) -> dict[Node,
         after = frozenset[int]().union(*(writers.get(value, ()) for value in node.inputs))
         writers |= dict.fromkeys(node.outputs, frozenset([len(tasks)]) if node in steps else after)
         if step := steps.get(node):
-            buffers = tuple(dict.fromkeys(views.place(value).buffer for value in _tensors(step)))
+            buffers = tuple(dict.fromkeys(views.place(value).buffer for value in step.tensors))
             tasks[node] = Task(after, buffers, scratch_of(step), gaps_of(node, step, views))
     return tasks

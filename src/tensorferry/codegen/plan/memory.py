@@ -13,6 +13,8 @@ from tensorferry.ir import Node, Value
 
 ROW_COUNTER = Value("the count of rows", "int32", ())
 """Where `net_push` keeps its place in the image."""
+WEIGHTS_ADDRESS = Value("the address of the weights", "uint64", ())
+"""Where `net_load` keeps it."""
 
 
 class Memory(NamedTuple):
@@ -44,6 +46,8 @@ def lay_out(layers: Layers, groups: Sequence[Group] = ()) -> Memory:
     if layers.image:  # The caller writes a row before any layer runs.
         buffers[layers.image].first = -1
         buffers[ROW_COUNTER] = Buffer(ROW_COUNTER, size_of(ROW_COUNTER), -1, len(layers.order))
+    if layers.build.has_weights_file:
+        buffers[WEIGHTS_ADDRESS] = Buffer(WEIGHTS_ADDRESS, size_of(WEIGHTS_ADDRESS), -1, len(layers.order))
     needed = [buffer for buffer in buffers.values() if buffer.size or isinstance(buffer.owner, Value)]
     arena = pack(needed, layers.alignment)
     return Memory(needed, arena._replace(size=max(arena.size + layers.processor.overread, 1)))

@@ -11,11 +11,11 @@ import numpy as np
 
 from tensorferry.codegen.fusion.fitting import Fitter, Fusion
 from tensorferry.codegen.fusion.group import Group
-from tensorferry.codegen.plan.layers import Layers
+from tensorferry.codegen.plan.layers import PLAIN_BUILD, Build, Layers
 from tensorferry.codegen.plan.memory import Memory, lay_out
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.steps import Call, Operand, Part, Step, repeated_byte, size_of
-from tensorferry.errors import UnsupportedError
+from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.ir import Array, Graph, Node, Value
 from tensorferry.options import MaxRam
 
@@ -58,7 +58,9 @@ class Program:
         notes, image = [], self.layers.image
         if image and not any(group.rings.get(image, size_of(image)) < size_of(image) for group in self.groups):
             notes.append("warning: the image is whole in the arena, since a layer needs all of it at once")
-        weights = (value for node in self.steps for value in node.weights.values())
+        if self.groups and self.layers.build.threads > 1:
+            notes.append("layers that are fused by rows run on one thread")
+        weights = (value for node in self.graph.nodes if node.output.quant for value in node.weights.values())
         if not self.processor.packs_4_bits and any(value.quant and value.quant.bits == 4 for value in weights):
             notes.append(f"the kernels of --cpu {self.processor.name} take a byte for each 4-bit weight")
         return notes
@@ -76,12 +78,16 @@ class Program:
             )
 
 
-def compile_graph(graph: Graph, processor: Processor, max_ram: MaxRam | None = None, by_rows: bool = False) -> Program:
+def compile_graph(
+    graph: Graph, processor: Processor, max_ram: MaxRam | None = None, by_rows: bool = False, build: Build = PLAIN_BUILD
+) -> Program:
     """Layers are fused only as far as `max_ram` needs it. For an image `by_rows`, by default as far as is free."""
     if huge := {v.label: size_of(v) for v in graph.values if size_of(v) > _LARGEST_ARENA}:
         problems = [f"'{name}' takes {size:,} bytes" for name, size in huge.items()]
         raise UnsupportedError(f"a tensor may take at most {_LARGEST_ARENA:,} bytes of RAM", problems=problems)
-    layers = Layers(graph, processor, fuses=by_rows or max_ram is not None, by_rows=by_rows)
+    if build != PLAIN_BUILD and not processor.has_operating_system:
+        raise UsageError(f"--threads and --external-weights are not for --cpu {processor.name}")
+    layers = Layers(graph, processor, build, fuses=by_rows or max_ram is not None, by_rows=by_rows)
     limit = _LARGEST_ARENA if max_ram is None or isinstance(max_ram, str) else min(max_ram, _LARGEST_ARENA)
     if max_ram != "least" and not by_rows and (memory := lay_out(layers)).arena.size <= limit:
         return _program(layers, memory, (), ())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 import shutil
 import tempfile
 import weakref
@@ -12,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorferry.codegen.emit.header import accessors
-from tensorferry.codegen.emit.literals import prefix_of
+from tensorferry.codegen.emit.header import accessors, load_signature
+from tensorferry.codegen.emit.literals import prefix_of, string
+from tensorferry.codegen.emit.weights import weights_beside
 from tensorferry.codegen.emit.writer import results_of
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.steps import size_of
@@ -31,8 +33,10 @@ class CompiledRuntime(Runtime):
         folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
-        self._by_rows = f"int {prefix_of(path)}_push(void *arena);" in (folder / "model.h").read_text()
-        (folder / "harness.h").write_text(harness_header(prefix_of(path), graph, self._by_rows))
+        declared, prefix = (folder / "model.h").read_text(), prefix_of(path)
+        self._by_rows = f"int {prefix}_push(void *arena);" in declared
+        weights = weights_beside(path) if load_signature(prefix) in declared else None
+        (folder / "harness.h").write_text(harness_header(prefix, graph, self._by_rows, weights))
         self._executable = processor.build(path, folder)
         self.name = f"C built by {self._executable.name}"
         self.reset()
@@ -85,7 +89,7 @@ def _read(stream: io.BytesIO, value: Value) -> Array:
     return np.frombuffer(data, value.stored_dtype).reshape(value.static_shape)
 
 
-def harness_header(prefix: str, graph: Graph, by_rows: bool = False) -> str:
+def harness_header(prefix: str, graph: Graph, by_rows: bool = False, weights: Path | None = None) -> str:
     """The model under names that are the same for every model."""
     inputs, outputs = (
         [f"X({name}, {size_of(value)})" for name, value in accessors(prefix, graph, side).items()]
@@ -99,6 +103,12 @@ def harness_header(prefix: str, graph: Graph, by_rows: bool = False) -> str:
         f"#define HARNESS_EACH_INPUT(X) {' '.join(inputs[by_rows:])}",
         f"#define HARNESS_EACH_OUTPUT(X) {' '.join(outputs)}",
     ]
+    if weights:
+        name = string(np.frombuffer(os.fsencode(weights.absolute()), np.uint8)).replace("\n", "")
+        lines.append(
+            f"#define HARNESS_LOAD {prefix}_load\n#define HARNESS_WEIGHTS_BYTES {prefix.upper()}_WEIGHTS_BYTES"
+        )
+        lines.append(f"#define HARNESS_WEIGHTS_FILE {name}")
     if by_rows:
         lines.append(f"#define HARNESS_ROWS {prefix.upper()}_ROWS")
         lines.append(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -45,7 +46,9 @@ class HostExecutable(Executable):
         compiler = compiler or host_compiler()
         if not compiler:
             raise MissingRuntimeError("no C compiler was found; install one, or name it in CC")
-        self.name = compiler_version(compiler) + (f" and {emulator[0]}" if emulator else "")
+        flags = [*flags, *_thread_flags(source, compiler, folder)]
+        self.name = compiler_version(compiler) + " with OpenMP" * ("-fopenmp" in flags)
+        self.name += f" and {emulator[0]}" if emulator else ""
         self._command = [*emulator, str(folder / "net")]
         sources = [source.absolute(), KERNELS / "harness.c"]
         options = ["-std=c99", "-O2", "-DTF_OBSERVER=observe", *flags, "-I", str(folder)]
@@ -56,6 +59,17 @@ class HostExecutable(Executable):
 
     def trace(self, calls: int, inputs: bytes) -> bytes:
         return output_of([*self._command, str(calls), "trace"], inputs)
+
+
+def _thread_flags(source: Path, compiler: Sequence[str], folder: Path) -> list[str]:
+    """Clang often comes without OpenMP's library. The ranges of the threads then run one after the other."""
+    if not re.search(r"^#define \w+_THREADS \d+$", source.with_suffix(".h").read_text(), re.MULTILINE):
+        return []
+    try:
+        output_of([*compiler, "-fopenmp", "-x", "c", "-", "-o", folder / "probe"], b"int main(void) { return 0; }")
+    except TensorferryError:
+        return []
+    return ["-fopenmp"]
 
 
 def host_compiler() -> list[str]:

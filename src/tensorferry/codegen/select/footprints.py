@@ -54,6 +54,12 @@ class Bursts(Footprint):
         return int(overlaps.max(initial=0))
 
 
+def row_by_row(rows: int, size: int, *, is_buffered: bool = True) -> Bursts:
+    """Of a kernel whose rows each read the same elements as they write."""
+    edges = np.arange(rows + 1) * size
+    return Bursts(edges[1:], edges[:-1], edges[1:], is_buffered)
+
+
 def element_wise(node: Node) -> dict[Value, Footprint]:
     """For the inputs of an element-wise kernel that its output can replace. Only bytes may alias another type."""
     y = node.output

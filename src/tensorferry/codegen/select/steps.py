@@ -51,6 +51,8 @@ class Call:
     _: KW_ONLY
     grain: int = 1
     """The rows may be divided among several calls, if each starts at a multiple of this and has at least so many."""
+    cuts: tuple[int, ...] = ()
+    """If threads divide the rows, the ends of their ranges. Each thread has an equal share of the scratch memory."""
     is_plain_copy: bool = False
     """It copies one run of bytes, so it is idle if its two operands turn out to be at one address."""
     follows_row: bool = False
@@ -71,6 +73,13 @@ class Step:
     calls: Sequence[Call]
     footprints: Mapping[Value, Footprint] = field(default_factory=dict)
     """Any row may read all of an input that has none, so the output cannot overlap that."""
+
+    @property
+    def tensors(self) -> list[Value]:
+        """Those in the arena that it reads or writes."""
+        operands = (operand for call in self.calls for operand in call.operands.values())
+        values = (operand.value if isinstance(operand, Part) else operand for operand in operands)
+        return [value for value in values if isinstance(value, Value) and not value.is_constant]
 
 
 def size_of(value: Value) -> int:

@@ -20,6 +20,8 @@ class Kernel:
     """It packs weights, which takes time. It may still decline a node that a later kernel in the table takes."""
     needs: Sequence[Callable[[Node], object]] = ()
     """Quick tests, which decline a node through `require`."""
+    is_composite: bool = False
+    """It reads what earlier nodes read and does their work too, so they may not be needed. It makes nothing legal."""
 
     def check(self, node: Node) -> None:
         for need in self.needs:
@@ -33,9 +35,10 @@ class KernelTable(Legality):
 
     def __init__(self, kernels: Sequence[Kernel]) -> None:
         self._by_op: dict[str, list[Kernel]] = {}
+        self._composites: dict[str, list[Kernel]] = {}
         for kernel in kernels:
             for op in kernel.ops:
-                self._by_op.setdefault(op, []).append(kernel)
+                (self._composites if kernel.is_composite else self._by_op).setdefault(op, []).append(kernel)
 
     def check(self, node: Node) -> None:
         """The most general kernel is asked first, and gives the reason if none takes the node."""
@@ -51,9 +54,9 @@ class KernelTable(Legality):
                 reasons.append(reason)
         raise reasons[0] if reasons else self.no_such_operator(node)
 
-    def step(self, node: Node) -> Step:
-        """For a legal node."""
-        *special, general = self._by_op[node.op]
+    def step(self, node: Node, *, alone: bool = True) -> Step:
+        """For a legal node. Unless it is to be computed `alone`, composite kernels are tried first."""
+        *special, general = [*([] if alone else self._composites.get(node.op, [])), *self._by_op[node.op]]
         for kernel in special:
             with contextlib.suppress(Declined):
                 kernel.check(node)

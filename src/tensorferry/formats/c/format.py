@@ -19,8 +19,8 @@ if TYPE_CHECKING:
 
 class C(Format):
     name, title, suffixes = "c", "C", (".c",)
-    options = ("cpu", "max_ram", "max_flash", "rows")
-    schemes = ("int8", "uint8", "int16x8", "int4")
+    options = ("cpu", "max_ram", "max_flash", "rows", "threads", "external_weights")
+    schemes = ("int8", "uint8", "int16x8", "int4", "dynamic", "int4-weights")
     cpus = processors.NAMES
     needs_fixed_shapes, has_float16 = True, False
     prunes_channels = True
@@ -38,10 +38,16 @@ class C(Format):
         super().lower(graph, options)
 
     def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
+        from tensorferry.codegen.emit.weights import weights_beside
         from tensorferry.codegen.emit.writer import write_c
+        from tensorferry.codegen.plan.layers import Build
         from tensorferry.codegen.plan.program import compile_graph
 
-        program = compile_graph(graph, processors.processor_named(options.cpu), options.max_ram, options.rows)
+        processor, build = (
+            processors.processor_named(options.cpu),
+            Build(options.threads or 1, options.external_weights),
+        )
+        program = compile_graph(graph, processor, options.max_ram, options.rows, build)
         program.require_flash_within(options.max_flash)
         write_c(program, path)
         graph.notes += program.notes()
@@ -50,6 +56,9 @@ class C(Format):
             arena_bytes=program.memory.arena.size,
             constant_bytes=program.constant_bytes,
             fusion=Fused.of(program, options) if program.trade_off else None,
+            faster_cpus=processors.much_faster_than(processor.name, is_quantized=graph.is_quantized),
+            threads=options.threads,
+            weights_bytes=weights_beside(path).stat().st_size if options.external_weights else None,
         )
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
@@ -65,8 +74,9 @@ class C(Format):
 
     def operators(self) -> tuple[list[str], list[str]]:
         from tensorferry.codegen.select.portable import KERNELS
+        from tensorferry.codegen.select.processor import transformer_kernels
 
-        return [], sorted({op for kernel in KERNELS for op in kernel.ops})
+        return [], sorted({op for kernel in (*KERNELS, *transformer_kernels(None)) for op in kernel.ops})
 
 
 FORMATS = [C()]

@@ -28,3 +28,7 @@ C_SCHEMES = {
         for name, scheme in WITHOUT_DYNAMIC_KERNELS.items()
     },
 }
+VECTOR_SCHEMES = C_SCHEMES | {
+    name: dataclasses.replace(C_SCHEMES[name], float_regions="residual", alternatives=("dynamic", "int16x8"))
+    for name in WITHOUT_DYNAMIC_KERNELS
+}

@@ -71,12 +71,16 @@ class WrittenC(Written):
     arena_bytes: int
     constant_bytes: int
     fusion: Fused | None = None
+    faster_cpus: str | None = None
+    threads: int | None = None
+    weights_bytes: int | None = None
+    """Of the file beside the source."""
 
     def to_json(self) -> dict[str, Any]:
         return {key: item for key, item in super().to_json().items() if item is not None}
 
     def rows(self, destination: Path, measured: Measurements | None) -> dict[str, str]:
-        flags = processors.processor_named(self.cpu).flags
+        flags = processors.processor_named(self.cpu).flags + ("-fopenmp",) * ((self.threads or 1) > 1)
         built = f", built with {' '.join(flags)}" if flags else ""
         inputs = "some rows of the image" if self.fusion and self.fusion.rows else "the inputs"
         rows = {
@@ -84,6 +88,10 @@ class WrittenC(Written):
             "RAM": f"{self.arena_bytes:,} bytes of arena, with {inputs} and the outputs",
             "flash": f"{self.constant_bytes:,} bytes of constants, and the code",
         }
+        if self.faster_cpus:
+            rows["speed"] = f"another --cpu would be much faster: {self.faster_cpus}"
+        if self.weights_bytes:
+            rows["flash"] += f"; {self.weights_bytes:,} of them are in {destination.stem}.weights"
         if measured:
             code = measured.code_bytes
             rows["RAM"] += f", and {measured.stack_bytes:,} of stack"

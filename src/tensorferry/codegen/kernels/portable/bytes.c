@@ -31,18 +31,20 @@ TF_INLINE void spread(const struct spreading *p, const void *x, void *y, int fir
         memcpy((char *)y + i * p->step, (const char *)x + i * p->count, (size_t)p->count);
 }
 
-/* A negative index counts from the end, and one that is out of range gives the nearest entry.
-   A row is what all the indices pick from one table. */
+/* A negative index counts from the end, and one that is out of range gives the nearest entry. */
+TF_INLINE int entry_of(${INDEX_TYPE} index, int count) {
+    index = index < 0 ? index + count : index;
+    return index < 0 ? 0 : index < count ? (int)index : count - 1;
+}
+
+/* A row is what all the indices pick from one table. */
 TF_INLINE void gather(const struct gathering *p, const void *x, const ${INDEX_TYPE} *indices, void *y, int first_row,
                       int end_row) {
     const int count = p->axis.count, bytes = p->axis.inner;
     for (int i = first_row; i < end_row; i++)
-        for (int j = 0; j < p->indices; j++) {
-            const ${INDEX_TYPE} index = indices[j] < 0 ? indices[j] + count : indices[j];
-            const int entry = index < 0 ? 0 : index < count ? (int)index : count - 1;
-            memcpy((char *)y + (i * p->indices + j) * bytes, (const char *)x + (i * count + entry) * bytes,
-                   (size_t)bytes);
-        }
+        for (int j = 0; j < p->indices; j++)
+            memcpy((char *)y + (i * p->indices + j) * bytes,
+                   (const char *)x + (i * count + entry_of(indices[j], count)) * bytes, (size_t)bytes);
 }
 
 TF_APART void look_up(const void *x, const uint8_t *table, void *y, int first_row, int end_row) {

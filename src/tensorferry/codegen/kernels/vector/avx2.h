@@ -86,3 +86,13 @@ TF_INLINE ints round_twice(ints a, ints mantissa, ints nudge, ints shift) {
         _mm256_add_epi64(_mm256_mul_epi32(_mm256_shuffle_epi32(twice, 0xF5), _mm256_shuffle_epi32(m, 0xF5)), odd_halves);
     return ((ints)_mm256_blend_epi32(_mm256_shuffle_epi32(even, 0xF5), odd, 0xAA) + nudge) >> shift;
 }
+
+/* Each byte's entry in a table of 256, sixteen entries at a time. An index with its top bit set picks a zero. */
+TF_INLINE ints looked_up(const uint8_t *table, ints bytes) {
+    __m256i entries = _mm256_setzero_si256(), index = (__m256i)bytes;
+    TF_UNROLL for (int i = 0; i < 256; i += 16, index = _mm256_sub_epi8(index, _mm256_set1_epi8(16))) {
+        const __m256i part = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)(table + i)));
+        entries = _mm256_or_si256(entries, _mm256_shuffle_epi8(part, _mm256_adds_epu8(index, _mm256_set1_epi8(112))));
+    }
+    return (ints)entries;
+}

@@ -91,3 +91,16 @@ TF_INLINE ints round_twice(ints a, ints mantissa, ints nudge, ints shift) {
         _mm512_mul_epi32(_mm512_shuffle_epi32(twice, _MM_PERM_DDBB), _mm512_shuffle_epi32(m, _MM_PERM_DDBB)), odd_halves);
     return ((ints)_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB) + nudge) >> shift;
 }
+
+/* Each byte's entry in a table of 256. The entries are picked in pairs, from each half of the table. */
+TF_INLINE ints looked_up(const uint8_t *table, ints bytes) {
+    __m512i entries[2];
+    TF_UNROLL for (int odd = 0; odd < 2; odd++) {
+        const __m512i index = odd ? _mm512_srli_epi16((__m512i)bytes, 8) : (__m512i)bytes, pair = _mm512_srli_epi16(index, 1);
+        const __m512i low = _mm512_permutex2var_epi16(_mm512_loadu_si512(table), pair, _mm512_loadu_si512(table + 64));
+        const __m512i high = _mm512_permutex2var_epi16(_mm512_loadu_si512(table + 128), pair, _mm512_loadu_si512(table + 192));
+        const __m512i both = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(index, _mm512_set1_epi16(128)), low, high);
+        entries[odd] = _mm512_mask_srli_epi16(both, _mm512_test_epi16_mask(index, _mm512_set1_epi16(1)), both, 8);
+    }
+    return (ints)_mm512_mask_blend_epi8(0xAAAAAAAAAAAAAAAAull, entries[0], _mm512_slli_epi16(entries[1], 8));
+}

@@ -38,8 +38,17 @@ TF_INLINE void tiles(const struct tiling_${TYPE_SUFFIX} *p, const ${STAGED_TYPE}
         }
 }
 
+TF_INLINE void finish_band_f32(const struct tiling_f32 *p, int count, const float *other, float *y) {
+    finish_runs(&p->epilogue, 1, 0, count, other, y);
+}
+
+TF_INLINE void finish_band_s8(const struct tiling_s8 *p, int count, const int8_t *other, int8_t *y) {
+    (void)p, (void)count, (void)other, (void)y;
+}
+
 TF_INLINE void convolve(const struct tiling_${TYPE_SUFFIX} *p, const ${TYPE} *x, const ${WEIGHT_TYPE} *w,
-                        const ${BIAS_TYPE} *channels, void *scratch, ${TYPE} *y, int first_row, int end_row) {
+                        const ${BIAS_TYPE} *channels, const ${TYPE} *other, void *scratch, ${TYPE} *y, int first_row,
+                        int end_row) {
     const struct tiling *t = &p->tiling;
     const struct window *s = &t->window;
     const int block = t->vectors * TF_LANES, rest = s->out_channels % block, whole = s->out_channels - rest;
@@ -58,6 +67,7 @@ TF_INLINE void convolve(const struct tiling_${TYPE_SUFFIX} *p, const ${TYPE} *x,
             TF_ROLLED for (int first = 0; first < whole; first += block)
                 tiles(p, in, w, channels, rows, first, block, out);
             if (rest) tiles(p, in, w, channels, rows, whole, rest, out);
+            finish_band_${TYPE_SUFFIX}(p, rows * s->out_width * s->out_channels, other + (out - y), out);
         }
     }
 }

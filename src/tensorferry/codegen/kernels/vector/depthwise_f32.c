@@ -33,17 +33,18 @@ TF_INLINE void depthwise_tiles(const struct depthwise_rows *p, const struct taps
 }
 
 TF_INLINE void depthwise_rows(const struct depthwise_rows *p, const float *x, const float *w, const float *bias,
-                              float *y, int first_row, int end_row) {
+                              const float *other, float *y, int first_row, int end_row) {
     const struct window *s = &p->window;
-    const int last = s->out_width - p->tile_columns;
+    const int last = s->out_width - p->tile_columns, line = s->out_width * s->out_channels;
     struct window rows_only = *s;
     rows_only.pad_left = 0;
-    y += output_row(s, first_row) * s->out_width * s->out_channels;
-    TF_ROLLED for (int row = first_row; row < end_row; row++, y += s->out_width * s->out_channels) {
+    y += output_row(s, first_row) * line, other += output_row(s, first_row) * line;
+    TF_ROLLED for (int row = first_row; row < end_row; row++, y += line, other += line) {
         const struct taps t = taps_of(&rows_only, row / s->out_height, row % s->out_height, 0);
         depthwise_tiles(p, &t, 0, 1, x, w, bias, y);
         TF_ROLLED for (int j = p->tile_columns; j < last; j += p->tile_columns)
             depthwise_tiles(p, &t, lesser(j, p->last_inner), 0, x, w, bias, y);
         if (last) depthwise_tiles(p, &t, last, 1, x, w, bias, y);
+        finish_runs(&p->epilogue, 1, 0, line, other, y);
     }
 }

@@ -1,6 +1,7 @@
 /* Vectors of TF_LANES numbers, as gcc and clang have them. An instruction set's own file adds what they lack. */
 typedef float floats __attribute__((vector_size(4 * TF_LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * TF_LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * TF_LANES)));
 
 /* This and TF_HIDE_VECTOR make the compiler forget where a value came from, and keep it in a register. */
 #define TF_HIDE_POINTER(p) __asm__("" : "+r"(p))
@@ -26,3 +27,8 @@ TF_INLINE ints all_ints(int32_t x) {
     const ints zeros = {0};
     return x + zeros;
 }
+
+TF_INLINE floats as_floats(ints x) { return __builtin_convertvector(x, floats); }
+
+/* `a` where a comparison held, and `b` elsewhere. */
+TF_INLINE floats chosen(ints holds, floats a, floats b) { return (floats)((holds & (ints)a) | (~holds & (ints)b)); }

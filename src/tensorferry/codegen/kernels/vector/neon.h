@@ -56,3 +56,11 @@ TF_INLINE dot_input as_dot_input(int32_t x) { return (dot_input)x; }
 TF_INLINE ints round_twice(ints a, ints mantissa, ints nudge, ints shift) {
     return vrshlq_s32(vaddq_s32(vqrdmulhq_s32(a, mantissa), nudge), vnegq_s32(shift));
 }
+
+/* Each byte's entry in a table of 256, a quarter of the table at a time. */
+TF_INLINE ints looked_up(const uint8_t *table, ints bytes) {
+    uint8x16_t entries = vdupq_n_u8(0), index = vreinterpretq_u8_s32(bytes);
+    TF_UNROLL for (int i = 0; i < 256; i += 64, index = vsubq_u8(index, vdupq_n_u8(64)))
+        entries = vqtbx4q_u8(entries, vld1q_u8_x4(table + i), index);
+    return vreinterpretq_s32_u8(entries);
+}

@@ -5,8 +5,17 @@ TF_INLINE int32_t padding_full_f32(const struct tiling_f32 *p) { return (void)p,
 
 TF_INLINE void stage_full_f32(float *to, const float *x, int count) { copy_vectors(to, x, 4 * count); }
 
+TF_INLINE floats weights_f32(const struct tiling_f32 *p, const float *w, const float *channels, int vector) {
+    return (void)p, (void)channels, (void)vector, floats_at(w);
+}
+
+/* The scales of integer weights come after all the biases. */
+TF_INLINE floats weights_s8(const struct tiling_f32 *p, const int8_t *w, const float *channels, int vector) {
+    return as_floats(bytes_at(w)) * bias_f32(channels, (p->tiling.window.out_channels - 1) / TF_LANES + 1 + vector);
+}
+
 /* Weights are [blocks of vectors][depth][slides][vectors][lanes]. */
-TF_INLINE void tile_full_f32(const struct tiling_f32 *p, const float *x, const float *w, const float *channels,
+TF_INLINE void tile_full_f32(const struct tiling_f32 *p, const float *x, const ${WEIGHT_TYPE} *w, const float *channels,
                              int first, int count, float *y) {
     const struct tiling *t = &p->tiling;
     const int vectors = (count + TF_LANES - 1) / TF_LANES, vector = first / TF_LANES;
@@ -18,7 +27,8 @@ TF_INLINE void tile_full_f32(const struct tiling_f32 *p, const float *x, const f
         const float *in = x + run / t->runs * t->window.dilation_down * t->line + run % t->runs * t->tap_step;
         TF_ROLLED for (int k = 0; k < t->run_length; k++, in++) {
             TF_HIDE_POINTER(in); /* Or gcc would keep cells for later passes, on the stack. */
-            TF_UNROLL for (int v = 0; v < t->slides * vectors; v++, w += TF_LANES) factors[v] = floats_at(w);
+            TF_UNROLL for (int v = 0; v < t->slides * vectors; v++, w += TF_LANES)
+                factors[v] = weights_${WEIGHT_TYPE_SUFFIX}(p, w, channels, vector + v % vectors);
             TF_UNROLL for (int n = 0; n < pixels_in(t) * t->slides; n++) {
                 const int i = n / t->slides, tap = n % t->slides;
                 const floats cell = all_floats(in[input_of(t, i) + tap * t->tap_step]);

@@ -1,5 +1,5 @@
 /* Convolutions go through an image in bands of rows, and through a band in tiles that stay in registers. */
-#include "vector/results.h"
+#include "vector/epilogue.h"
 #include "window.h"
 
 TF_INLINE int pixels_in(const struct tiling *t) {

@@ -72,8 +72,8 @@ TF_INLINE int squares_above(const struct winograd *p, int row) {
 }
 
 /* `channels` holds the biases, and then as many zeros. A range of rows begins and ends with a band. */
-TF_INLINE void winograd(const struct winograd *p, const float *x, const float *w, const float *channels, void *scratch,
-                        float *y, int first_row, int end_row) {
+TF_INLINE void winograd(const struct winograd *p, const float *x, const float *w, const float *channels,
+                        const float *other, void *scratch, float *y, int first_row, int end_row) {
     const struct tiling *t = &p->squares.tiling;
     const struct window *s = &t->window;
     const int side = s->stride_down, planes = (side + 2) * (side + 2), squares = t->band_rows * s->out_width;
@@ -87,8 +87,8 @@ TF_INLINE void winograd(const struct winograd *p, const float *x, const float *w
                 square_to_planes(p, band + n / s->out_width * side * t->line + n % s->out_width * t->pixel_step + c,
                                  before + n * inputs + c);
         TF_ROLLED for (int i = 0; i < planes; i++)
-            convolve(&p->products, before + i * p->input_plane, w + i * inputs * outputs, channels + outputs, scratch,
-                     after + i * p->output_plane, 0, squares);
+            convolve(&p->products, before + i * p->input_plane, w + i * inputs * outputs, channels + outputs, after,
+                     scratch, after + i * p->output_plane, 0, squares);
         TF_ROLLED for (int n = 0; n < squares; n++) {
             const int row = (top + n / s->out_width) * side, column = n % s->out_width * side;
             float *corner = y + ((image * p->height + row) * p->width + column) * outputs;
@@ -96,5 +96,7 @@ TF_INLINE void winograd(const struct winograd *p, const float *x, const float *w
                 planes_to_square(p, after + n * outputs + c, floats_at(channels + c), p->height - row, p->width - column,
                                  corner + c);
         }
+        const int line = p->width * outputs, at = (image * p->height + top * side) * line;
+        finish_band_f32(&p->squares, lesser(t->band_rows * side, p->height - top * side) * line, other + at, y + at);
     }
 }

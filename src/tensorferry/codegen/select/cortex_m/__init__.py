@@ -12,6 +12,8 @@ from tensorferry.codegen.select.table import Kernel
 
 
 class CortexM(Processor):
+    has_operating_system = False
+
     def __init__(self, name: str, extension: Extension, board: Board) -> None:
         self.name, self.extension, self.board = name, extension, board
         self.guard = f"{extension.guard} && defined(__GNUC__) && !defined(__ARM_BIG_ENDIAN)"

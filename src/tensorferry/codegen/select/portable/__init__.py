@@ -1,7 +1,6 @@
 """Kernels in plain C99, which every processor falls back on."""
 
 from tensorferry.codegen.select.portable import arithmetic, layers, movement, recurrent, reductions, signals
-from tensorferry.codegen.select.portable.arithmetic import LOOK_UP
 from tensorferry.codegen.select.portable.signals import FILTER_BANK
 
 KERNELS = [
@@ -13,4 +12,4 @@ KERNELS = [
     *signals.KERNELS,
 ]
 
-__all__ = ["FILTER_BANK", "KERNELS", "LOOK_UP"]
+__all__ = ["FILTER_BANK", "KERNELS"]

@@ -5,8 +5,6 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from tensorferry.codegen.select.footprints import element_wise
 from tensorferry.codegen.select.loops import (
     broadcast_loops,
@@ -27,10 +25,10 @@ from tensorferry.codegen.select.structs import (
 )
 from tensorferry.codegen.select.table import Kernel, reals
 from tensorferry.errors import require
-from tensorferry.execute.integer import activations, parameters
+from tensorferry.execute.integer import parameters
 from tensorferry.ir import Node
 from tensorferry.ir.semantics import arguments
-from tensorferry.ir.semantics.families import BROADCASTING, UNARY, op_names
+from tensorferry.ir.semantics.families import op_names
 
 _FUNCTIONS = op_names(
     """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Clip Cos Cosh Elu Erf Erfc Exp Expm1 Floor Gelu HardSigmoid HardSwish
@@ -77,20 +75,6 @@ def function_name(node: Node) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", node.op.removeprefix("Clamped").removeprefix("Bitwise")).lower()
 
 
-def _has_table(node: Node) -> None:
-    require(activations.tabled_input(node), "C has no such operator")
-
-
-def _look_up(node: Node) -> Step:
-    x, y, table = activations.tabled_input(node), node.output, activations.table(node).view(np.uint8)
-    assert x is not None
-    if np.array_equal(table, np.arange(256) ^ 128):
-        call = Call("portable/bytes.c", "flip_signs", None, {"x": x, "y": y}, range(y.elements))
-    else:
-        call = Call("portable/bytes.c", "look_up", None, {"x": x, "table": table, "y": y}, range(y.elements))
-    return Step([call], element_wise(node))
-
-
 def function_of_reals(node: Node) -> None:
     reals(node)
     require(node.op != "Clip" or arguments.clamp_bounds(node), "its bounds must be constants")
@@ -118,22 +102,25 @@ def _cast(node: Node) -> Step:
     return _converted(node, "cast", None, "truncate" if is_truncated else "keep")
 
 
-def _one_scale_each(node: Node) -> None:
+def one_scale_each(node: Node) -> None:
     for quant in filter(None, (node.inputs[0].quant, node.output.quant)):
         require(quant.axis is None and quant.scale > 0, "activations must have one scale, above zero")
 
 
-def _requantize(node: Node) -> Step:
+def conversion(node: Node) -> tuple[str, Quantizing | Dequantizing | Requantizing | None]:
+    """What a Requantize does, and its constants."""
     x, y = node.inputs[0], node.output
     if y.quant:
         storage = Storage(parameters.zero_point(y), *y.quant.limits)
         if not x.quant:
-            return _converted(node, "quantize", Quantizing(float(y.quant.scale), storage))
+            return "quantize", Quantizing(float(y.quant.scale), storage)
         multiplier = Multiplier.of(parameters.ratio_multiplier(node))
-        return _converted(node, "requantize", Requantizing(multiplier, parameters.zero_point(x), storage))
-    if x.quant:
-        return _converted(node, "dequantize", Dequantizing(float(x.quant.scale), parameters.zero_point(x)))
-    return _converted(node, "cast", None)
+        return "requantize", Requantizing(multiplier, parameters.zero_point(x), storage)
+    return ("dequantize", Dequantizing(float(x.quant.scale), parameters.zero_point(x))) if x.quant else ("cast", None)
+
+
+def _requantize(node: Node) -> Step:
+    return _converted(node, *conversion(node))
 
 
 def broadcasts(node: Node) -> None:
@@ -169,13 +156,11 @@ def _where(node: Node) -> Step:
     return Step([call], element_wise(node))
 
 
-LOOK_UP = Kernel(UNARY | BROADCASTING, _look_up, [_has_table])
-"""A quantized function of one byte. No kernel is faster."""
 KERNELS = [
     *WIDE_FUNCTIONS,
     Kernel(_FUNCTIONS, _function, [function_of_reals]),
     Kernel(["Cast", "Not"], _cast),
-    Kernel(["Requantize"], _requantize, [_one_scale_each]),
+    Kernel(["Requantize"], _requantize, [one_scale_each]),
     Kernel(_ARITHMETIC | _ON_ANY_TYPE | _ON_BITS, _binary, [broadcasts]),
     Kernel(["Where"], _where, [broadcasts]),
 ]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensorferry.codegen.select.footprints import Bursts
+from tensorferry.codegen.select.footprints import row_by_row
 from tensorferry.codegen.select.steps import Call, Operand, Placeholders, Step
 from tensorferry.codegen.select.structs import (
     Axis,
@@ -98,8 +98,7 @@ def _top_k(node: Node) -> Step:
 def _softmax(node: Node) -> Step:
     x, y = node.inputs[0], node.output
     axis, rows = Axis.of(x, [node.attrs["axis"]]), rows_before(x, node.attrs["axis"])
-    edges = np.arange(len(rows) + 1) * axis.count * axis.inner
-    footprints = {x: Bursts(edges[1:], edges[:-1], edges[1:], is_buffered=axis.inner == 1)}
+    footprints = {x: row_by_row(len(rows), axis.count * axis.inner, is_buffered=axis.inner == 1)}
     if not y.quant:
         return Step([Call("portable/softmax_f32.c", "softmax_f32", axis, {"x": x, "y": y}, rows)], footprints)
     if parameters.is_wide(node):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,14 +9,15 @@ import numpy as np
 from tensorferry.codegen.select.convolution import Convolution
 from tensorferry.codegen.select.footprints import Bursts
 from tensorferry.codegen.select.portable.layers import constant_weights
-from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step, tile_grain
-from tensorferry.codegen.select.structs import (
-    Interval,
-)
+from tensorferry.codegen.select.steps import Call, Operand, Step, tile_grain
+from tensorferry.codegen.select.structs import Interval
 from tensorferry.codegen.select.table import Kernel, not_in_int16
-from tensorferry.codegen.select.vector import packing
+from tensorferry.codegen.select.transformer.filters import is_tied
+from tensorferry.codegen.select.vector import dense, packing
+from tensorferry.codegen.select.vector.epilogue import ACTIVATIONS, JOINS, PRODUCTS, Ending, Epilogue, ending_at
 from tensorferry.codegen.select.vector.instructions import InstructionSet
 from tensorferry.codegen.select.vector.packing import Tiling, TilingF32, TilingS8
+from tensorferry.codegen.select.vector.products import with_room
 from tensorferry.codegen.select.vector.tiling import Shape, TilePlan, Work, best_tiling
 from tensorferry.codegen.select.vector.winograd import winograd
 from tensorferry.codegen.select.window import Window
@@ -36,27 +36,43 @@ class DepthwiseRows:
     last_inner: int
     """The last column at which a tile stays clear of the right border."""
     interval: Interval
+    epilogue: Epilogue
 
 
 def kernels(instructions: InstructionSet) -> list[Kernel]:
-    plan = functools.partial(_convolution, instructions)
-    return [
-        Kernel(["Conv2D", "Dense"], plan, [constant_weights, not_in_int16]),
-        Kernel(["DepthwiseConv2D"], plan, [constant_weights, not_in_int16, _narrow_filter]),
-    ]
+    def alone(node: Node) -> Step:
+        return _convolution(instructions, Ending.of(node))
+
+    def with_epilogue(root: Node) -> Step:
+        ending = ending_at(root)
+        _is_packable(ending.layer)
+        return with_room(_convolution(instructions, ending), instructions)
+
+    return [Kernel(ACTIVATIONS | JOINS, with_epilogue, is_composite=True), Kernel(PRODUCTS, alone, [_is_packable])]
 
 
-def _narrow_filter(node: Node) -> None:
-    require(node.inputs[1].size(2) <= _WIDEST_DEPTHWISE, "its filter is too wide to unroll")
+def _is_packable(node: Node) -> None:
+    constant_weights(node)
+    not_in_int16(node)
+    w = node.inputs[1]
+    require(node.op != "DepthwiseConv2D" or w.size(2) <= _WIDEST_DEPTHWISE, "its filter is too wide to unroll")
+    if not node.output.quant:
+        require(not is_tied(w), "packing would store its weights twice")
 
 
-def _convolution(instructions: InstructionSet, node: Node) -> Step:
-    layer = Convolution(node)
-    require(not layer.is_quantized or _can_requantize(layer), "its multipliers or its sums are too large")
+def _convolution(instructions: InstructionSet, ending: Ending) -> Step:
+    layer, quant = Convolution(ending.layer), ending.layer.inputs[1].quant
+    window = layer.window
+    if dense.takes(layer, instructions):
+        return dense.dense(layer, ending, instructions)
+    if layer.is_quantized:
+        require(_can_requantize(layer), "its multipliers or its sums are too large")
+    elif quant:
+        require(quant.bits == 8 and quant.is_symmetric and not quant.block_size, "it widens plain int8 weights only")
     extra_vectors = int(not layer.is_depthwise and layer.weight_zero != 0)
-    tiling = best_tiling(Work(layer.window, instructions, layer.is_depthwise, layer.is_quantized, extra_vectors))
-    special = None if layer.is_quantized else (_depthwise_rows if layer.is_depthwise else winograd)(layer, tiling)
-    return special or _tiled(layer, tiling)
+    tiling = best_tiling(Work(window, instructions, layer.is_depthwise, layer.is_quantized, extra_vectors))
+    special = None if quant else (_depthwise_rows if layer.is_depthwise else winograd)(layer, ending, tiling)
+    return special or _tiled(layer, ending, tiling)
 
 
 def _can_requantize(layer: Convolution) -> bool:
@@ -65,7 +81,7 @@ def _can_requantize(layer: Convolution) -> bool:
     return bool(layer.multiplier.exponent.max() <= -is_nudged and layer.largest_sums().max() < 2**30)
 
 
-def _tiled(layer: Convolution, tiling: TilePlan) -> Step:
+def _tiled(layer: Convolution, ending: Ending, tiling: TilePlan) -> Step:
     shape, window, dtype = tiling.shape, tiling.shape.window, layer.x.stored_dtype
     instructions, plain = shape.work.instructions, layer.window
     staged = np.dtype(instructions.dot_input) if shape.work.dot > 1 else dtype
@@ -79,19 +95,17 @@ def _tiled(layer: Convolution, tiling: TilePlan) -> Step:
         kind, weights = "full", packing.full_weights(layer.weights, layer.weight_zero, tiling)
     channels = packing.channel_table(layer, shape, 128 * (staged == "uint8"))
     band = window.rows_read(min(band_rows, window.out_height)) * line * staged.itemsize
-    scratch = Scratch(is_staged * (band + instructions.vector_bytes))
-    operands: dict[str, Operand] = {"x": layer.x, "w": weights, "channels": channels, "scratch": scratch, "y": layer.y}
+    operands = ending.operands(weights, channels, is_staged * (band + instructions.vector_bytes))
     types = {"TYPE": dtype, "STAGED_TYPE": staged, "WEIGHT_TYPE": weights.dtype, "BIAS_TYPE": channels.dtype}
     bands = Tiling.of(tiling, band_rows, line, is_staged)
     constants = (
         TilingS8(bands, layer.x_zero, bool(shape.work.extra_vectors), layer.storage)
         if layer.is_quantized
-        else TilingF32(bands, Interval.of(layer.node))
+        else TilingF32(bands, Interval.of(layer.node), ending.epilogue)
     )
     grain = tile_grain(window.out_height, window.batch, tiling.rows)
-    call = Call(
-        "vector/convolution.c", "convolve", constants, operands, window.rows, {"KIND": kind, **types}, grain=grain
-    )
+    placeholders = {"KIND": kind, **ending.placeholders, **types}
+    call = Call("vector/convolution.c", "convolve", constants, operands, window.rows, placeholders, grain=grain)
     return Step([call], {layer.x: _footprint(bands)})
 
 
@@ -110,7 +124,7 @@ def _footprint(bands: Tiling) -> Bursts:
     return Bursts(written, first_read, end_read, is_buffered=bands.is_staged)
 
 
-def _depthwise_rows(layer: Convolution, tiling: TilePlan) -> Step | None:
+def _depthwise_rows(layer: Convolution, ending: Ending, tiling: TilePlan) -> Step | None:
     """Unless there are too few channels for a vector, or the padding reaches beyond a row's first or last tile."""
     window, shape = layer.window, Shape(tiling.shape.work, 1)
     tiles = -(-window.out_width // _DEPTHWISE_COLUMNS)
@@ -121,8 +135,8 @@ def _depthwise_rows(layer: Convolution, tiling: TilePlan) -> Step | None:
         return None
     if window.is_pointwise or tiling.shape.vectors / tiling.shape.joined < 0.7 * shape.vectors:
         return None
-    constants = DepthwiseRows(window, columns, last_inner, Interval.of(layer.node))
+    constants = DepthwiseRows(window, columns, last_inner, Interval.of(layer.node), ending.epilogue)
     weights, bias = packing.depthwise_weights(layer, shape), packing.channel_table(layer, shape, 0)
-    operands: dict[str, Operand] = {"x": layer.x, "w": weights, "bias": bias, "y": layer.y}
-    call = Call("vector/depthwise_f32.c", "depthwise_rows", constants, operands, window.rows)
+    operands: dict[str, Operand] = {"x": layer.x, "w": weights, "bias": bias, "other": ending.other, "y": ending.y}
+    call = Call("vector/depthwise_f32.c", "depthwise_rows", constants, operands, window.rows, ending.placeholders)
     return Step([call], {layer.x: window.footprint(window.out_width)})

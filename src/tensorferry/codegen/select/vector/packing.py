@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorferry.codegen.select.convolution import Convolution, padded
-from tensorferry.codegen.select.structs import (
-    Interval,
-    Storage,
-)
+from tensorferry.codegen.select.structs import Interval, Storage
+from tensorferry.codegen.select.vector.epilogue import Epilogue
 from tensorferry.codegen.select.vector.tiling import Shape, TilePlan
 from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Array
@@ -59,6 +57,7 @@ class Tiling:
 class TilingF32:
     tiling: Tiling
     interval: Interval
+    epilogue: Epilogue
 
 
 @dataclass(frozen=True)
@@ -71,12 +70,13 @@ class TilingS8:
 
 
 def channel_table(layer: Convolution, shape: Shape, offset: int) -> Array:
-    """[vectors][the bias, and in int8 the mantissa and the shift][lanes]"""
-    rows = [layer.bias]
+    """[vectors][the bias, and in int8 the mantissa and the shift][lanes]. Between floats, scales follow the biases."""
+    rows, lanes = [layer.bias], shape.work.instructions.lanes
+    if not layer.is_quantized and (quant := layer.node.inputs[1].quant):
+        return padded(np.tile([layer.bias, np.resize(quant.scale, len(layer.bias))], shape.joined), 1, lanes)
     if layer.is_quantized:
         mantissas, exponents = layer.multiplier
         rows = [layer.folded_bias(offset), mantissas, -exponents]
-    lanes = shape.work.instructions.lanes
     table = padded(np.tile(np.array(rows, layer.bias.dtype), shape.joined), 1, lanes)
     return table.reshape(len(rows), -1, lanes).transpose(1, 0, 2)
 

@@ -12,7 +12,7 @@ from tensorferry.codegen.select.window import Window
 
 MOST_VECTORS, MOST_PIXELS = 8, 28
 """The size of the arrays in tiles.h."""
-_LATENCY = 4
+LATENCY = 4
 NEAR_CACHE, FAR_CACHE = 24 * 1024, 256 * 1024
 """What a layer can count on, of the first and of the second level."""
 _FAR_BYTES_A_CYCLE = 32
@@ -96,7 +96,7 @@ class TilePlan(NamedTuple):
         weight_bytes = vectors * work.instructions.lanes * (work.dot if work.is_quantized else 4)
         fetching = weight_bytes / _FAR_BYTES_A_CYCLE * (steps * weight_bytes > NEAR_CACHE)
         loading = (vectors + cells * (1.5 if work.dot > 1 else 1)) / 2
-        step = max(products / 2, loading, _LATENCY * slides, fetching) + (vectors + cells + 2) / 8
+        step = max(products / 2, loading, LATENCY * slides, fetching) + (vectors + cells + 2) / 8
         return steps * step + results * (4 + pixels * (3 if work.is_quantized else 1)) + 10
 
     def band_rows(self, itemsize: int) -> int:

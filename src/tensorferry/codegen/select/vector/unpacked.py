@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
-import numpy as np
-
-from tensorferry.codegen.select.footprints import element_wise
-from tensorferry.codegen.select.portable.arithmetic import broadcasts, function_name, function_of_reals
+from tensorferry.codegen.select.footprints import element_wise, row_by_row
+from tensorferry.codegen.select.loops import merged_loops
+from tensorferry.codegen.select.portable.arithmetic import (
+    broadcasts,
+    conversion,
+    function_name,
+    function_of_reals,
+    one_scale_each,
+)
 from tensorferry.codegen.select.portable.layers import POOLS, known_padding, matrices
+from tensorferry.codegen.select.portable.movement import strided_reads
 from tensorferry.codegen.select.portable.reductions import SUMS, neighbouring_axes, reduced_rows
-from tensorferry.codegen.select.steps import Call, Operand, Placeholders, Step, tile_grain
+from tensorferry.codegen.select.steps import Call, Placeholders, Step, tile_grain
 from tensorferry.codegen.select.structs import (
+    Axis,
     Broadcast,
     CombinationF32,
     CombinationS8,
@@ -26,29 +34,44 @@ from tensorferry.codegen.select.structs import (
     sum_constants,
 )
 from tensorferry.codegen.select.table import Kernel, in_int8, not_in_int16, reals
+from tensorferry.codegen.select.vector.epilogue import ACTIVATIONS
 from tensorferry.codegen.select.vector.instructions import InstructionSet
+from tensorferry.codegen.select.vector.products import Product, common_tiles, with_room
 from tensorferry.errors import require
-from tensorferry.ir import Node, Value
+from tensorferry.ir import Node
 from tensorferry.ir.semantics.families import op_names
 
-_ACTIVATIONS = op_names("Clip HardSigmoid HardSwish LeakyRelu Relu Sigmoid Swish Tanh")
 _INTEGER_OPERATORS = op_names("Add ClampedAdd ClampedMul ClampedSub Mul Sub")
 _FLOAT_OPERATORS = _INTEGER_OPERATORS | op_names("ClampedDiv Div Max Min PRelu")
-_MATMUL_ROWS = 8
-"""The tile of matmul.c."""
+
+
+@dataclass(frozen=True)
+class MatmulTiles:
+    matrices: Matrices
+    product: Product
+
+
+@dataclass(frozen=True)
+class Transposition:
+    rows: int
+    columns: int
+    """Of a matrix of the input."""
 
 
 def kernels(instructions: InstructionSet) -> list[Kernel]:
-    def with_room(plan: Callable[[Node], Step]) -> Callable[[Node], Step]:
-        return lambda node: _with_room(plan(node), instructions.vector_bytes)
+    def roomy(plan: Callable[[Node], Step]) -> Callable[[Node], Step]:
+        return lambda node: with_room(plan(node), instructions)
 
     return [
-        Kernel(_ACTIVATIONS, with_room(_activation), [function_of_reals, _in_float]),
-        Kernel(_FLOAT_OPERATORS, with_room(_combine), [broadcasts, _in_float]),
-        Kernel(_INTEGER_OPERATORS, with_room(_combine), [broadcasts, in_int8]),
-        Kernel(POOLS, with_room(_pool), [known_padding, not_in_int16]),
-        Kernel(SUMS, with_room(_sum), [neighbouring_axes, reals, not_in_int16]),
-        Kernel(["MatMul"], with_room(_matmul), [matrices, _in_float]),
+        Kernel(ACTIVATIONS, roomy(_activation), [function_of_reals, _in_float]),
+        Kernel(_FLOAT_OPERATORS, roomy(_combine), [broadcasts, _in_float]),
+        Kernel(_INTEGER_OPERATORS, roomy(_combine), [broadcasts, in_int8]),
+        Kernel(["Requantize"], roomy(_convert), [one_scale_each]),
+        Kernel(POOLS, roomy(_pool), [known_padding, not_in_int16]),
+        Kernel(SUMS, roomy(_sum), [neighbouring_axes, reals, not_in_int16]),
+        Kernel(["Softmax"], roomy(_softmax), [_in_float]),
+        Kernel(["MatMul"], roomy(functools.partial(_matmul, instructions)), [matrices, _in_float]),
+        Kernel(["Transpose"], roomy(functools.partial(_transpose, instructions)), [_in_float]),
     ]
 
 
@@ -56,22 +79,16 @@ def _in_float(node: Node) -> None:
     require(node.output.stored_dtype == "float32", "its kernel is for float32")
 
 
-def _with_room(step: Step, vector_bytes: int) -> Step:
-    """Pads constants, since a last vector may be read from any element on."""
-
-    def lengthened(operand: Operand) -> Operand:
-        if isinstance(operand, Value) and operand.is_constant and operand.elements > 1:
-            return np.pad(operand.stored.reshape(-1), (0, vector_bytes // operand.stored.itemsize))
-        return operand
-
-    (call,) = step.calls
-    operands = {name: lengthened(operand) for name, operand in call.operands.items()}
-    return Step([replace(call, operands=operands)], step.footprints)
-
-
 def _activation(node: Node) -> Step:
     operands, rows = {"x": node.inputs[0], "y": node.output}, range(node.output.elements)
     call = Call("vector/activations.c", "map_lanes", Function.of(node), operands, rows, {"OP": function_name(node)})
+    return Step([call], element_wise(node))
+
+
+def _convert(node: Node) -> Step:
+    x, y, (function, constants) = node.inputs[0], node.output, conversion(node)
+    require({x.stored_dtype.name, y.stored_dtype.name} == {"float32", "int8"}, "its kernel is for float32 and int8")
+    call = Call("vector/casts.c", f"{function}_vectors", constants, {"x": x, "y": y}, range(y.elements))
     return Step([call], element_wise(node))
 
 
@@ -95,16 +112,42 @@ def _pool(node: Node) -> Step:
 
 def _sum(node: Node) -> Step:
     x, y, constants = node.inputs[0], node.output, sum_constants(node)
-    require(constants.axis.inner > 1, "its vectors lie across the axis")
+    operands, rows = {"x": x, "y": y}, reduced_rows(node)
+    if constants.axis.inner == 1:
+        _in_float(node)
+        return Step([Call("transformer/vector_rows.c", "sum_rows", constants, operands, rows)])
     if isinstance(constants, SumS8):
         require(constants.multiplier.exponent <= 0, "its kernel shifts right only")
         require(constants.axis.count < 2**22, "its sums must stay below 2**30")
-    operands, rows = {"x": x, "y": y}, reduced_rows(node)
     return Step([Call("vector/pools.c", "sum_vectors", constants, operands, rows, {"TYPE": y.stored_dtype})])
 
 
-def _matmul(node: Node) -> Step:
+def _softmax(node: Node) -> Step:
+    x, axis = node.inputs[0], Axis.of(node.output, [node.attrs["axis"]])
+    require(axis.inner == 1, "its vectors lie along the axis")
+    rows = rows_before(x, node.attrs["axis"])
+    call = Call("transformer/vector_rows.c", "softmax_vectors", axis, {"x": x, "y": node.output}, rows)
+    return Step([call], {x: row_by_row(len(rows), axis.count)})
+
+
+def _matmul(instructions: InstructionSet, node: Node) -> Step:
     (a, b), y, sizes = node.inputs, node.output, Matrices.of(node)
-    require(sizes.columns > 1, "its vectors lie along a row")
-    operands, grain = {"a": a, "b": b, "y": y}, tile_grain(sizes.rows, math.prod(sizes.sizes), _MATMUL_ROWS)
-    return Step([Call("vector/matmul.c", "matmul_vectors", sizes, operands, rows_before(y, -1), grain=grain)])
+    depth, columns = sizes.depth, sizes.columns
+    require(columns > 1, "its vectors lie along a row")
+    rows, (vectors,) = common_tiles(instructions, sizes.rows, (depth, columns))
+    product = Product(rows, depth, columns, vectors, depth, columns, vectors * instructions.lanes, columns)
+    constants, operands = MatmulTiles(sizes, product), {"a": a, "b": b, "y": y}
+    grain = tile_grain(sizes.rows, math.prod(sizes.sizes), rows)
+    return Step([Call("vector/matmul.c", "matmul_vectors", constants, operands, rows_before(y, -1), grain=grain)])
+
+
+def _transpose(instructions: InstructionSet, node: Node) -> Step:
+    x, (walk,) = node.inputs[0], strided_reads(node) or []
+    loops = merged_loops(walk.sizes, walk.strides)
+    require(len(loops) in (2, 3), "it swaps two groups of axes")
+    *batch, (columns, near), (rows, far) = loops
+    require((near, far) == (1, columns) and all(step == rows * columns for _, step in batch), "it swaps the last axes")
+    require(2 * min(rows, columns) >= instructions.lanes, "most of a square would be empty")
+    constants, grain = Transposition(rows, columns), tile_grain(columns, 1 + len(batch), instructions.lanes)
+    operands, count = {"x": x, "y": node.output}, x.elements // rows
+    return Step([Call("vector/transpose.c", "transpose_vectors", constants, operands, range(count), grain=grain)])

@@ -9,15 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorferry.codegen.select.convolution import Convolution
-from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step, tile_grain
-from tensorferry.codegen.select.structs import (
-    Interval,
-)
+from tensorferry.codegen.select.steps import Call, Step, tile_grain
+from tensorferry.codegen.select.structs import Interval
 from tensorferry.codegen.select.vector import packing
+from tensorferry.codegen.select.vector.epilogue import UNBOUNDED, Ending, Epilogue
 from tensorferry.codegen.select.vector.packing import Tiling, TilingF32
 from tensorferry.codegen.select.vector.tiling import FAR_CACHE, NEAR_CACHE, Shape, TilePlan, Work, best_tiling
 from tensorferry.codegen.select.window import Window
-from tensorferry.ir.semantics.arguments import NO_CLAMP
 
 _FILTER_TRANSFORMS = {
     2: np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]]) / 2,
@@ -73,7 +71,7 @@ def _plans(work: Work, side: int) -> list[_Plan]:
     return [_Plan(squares, rows, products(rows * squares.out_width)) for rows in fitting]
 
 
-def winograd(layer: Convolution, direct: TilePlan) -> Step | None:
+def winograd(layer: Convolution, ending: Ending, direct: TilePlan) -> Step | None:
     window, work = layer.window, direct.shape.work
     lanes, steps = (
         work.instructions.lanes,
@@ -100,27 +98,26 @@ def winograd(layer: Convolution, direct: TilePlan) -> Step | None:
     band_floats = squares.rows_read(band_rows) * line + lanes
     staging = TilePlan(Shape(work._replace(window=squares), 1), 1, 1, 1)
     constants = Winograd(
-        squares=TilingF32(Tiling.of(staging, band_rows, line, is_staged=True), Interval.of(layer.node)),
-        products=TilingF32(Tiling.of(products, count, window.in_channels, is_staged=False), Interval(*NO_CLAMP)),
+        squares=TilingF32(
+            Tiling.of(staging, band_rows, line, is_staged=True), Interval.of(layer.node), ending.epilogue
+        ),
+        products=TilingF32(Tiling.of(products, count, window.in_channels, is_staged=False), UNBOUNDED, Epilogue()),
         height=window.out_height,
         width=window.out_width,
         input_plane=input_plane,
         output_plane=output_plane,
         band_floats=band_floats,
     )
-    operands: dict[str, Operand] = {
-        "x": layer.x,
-        "w": np.concatenate([packing.full_weights(plane, 0, products) for plane in planes]),
-        "channels": np.concatenate([layer.bias, np.zeros_like(layer.bias)]),
-        "scratch": Scratch(4 * (band_floats + squares.taps * (input_plane + output_plane))),
-        "y": layer.y,
-    }
+    operands = ending.operands(
+        np.concatenate([packing.full_weights(plane, 0, products) for plane in planes]),
+        np.concatenate([layer.bias, np.zeros_like(layer.bias)]),
+        4 * (band_floats + squares.taps * (input_plane + output_plane)),
+    )
     types = dict.fromkeys(("TYPE", "STAGED_TYPE", "WEIGHT_TYPE", "BIAS_TYPE"), layer.bias.dtype)
     band_height = band_rows * squares.stride_down
     grain = tile_grain(window.out_height, window.batch, band_height)
-    call = Call(
-        "vector/winograd.c", "winograd", constants, operands, window.rows, {"KIND": "full", **types}, grain=grain
-    )
+    placeholders = {"KIND": "full", **ending.placeholders, **types}
+    call = Call("vector/winograd.c", "winograd", constants, operands, window.rows, placeholders, grain=grain)
     if window.batch > 1:  # The last band of an image may be short, so bands are not equal runs of pixels.
         return Step([call])
     return Step([call], {layer.x: window.footprint(band_height * window.out_width, is_buffered=True)})

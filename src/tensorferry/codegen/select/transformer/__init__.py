@@ -1,0 +1,1 @@
+"""The kernels that transformers add to those of convolutional networks, in plain C and on vectors."""
