@@ -23,6 +23,7 @@ _BUILT_IN = (
     "tensorflow",
     "caffe",
     "c",
+    "wasm",
 )
 """Packages whose `format.py` lists their formats in `FORMATS`. Those with a sure sign in their files come first,
 which also spares them the decoding of text.

@@ -28,14 +28,17 @@ class CompiledRuntime(Runtime):
         self._graph = graph
         reals = [node for node in graph.nodes if any(v.dtype.kind == "f" for v in (*node.inputs, *node.outputs))]
         self._is_exact = all(map(runs_on_integers, reals))
+        self._load(path, processor)
+        self.reset()
+
+    def _load(self, path: Path, processor: Processor) -> None:
         folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
         self._by_rows = f"int {prefix_of(path)}_push(void *arena);" in (folder / "model.h").read_text()
-        (folder / "harness.h").write_text(harness_header(prefix_of(path), graph, self._by_rows))
+        (folder / "harness.h").write_text(harness_header(prefix_of(path), self._graph, self._by_rows))
         self._executable = processor.build(path, folder)
         self.name = f"C built by {self._executable.name}"
-        self.reset()
 
     def reset(self) -> None:
         self._history: list[Sequence[Array]] = []

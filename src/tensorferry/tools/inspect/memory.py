@@ -53,9 +53,11 @@ def arena_map(graph: Graph, facts: Mapping[str, Any] = {}) -> ArenaMap:
         return ArenaMap(buffers, pack(buffers, 1), is_estimate=True)
     from tensorferry.codegen.plan.program import compile_graph
     from tensorferry.codegen.select.processors import processor_named
+    from tensorferry.codegen.select.wasm import WASM_PROCESSORS
 
     fusion = facts.get("fusion", {})
-    program = compile_graph(graph, processor_named(facts["cpu"]), fusion.get("max_ram"), fusion.get("rows", False))
+    processor = WASM_PROCESSORS.get(facts["cpu"]) or processor_named(facts["cpu"])
+    program = compile_graph(graph, processor, fusion.get("max_ram"), fusion.get("rows", False))
     return ArenaMap(*program.memory, is_estimate=False)
 
 

@@ -1,0 +1,36 @@
+"""The choices of `--cpu` for WebAssembly."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tensorferry.codegen.select.processor import PROCESSORS, Processor
+from tensorferry.codegen.select.vector import VectorProcessor
+from tensorferry.codegen.select.vector.instructions import InstructionSet
+from tensorferry.errors import UsageError
+
+_SIMD128 = InstructionSet(
+    "simd128",
+    flags=("-msimd128",),
+    macros=("__wasm_simd128__",),
+    features=(),
+    headers=("wasm",),
+    lanes=4,
+    registers=14,  # What V8 has to give on x86-64, which has the fewest.
+    dot=2,
+    dot_instructions=2,
+    dot_input="int16",
+)
+_RELAXED_SIMD = replace(
+    _SIMD128,
+    name="relaxed-simd",
+    flags=(*_SIMD128.flags, "-mrelaxed-simd"),
+    macros=(*_SIMD128.macros, "__wasm_relaxed_simd__"),
+)
+WASM_PROCESSORS = {**{item.name: VectorProcessor(item) for item in (_SIMD128, _RELAXED_SIMD)}, **PROCESSORS}
+
+
+def wasm_processor(name: str | None) -> Processor:
+    if name and name not in WASM_PROCESSORS:
+        raise UsageError(f"WebAssembly has no --cpu {name}", hint=f"choose one of {', '.join(WASM_PROCESSORS)}")
+    return WASM_PROCESSORS[name or _SIMD128.name]

@@ -1,0 +1,1 @@
+"""WebAssembly: generated C, compiled, with a JavaScript module that loads it."""
