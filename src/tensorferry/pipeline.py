@@ -205,7 +205,7 @@ def _tidied(graph: Graph, writer: Format, options: FormatOptions) -> Graph:
 def _require_known_rules(names: Collection[str], graph: Graph, writer: Format, options: FormatOptions) -> None:
     if names:
         writer.lowering_target(graph, options)  # This loads its own rules.
-        REGISTRY.require_known(names, type(writer).__module__.rpartition(".")[0])
+        REGISTRY.require_known(names, writer.rules_package)
 
 
 def _simplify(graph: Graph, writer: Format, options: ConversionOptions) -> Graph:

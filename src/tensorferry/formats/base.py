@@ -75,6 +75,11 @@ class Format:
     def can_write(self) -> bool:
         return type(self).write is not Format.write
 
+    @property
+    def rules_package(self) -> str:
+        """Where its own rules are defined."""
+        return type(self).__module__.rpartition(".")[0]
+
     def runs_in(self, framework: str | None) -> bool:
         return "verify_with" in self.options and framework == self.framework
 

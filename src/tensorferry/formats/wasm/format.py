@@ -23,6 +23,10 @@ class Wasm(Format):
     cpus = ("simd128", "relaxed-simd", "portable")
     needs_fixed_shapes, has_float16, prunes_channels = C.needs_fixed_shapes, C.has_float16, C.prunes_channels
 
+    @property
+    def rules_package(self) -> str:
+        return C().rules_package
+
     def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
         from tensorferry.codegen.select.wasm import wasm_processor
         from tensorferry.formats.c.target import target_for
