@@ -16,10 +16,11 @@ _SIMD128 = InstructionSet(
     features=(),
     headers=("wasm",),
     lanes=4,
-    registers=14,  # What V8 has to give on x86-64, which has the fewest.
+    registers=14,  # Of V8's 15 on x86-64, which has the fewest, one is for a product.
     dot=2,
     dot_instructions=2,
     dot_input="int16",
+    loads_come_first=True,
 )
 _RELAXED_SIMD = replace(
     _SIMD128,

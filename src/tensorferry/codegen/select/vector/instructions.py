@@ -21,6 +21,8 @@ class InstructionSet:
     dot_instructions: int = 1
     dot_input: str = "int8"
     """The type that a dot product wants its input in. As uint8 that is greater by 128."""
+    loads_come_first: bool = False
+    """Whether all the loads of a loop's pass go before its arithmetic, so that each takes a register."""
 
     @property
     def vector_bytes(self) -> int:

@@ -127,6 +127,8 @@ def _tilings(shape: Shape) -> Iterator[TilePlan]:
     for vectors in range(1, widest + 1):
         held = vectors + work.extra_vectors
         most = spare // 2 if work.is_depthwise else min(spare // held - slides, MOST_PIXELS)
+        if work.instructions.loads_come_first and not work.is_depthwise:  # Each pixel's cell takes a register too.
+            most = min(most, (work.instructions.registers - (held + 1) * slides + 1) // (held + 1))
         for columns in range(1, min(most, window.out_width) + 1):
             for rows in range(1, min(most // columns, window.call_height) + 1):
                 yield TilePlan(shape, rows, columns, vectors)
