@@ -11,15 +11,15 @@ async function bytesOf(source) {
 }
 
 function requireFitting(array, { name, dtype, shape, length, type }, place) {
-  const input = `input ${place} (${JSON.stringify(name)})`;
+  const input = () => `input ${place} (${JSON.stringify(name)})`;
   const given = Object.prototype.toString.call(array).slice(8, -1);
   if (given.replace("Clamped", "") !== type.name) {
-    throw new TypeError(`${input} must be of type ${type.name}, not ${given}`);
+    throw new TypeError(`${input()} must be of type ${type.name}, not ${given}`);
   }
   if (array.length !== length) {
-    throw new RangeError(`${input} must have length ${length}, for the shape [${shape}], not ${array.length}`);
+    throw new RangeError(`${input()} must have length ${length}, for the shape [${shape}], not ${array.length}`);
   }
-  if (dtype === "bool" && array.some((x) => x > 1)) throw new RangeError(`${input} must hold only 0 and 1`);
+  if (dtype === "bool" && array.some((x) => x > 1)) throw new RangeError(`${input()} must hold only 0 and 1`);
 }
 
 const described = (tensors) =>

@@ -74,13 +74,12 @@ TF_INLINE ints rounded_high_halves(ints a, ints b) {
     return wasm_i32x4_shuffle(low, high, 1, 3, 5, 7);
 }
 
-/* x / 2^shift, rounded, ties up. Lanes cannot shift by counts of their own, so they multiply by 2^(32 - shift), which
-   is made as a float. For a shift below 2 that factor wraps, and is too small by 2^32. */
+/* x / 2^shift, rounded, ties up. Lanes cannot shift by counts of their own, so they multiply by 2^(31 - shift), which
+   is made as a float. For a shift of 0 that saturates, and is 1 too small, which the rounding hides. */
 TF_INLINE ints rounded_shifts(ints x, ints shift) {
     if (__builtin_constant_p(shift[0]) && shift[0] == shift[1] && shift[0] == shift[2] && shift[0] == shift[3])
         return (x + ((1 << 30) >> (31 - shift[0]))) >> shift[0];
-    const ints negative_half = wasm_i32x4_trunc_sat_f32x4(wasm_i32x4_shl(256 + 127 + 31 - shift, 23));
-    return rounded_high_halves(x, wasm_i32x4_neg(wasm_i32x4_shl(negative_half, 1))) + (x & (shift < 2));
+    return rounded_high_halves(x + x, wasm_i32x4_trunc_sat_f32x4((127 + 31 - shift) << 23));
 }
 
 /* (a * mantissa / 2^31 + nudge) / 2^shift, with both quotients rounded, ties up. |a| must be below 2^30. */
