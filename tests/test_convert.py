@@ -91,6 +91,7 @@ def test_formats_lists_every_format():
         "savedmodel",
         "tfjs",
         "tflite",
+        "wasm",
     }
     assert listed["onnx"]["runtime"].startswith("onnxruntime") and not listed["keras"]["write"]
 

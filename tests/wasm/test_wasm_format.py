@@ -12,7 +12,9 @@ import pytest
 import tensorferry
 from tensorferry import TensorferryError, UsageError, VerificationError
 from tensorferry.formats.wasm import compiler, javascript, writer
+from tensorferry.formats.wasm.format import Wasm
 from tensorferry.ir import Quantization, Value
+from tensorferry.options import FormatOptions
 
 from support import command, graph_of, need_program, normal, onnx_model
 
@@ -69,10 +71,7 @@ def test_a_quantized_model_is_checked_by_layer_and_reported(tmp_path):
 def test_the_check_sees_the_layers_of_the_delivered_module(tmp_path):
     graph, x = graph_of(lambda b, x: b.Sin(b.Exp(x)), (200, 200)), normal(200, 200)
     written = tensorferry.save(graph, tmp_path / "net.wasm", verify=False).graph
-    form = tensorferry.formats.registry.format_named("wasm")
-    traces = form.runtime(tmp_path / "net.wasm", written, tensorferry.options.FormatOptions()).trace_from_start(
-        [[x], [-x]]
-    )
+    traces = Wasm().runtime(tmp_path / "net.wasm", written, FormatOptions()).trace_from_start([[x], [-x]])
     for trace, given in zip(traces, (x, -x), strict=True):
         np.testing.assert_allclose(trace[written.nodes[0].output.name], np.exp(given), rtol=1e-6)
 
@@ -211,6 +210,11 @@ def test_without_node_the_writer_goes_unchecked(tmp_path, monkeypatch):
 def test_what_does_not_fit_is_refused(name, options, message, tmp_path):
     with pytest.raises(UsageError, match=message):
         tensorferry.save(relu(), tmp_path / name, **options)
+
+
+def test_a_module_is_no_source(mixed):
+    with pytest.raises(TensorferryError, match="WebAssembly, which is written but not read"):
+        tensorferry.load(mixed.with_suffix(".wasm"))
 
 
 def test_a_model_beyond_the_address_space_is_refused(tmp_path):

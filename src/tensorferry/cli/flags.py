@@ -95,10 +95,10 @@ runtime = click.option(
 writing = together(
     click.option("--opset", type=int, metavar="N", help="ONNX: the opset. By default the lowest from 13 that will do."),
     click.option(
-        "--cpu", metavar="NAME", help="C: the processor to write kernels for; `tensorferry formats` lists them."
+        "--cpu", metavar="NAME", help="C, WebAssembly: what to write kernels for; `tensorferry formats` lists it."
     ),
     click.option(
-        "--max-ram", type=_ram_limit, metavar="BYTES", help="C: fuse layers until the arena fits; or `least`."
+        "--max-ram", type=_ram_limit, metavar="BYTES", help="C, WebAssembly: fuse until the arena fits; or `least`."
     ),
     click.option("--rows", is_flag=True, default=None, help="C: take the image row by row, as a camera gives it."),
     click.option("--max-flash", type=byte_count, metavar="BYTES", help="C: fail if the constants are larger."),

@@ -40,6 +40,8 @@ def _likely_sign(head: bytes) -> tuple[str, str] | None:
         return "a safetensors file, which holds weights but no graph", f"load it in PyTorch, {HOW_TO_EXPORT}"
     if head.startswith(b"GGUF"):
         return "a GGUF file, which holds weights but no graph", "export the original model to ONNX"
+    if head.startswith(b"\0asm"):
+        return "WebAssembly, which is written but not read", "give the model that it was made from"
     if head.startswith(b"\x93NUMPY"):
         return "a NumPy array, not a model", "give samples with --calibration or --data"
     if head.startswith((b"PK\x03\x04", b"\x1f\x8b")):
