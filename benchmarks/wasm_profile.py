@@ -30,7 +30,8 @@ function lap(tensor) {
   if (tensor >= 0) best[tensor] = Math.min(best[tensor] ?? Infinity, 1000 * (performance.now() - then));
   then = performance.now();
 }
-const { run } = new WebAssembly.Instance(new WebAssembly.Module(fs.readFileSync(process.argv[1])), { host: { lap } }).exports;
+const compiled = new WebAssembly.Module(fs.readFileSync(process.argv[1]));
+const { run } = new WebAssembly.Instance(compiled, { host: { lap } }).exports;
 for (const end = Date.now() + 2000; Date.now() < end; ) run();
 console.log(JSON.stringify(best));
 """

@@ -86,6 +86,7 @@ def json_keys(folder):
         ("convert", model, small, *quantize, "--layout", "nchw"),
         ("convert", model, folder / "digits.onnx"),
         ("convert", model, folder / "digits.c"),
+        ("convert", model, folder / "digits.wasm"),
         ("inspect", small, "--for", "c"),
         ("run", model, *data, "-o", folder / "out.npz"),
         ("compare", model, folder / "digits.onnx"),

@@ -91,7 +91,7 @@ def _tensor_tables(program: Program) -> str:
 
 
 def _tensor(value: Value, offset: int) -> str:
-    facts = {"name": value.name, "dtype": value.stored_dtype.name, "shape": value.static_shape}
+    facts: dict[str, object] = {"name": value.name, "dtype": value.stored_dtype.name, "shape": value.static_shape}
     facts |= {"length": value.elements, "offset": offset}
     if value.quant:
         facts |= {"scale": value.quant.scale.tolist(), "zeroPoint": value.quant.zero_point.tolist()}

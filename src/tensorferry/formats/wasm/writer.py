@@ -19,7 +19,7 @@ from tensorferry.ir import Graph
 from tensorferry.options import FormatOptions
 
 _MOST_CONSTANT_BYTES, _MOST_MEMORY_BYTES = 2**30 - 2**24, 2**31 - 2**24
-"""JavaScript engines take modules of 1 GiB, and addresses reach the script with a sign. Both leave room for the rest."""
+"""Engines take modules of 1 GiB, and addresses reach the script with a sign. Both leave room for the rest."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 /* WebAssembly's SIMD128, with or without relaxed SIMD. */
 #include <wasm_simd128.h>
+/* Clang cannot pass such a vector to assembly, and the loops that it then turns into memory.copy are no slower. */
 #define TF_HIDE_VECTOR(v) (void)(v)
 
 /* Where one is a NaN, these give `b`. */
