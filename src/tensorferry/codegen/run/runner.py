@@ -30,16 +30,19 @@ class CompiledRuntime(Runtime):
         self._graph = graph
         reals = [node for node in graph.nodes if any(v.dtype.kind == "f" for v in (*node.inputs, *node.outputs))]
         self._is_exact = all(map(runs_on_integers, reals))
+        self._load(path, processor)
+        self.reset()
+
+    def _load(self, path: Path, processor: Processor) -> None:
         folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
         declared, prefix = (folder / "model.h").read_text(), prefix_of(path)
         self._by_rows = f"int {prefix}_push(void *arena);" in declared
         weights = weights_beside(path) if load_signature(prefix) in declared else None
-        (folder / "harness.h").write_text(harness_header(prefix, graph, self._by_rows, weights))
+        (folder / "harness.h").write_text(harness_header(prefix, self._graph, self._by_rows, weights))
         self._executable = processor.build(path, folder)
         self.name = f"C built by {self._executable.name}"
-        self.reset()
 
     def reset(self) -> None:
         self._history: list[Sequence[Array]] = []

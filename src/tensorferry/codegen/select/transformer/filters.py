@@ -116,7 +116,7 @@ def _layer(instructions: InstructionSet | None, node: Node) -> Step:
         instructions = None
     filters, arrays, placeholders = _stored(w, instructions)
     bias = np.zeros(filters.count, np.float32) + (given.array.reshape(-1) if given else 0)
-    tile_rows = min((instructions.registers - 5) // _TILE if instructions else 1, _TILE, window.pixels)
+    tile_rows = min((instructions.registers - _TILE - 1) // _TILE if instructions else 1, _TILE, window.pixels)
     most = _BAND_BYTES // (4 * filters.depth) if window.is_pointwise else _MOST_PATCHES if instructions else _TILE
     band = min(max(most // tile_rows, 1) * tile_rows, window.pixels)
     is_by_filters = window.is_pointwise and band == window.pixels

@@ -25,7 +25,7 @@ class VectorProcessor(processor.Processor):
         self.name, self.flags = instructions.name, instructions.flags
         self.guard = " && ".join(f"defined({macro})" for macro in ("__GNUC__", *instructions.macros))
         self.macros = {"TF_LANES": instructions.lanes, "TF_DOT": instructions.dot}
-        self.headers = tuple(f"vector/{name}.h" for name in ("lanes", *instructions.headers))
+        self.headers = tuple(f"vector/primitives/{name}.h" for name in ("lanes", *instructions.headers))
         self.alignment = self.overread = instructions.vector_bytes
 
     @property

@@ -32,6 +32,7 @@ class Product:
 
 def widths(instructions: InstructionSet, rows: int, spare: int = 1) -> range:
     """The numbers of vectors with which a tile of so many rows fits in the registers."""
+    spare = rows if instructions.loads_come_first else spare
     return range(1, min((instructions.registers - spare) // (rows + 1), MOST_VECTORS) + 1)
 
 
@@ -49,7 +50,7 @@ def row_cycles(instructions: InstructionSet, rows: int, vectors: int, depth: int
 def common_tiles(instructions: InstructionSet, height: int, *products: tuple[int, int]) -> tuple[int, list[int]]:
     """The rows of a tile, and its vectors in each product of a depth and some columns. A last tile is moved back."""
     choices = []
-    for rows in range(1, min(height, MOST_PIXELS, instructions.registers - 2) + 1):
+    for rows in (rows for rows in range(1, min(height, MOST_PIXELS) + 1) if widths(instructions, rows)):
         best = [
             min((row_cycles(instructions, rows, vectors, *sizes), vectors) for vectors in widths(instructions, rows))
             for sizes in products
