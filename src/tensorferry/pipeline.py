@@ -17,6 +17,7 @@ from tensorferry.check.sides import from_source
 from tensorferry.check.verification import Checked, File, Verification, verify
 from tensorferry.errors import UsageError
 from tensorferry.formats.base import Format
+from tensorferry.formats.detectors import with_fixed_detections
 from tensorferry.formats.keeping import lower_keeping_runtimes
 from tensorferry.formats.lowering import lower_for
 from tensorferry.formats.reading.source import Source
@@ -156,7 +157,7 @@ def _with_sizes_fixed(graph: Graph, writer: Format, options: ConversionOptions) 
     if writer.needs_fixed_shapes:
         graph = with_batch_of_one(graph)
         require_fixed_inputs(graph, writer.title)
-    return graph
+    return with_fixed_detections(graph, writer, options.skip_rules)
 
 
 def _stream(

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorferry.check.loops import drift_probes, is_integer_loop, loop_error
+from tensorferry.check.near_ties import settled_layer
 from tensorferry.check.rounding import RoundedProduct, rounded_product
 from tensorferry.check.sides import Trace, from_source
 from tensorferry.execute.floating import FloatExecutor
@@ -159,6 +160,11 @@ def check_layers(
             ):
                 sensitivities = sensitivities or _sensitivities(executor, feed, computed)
                 reason = _small_errors(value, expected, got, tolerance, _ERROR_PER_NUDGE * sensitivities[place])
+            if reason:
+                known = dict(zip((*reference.inputs, *seen), feed, strict=True))
+                settled = settled_layer(reference, value, known, expected, got)
+                if not np.array_equal(settled, got, equal_nan=is_float_array(got)):
+                    reason = _judge(value, expected, settled, allowances[value], tolerance, result)
             if reason:
                 result.mismatch = Mismatch(_describe(value), reason, _is_linear(value))
                 return result

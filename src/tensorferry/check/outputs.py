@@ -17,11 +17,13 @@ from tensorferry.check.layers import (
     largest,
     relative_error,
 )
+from tensorferry.check.near_ties import FLOAT_NOISE, INTEGER_NOISE, settled_outputs
 from tensorferry.check.sides import Side, from_source
 from tensorferry.execute.floating import ExecutionError
 from tensorferry.execute.samples import Sample
 from tensorferry.execute.sizes import bytes_of_results, sizes_in
 from tensorferry.ir import Array, Graph, Value
+from tensorferry.ir.heads import find_head
 from tensorferry.ir.walks import source_of
 
 Outputs = list[list[Array]]
@@ -39,6 +41,8 @@ _BIT_FOR_BIT, _NUDGE = 1e-6, 2**-22
 _OUTPUT_SPREAD = 30
 _MOST_TRACED_BYTES = 2**28
 _SMALLEST_PROBABILITY = 1e-30
+_NEAR_TIES = "some detections differ where scores or overlaps are all but equal; the others agree"
+_NO_DETECTIONS = "warning: the check's inputs gave no detections that differ; test the head with --check-data"
 
 
 @dataclass
@@ -75,12 +79,17 @@ def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs
         rounds(graph) or rounds(got.graph) or _quantizes_dynamically(graph) != _quantizes_dynamically(got.graph)
     )
     note = "the outputs were the same for different inputs" if graph.inputs and _is_constant(wanted) else None
+    note = note and (_NO_DETECTIONS if find_head(graph) else note)
     is_close = error <= CLOSE and _are_close_in_every_element(graph, wanted, found)
     if is_close and not (is_integer or note or _is_saturated(graph, wanted)):
         return Verdict(error=error)
     if not error and (layers := _equal_layers(expected, got, samples)):
         return Verdict(method="layer by layer", layers=layers, steps=0 if is_integer else None, note=note)
     bound = (INTEGER_DRIFT if is_integer else CLOSE_ENOUGH) + got.runtime.tolerance + expected.runtime.tolerance
+    if error > bound and find_head(graph):
+        settled = _settled(graph, samples, wanted, found, is_integer)
+        error, worst = max((relative_error(a, z), name) for name, a, z in _pairs(graph, wanted, settled))
+        note = note or (_NEAR_TIES if error <= bound and not is_integer else None)
     # An index that is picked among quantized scores may well flip.
     is_far = error > bound and not (is_integer and error == np.inf and _have_one_shape(wanted, found))
     at_outputs = (
@@ -107,6 +116,14 @@ def _judge(expected: Side, got: Side, samples: Sequence[Sample], wanted: Outputs
     return verdict
 
 
+def _settled(graph: Graph, samples: Sequence[Sample], wanted: Outputs, found: Outputs, is_coarse: bool) -> Outputs:
+    noise = INTEGER_NOISE if is_coarse else FLOAT_NOISE
+    return [
+        settled_outputs(graph, list(map(from_source, graph.inputs, x)), a, z, noise)
+        for x, a, z in zip(samples, wanted, found, strict=True)
+    ]
+
+
 def _worst_that_fit(graph: Graph, samples: Sequence[Sample], wanted: Outputs, found: Outputs) -> list[int]:
     """The places of the samples whose layers are compared. All their tensors are held in memory at once."""
     each = max(
@@ -126,7 +143,8 @@ def errors_beyond_rounding(expected: Side, wanted: Outputs, got: Side, samples: 
     sizes = [
         max(largest(y) if isinstance(y, np.ndarray) else 0 for y in column) for column in zip(*wanted, strict=True)
     ]
-    for sample, ours, theirs in zip(samples, wanted, got.outputs(samples), strict=True):
+    found = _settled(graph, samples, wanted, got.outputs(samples), is_coarse)
+    for sample, ours, theirs in zip(samples, wanted, found, strict=True):
         # An index that is picked among rounded scores may well flip.
         compared = [place for place, value in enumerate(graph.outputs) if value.dtype.kind == "f" or not is_coarse]
         error = max((relative_error(ours[i], theirs[i], sizes[i]) for i in compared), default=0.0)

@@ -14,6 +14,7 @@ from tensorferry.check.edges import is_valid, mismatch_at_edge, notes_on_shared_
 from tensorferry.check.inputs import GivenInputs, usable_samples
 from tensorferry.check.layers import Mismatch
 from tensorferry.check.outputs import Outputs, Verdict, errors_beyond_rounding, judge
+from tensorferry.check.padding import padded_like, unpadded
 from tensorferry.check.sides import Side, from_source
 from tensorferry.errors import TensorferryError, UnsupportedError, VerificationError, first_line
 from tensorferry.execute.floating import ExecutionError, InvalidGraphError
@@ -205,7 +206,8 @@ def _reference(
     is_faulty_file = False
     if source:
         try:
-            side = Side(source.graph, source_runtime(source.form, source.path, source.graph, options))
+            runtime = source_runtime(source.form, source.path, source.graph, options)
+            side = padded_like(graph, Side(source.graph, runtime))
             samples = usable_samples(side, graph, given)
             report.source_runtime = side.runtime.name
             return side, samples
@@ -218,7 +220,7 @@ def _reference(
             is_faulty_file = not isinstance(error, MissingRuntimeError)
     simulated = None
     try:
-        simulated = Side.simulated(graph) if is_faulty_file else _simulated(graph)
+        simulated = padded_like(graph, (Side.simulated if is_faulty_file else _simulated)(unpadded(graph)))
         return simulated, usable_samples(simulated, graph, given)
     except ExecutionError as error:
         if simulated and given:

@@ -64,6 +64,8 @@ class Format:
     """Whether a file states its inputs and outputs in an order."""
     prunes_channels = False
     """Whether `--prune-channels` is on by default."""
+    pads_detections = False
+    """Whether a detector's results get a fixed size and a count."""
     runtime_package: str | None = None
     """The Python distribution that runs it."""
 

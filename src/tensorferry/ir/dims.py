@@ -127,6 +127,20 @@ def evaluate(dim: Dim, size_of: Callable[[str], int]) -> int:
     return size_of(dim) if isinstance(dim, str) else dim
 
 
+def extremes(dim: Dim, range_of: Callable[[str], tuple[int, int]]) -> tuple[int, int]:
+    """Bounds for `dim`, given the least and the most of each of its free sizes."""
+    if isinstance(dim, _Quotient):
+        low, high = extremes(dim.dividend, range_of)
+        return low // dim.divisor, high // dim.divisor
+    if not isinstance(dim, _Sum):
+        return range_of(dim) if isinstance(dim, str) else (dim, dim)
+    terms = [
+        [times * math.prod(corner) for corner in itertools.product(*(extremes(x, range_of) for x in term))]
+        for term, times in dim.terms.items()
+    ]
+    return sum(map(min, terms)), sum(map(max, terms))
+
+
 def _terms(dim: Dim) -> _Terms:
     if isinstance(dim, _Sum):
         return dim.terms

@@ -11,6 +11,7 @@ from tensorferry.ir.semantics.families import WEIGHTED
 from tensorferry.options import QuantizeOptions, flag
 from tensorferry.quantization import weights_only
 from tensorferry.quantization.calibrate.calibration import Calibration, calibrate, open_samples
+from tensorferry.quantization.detectors import quantize_up_to_head
 from tensorferry.quantization.fit.blocks import fit_blocks
 from tensorferry.quantization.integer import IntegerQuantizer
 from tensorferry.quantization.judge.loss import Judge, sqnr
@@ -35,7 +36,7 @@ def quantize_graph(graph: Graph, scheme: Scheme, options: QuantizeOptions) -> Qu
         from tensorferry.quantization.fixed_point.quantizer import quantize_fixed_point
 
         return quantize_fixed_point(graph, scheme, options)
-    return IntegerQuantizer(graph, scheme, options).quantize(options.ranges or {})
+    return quantize_up_to_head(graph, lambda part: IntegerQuantizer(part, scheme, options).quantize(options.ranges or {}))
 
 
 def _check_options(scheme: Scheme, options: QuantizeOptions) -> None:

@@ -23,7 +23,7 @@ class C(Format):
     schemes = ("int8", "uint8", "int16x8", "int4", "dynamic", "int4-weights")
     cpus = processors.NAMES
     needs_fixed_shapes, has_float16 = True, False
-    prunes_channels = True
+    prunes_channels = pads_detections = True
 
     def lowering_target(self, graph: Graph, options: FormatOptions) -> Target:
         from tensorferry.formats.c.target import target_for

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from tensorferry.codegen.emit.literals import TYPES
+from tensorferry.codegen.select.portable.detection import ranks_integers
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.transformer.filters import keeps_integer_weights
 from tensorferry.errors import UnsupportedError
@@ -27,7 +28,7 @@ def _require_c_types(graph: Graph) -> None:
 
 
 def _has_kernel(node: Node) -> bool:
-    return runs_on_integers(node) or keeps_integer_weights(node)
+    return runs_on_integers(node) or keeps_integer_weights(node) or ranks_integers(node)
 
 
 def target_for(processor: Processor, *, fuses: bool = False) -> Target:

@@ -33,6 +33,7 @@ BLOCKS = {
     ),
     **dict.fromkeys(("LSTM", "RNN"), "recurrent_param"),
     "BatchNorm": "batch_norm_param",
+    "DetectionOutput": "detection_output_param",
     "DummyData": "dummy_data_param",
     "InnerProduct": "inner_product_param",
     "Normalize": "norm_param",
@@ -106,6 +107,8 @@ def _layer(entry: Fields) -> Layer:
     if isinstance(op, Word):
         op = _V1_TYPES.get(op) or op.title().replace("_", "")
     op = str(op)
+    if op == "DetectionOutput" and len(tops) == 1:  # Its table gets a fixed size here, and so needs a count.
+        tops = (*tops, f"{tops[0]}_count")
     attrs = {key: value for key, value in entry.items() if key not in _FRAME | _FOR_TRAINING}
     return Layer(op, name, bottoms, tops, {**attrs.pop(block_of(op), {}), **attrs}, entry)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,7 @@ _LAYERS: dict[str, dict[str, Any]] = {
     "Convolution": {"axis": 1},
     "ConvolutionDepthwise": {"axis": 1},
     "Deconvolution": {"axis": 1, "dilation": 1},
+    "DetectionOutput": {},
     "InnerProduct": {"transpose": False},
     "Interp": {"pad_beg": 0, "pad_end": 0, "shrink_factor": None},
     "LRN": {"k": 1},
@@ -46,6 +48,13 @@ _LAYERS: dict[str, dict[str, Any]] = {
     "Swish": {"beta": 1},
 }
 """The layers that OpenCV has, each with the parameters that it ignores and the value that it takes them to have."""
+
+_DETECTION_DEFAULTS = {
+    "share_location": True,
+    "background_label_id": 0,
+    "code_type": prototxt.Word("CORNER"),
+    "confidence_threshold": -3e38,
+}
 
 
 class OpenCVRuntime(Runtime):
@@ -65,7 +74,14 @@ class OpenCVRuntime(Runtime):
         self._shapes: list[tuple[int, ...]] | None = None
 
     @classmethod
-    def of_source(cls, network: Network, graph: Graph) -> OpenCVRuntime:
+    def of_source(cls, network: Network, graph: Graph) -> Runtime:
+        heads = _counts(network.layers)
+        shown = {name for layer in heads.values() for name in layer.outputs}
+        has_head = any(value.name in shown for value in graph.outputs)
+        return _DetectorRuntime(network, graph) if has_head else cls.of_layers(network, graph)
+
+    @classmethod
+    def of_layers(cls, network: Network, graph: Graph) -> OpenCVRuntime:
         """OpenCV knows no phases and no cuts, so it is given a prototxt of just the layers that were read."""
         inputs, outputs = ([value.name for value in side] for side in (graph.inputs, graph.outputs))
         needed, layers = set(outputs).difference(inputs), []
@@ -98,6 +114,29 @@ class OpenCVRuntime(Runtime):
         return list(self._net.forward(self._outputs))
 
 
+class _DetectorRuntime(Runtime):
+    """Counts the detections. It also shows what the head reads, since a frame without detections proves nothing."""
+
+    def __init__(self, network: Network, graph: Graph) -> None:
+        self._names, self._heads = [value.name for value in graph.outputs], _counts(network.layers)
+        around = [name for layer in self._heads.values() for name in (*layer.inputs[:2], layer.outputs[0])]
+        wanted, part = {*self._names, *around}.difference(self._heads), copy.copy(graph)
+        part.outputs = [value for value in graph.values if value.name in wanted and value.producer]
+        self._tables = [layer.outputs[0] for layer in self._heads.values()]
+        self._fetched, self._inner = [value.name for value in part.outputs], OpenCVRuntime.of_layers(network, part)
+        self.name = self._inner.name
+        if not set(self._tables).issubset(self._fetched):
+            raise MissingRuntimeError("OpenCV gives no count without the detections")
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        return list(map(self.trace(inputs).__getitem__, self._names))
+
+    def trace(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        arrays = dict(zip(self._fetched, self._inner.run(inputs), strict=True))
+        counts = (np.array([arrays[table].any(-1).sum()], np.int32) for table in self._tables)
+        return arrays | dict(zip(self._heads, counts, strict=True))
+
+
 def _as_opencv_takes_it(layer: Layer, inputs: Sequence[str]) -> Fields:
     if layer.op not in _LAYERS:
         raise MissingRuntimeError(f"OpenCV has no {layer.op} layer")
@@ -107,13 +146,22 @@ def _as_opencv_takes_it(layer: Layer, inputs: Sequence[str]) -> Fields:
     block = {name: value for name, value in layer.raw.get(block_of(layer.op), {}).items() if "filler" not in name}
     if layer.op == "PriorBox":
         block = {"clip": False, "variance": 0.1, **block}  # OpenCV lacks Caffe's defaults.
+    if layer.op == "DetectionOutput":
+        block = {**_DETECTION_DEFAULTS, **block, "nms_param": {"nms_threshold": 0.3, **block.get("nms_param", {})}}
     bottoms = tuple(name + _BLOB for name in layer.inputs)
-    tops = tuple(name + _BLOB * (1 + (name in inputs)) for name in layer.outputs)
+    tops = tuple(name + _BLOB * (1 + (name in inputs)) for name in layer.outputs if name not in _counts([layer]))
     frame = {"name": layer.name, "type": layer.op, "bottom": bottoms, "top": tops}
     return {**frame, block_of(layer.op): block or None}
 
 
+def _counts(layers: Sequence[Layer]) -> dict[str, Layer]:
+    """The outputs that Caffe itself lacks."""
+    return {layer.outputs[1]: layer for layer in layers if layer.op == "DetectionOutput"}
+
+
 def _is_computed_otherwise(layer: Layer) -> bool:
+    if layer.op == "DetectionOutput":
+        return layer.attrs.get("keep_top_k", -1) < 0 or layer.attrs.get("code_type") in ("CORNER_SIZE", 3)
     if layer.op == "PriorBox":
         return any(size % 1 for name in ("min_size", "max_size") for size in listed(layer.attrs.get(name)))
     if layer.op == "Scale" and len(layer.inputs) > 1:

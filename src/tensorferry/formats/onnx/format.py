@@ -34,6 +34,7 @@ class Onnx(Format):
     options = ("opset", "runtime")
     runtimes = ("onnxruntime",)
     schemes = ("int8", "uint8", "int16x8", "int16", "int4", "int4-weights", "dynamic", "float16", "fixed-point")
+    pads_detections = True
     runtime_package = "onnxruntime"
 
     def recognises(self, probe: Probe) -> bool:

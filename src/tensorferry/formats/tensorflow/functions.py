@@ -21,6 +21,7 @@ RESULT_NAMES = {
     **dict.fromkeys(("Merge", "RefMerge"), "output value_index"),
     **dict.fromkeys(("RefSwitch", "Switch"), "output_false output_true"),
     **dict.fromkeys(("TopK", "TopKV2"), "values indices"),
+    "CombinedNonMaxSuppression": "nmsed_boxes nmsed_scores nmsed_classes valid_detections",
     "FusedBatchNormV3": f"{_NORMALIZED} reserve_space_3",
     "GRUBlockCell": "r u c h",
     "ListDiff": "out idx",

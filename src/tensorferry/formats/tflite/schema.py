@@ -22,6 +22,7 @@ fb: Any = schema_py_generated
 DOMAIN = "tflite::"
 CUSTOM = "CUSTOM:"
 """What the name of a custom operator starts with."""
+DETECTION_POSTPROCESS = f"{CUSTOM}TFLite_Detection_PostProcess"
 
 
 _ODD_TYPES = {"STRING": object, "RESOURCE": object, "VARIANT": object, "BFLOAT16": ml_dtypes.bfloat16}

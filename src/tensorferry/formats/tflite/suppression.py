@@ -6,11 +6,13 @@ import itertools
 
 import numpy as np
 
+from tensorferry.errors import require
 from tensorferry.ir import Builder, Node, Value
 from tensorferry.ir.ops.composites import SUPPRESSION
+from tensorferry.ir.ops.detection import SELECT, filled, pick
 from tensorferry.rewrite import op, optional, rule, var
 
-_MOST_SUPPRESSIONS = 128
+_MOST_SUPPRESSIONS, _MOST_SELECTIONS = 128, 2048
 _FLOATS = np.finfo(np.float32)
 _FAR_AWAY = -(2**20)
 
@@ -26,13 +28,8 @@ def suppress_each_class(
     corners = _corners(b, boxes, bool(root.attrs["center_point_box"]))
     count = b.Gather(b.Shape(scores), [2])
     most = b.cast(b.reshape(b.Min(most, count), ()), "int32")
-    # TFLite takes equal scores in any order, so it is given the boxes sorted, and their ranks as scores.
-    ordered, order = b.add("TopK", [scores, count], outputs=2)
-    ranks = b.cast(b.Sub(count, b.positions(scores, 2)), "float32")
-    ranks = b.Where(b.Greater(ordered, b.reshape(least, ()) if least else -np.inf), ranks, -1)
-    # TFLite suppresses at an overlap that equals the threshold, and ONNX only above it.
-    above = b.Add(b.Mul(b.reshape(overlap, ()) if overlap else np.float32(0), 1 + _FLOATS.eps), _FLOATS.tiny)
-    bounds = [most, b.Min(above, 1), Value.constant(np.float32(0))]
+    _, order, ranks = _ranked(b, scores, count, b.reshape(least, ()) if least else -np.inf)
+    bounds = _bounds(b, most, b.reshape(overlap, ()) if overlap else Value.constant(np.float32(0)))
     rows = []
     for image, kind in itertools.product(range(images), range(classes)):
         own_order, own_ranks = (b.Gather(b.Gather(value, image), kind) for value in (order, ranks))
@@ -41,6 +38,50 @@ def suppress_each_class(
         kept = b.Slice(b.take(own_order, padded), np.zeros(1, np.int32), b.reshape(found, (1,)))
         rows.append(b.Add(b.pad(b.Unsqueeze(kept, [1]), [(0, 0), (2, 0)]), [image, kind, 0]))
     return b.Concat(*rows, axis=0)
+
+
+@rule(op[SELECT](var.boxes, var.scores))
+def select_each_class(b: Builder, root: Node, boxes: Value, scores: Value) -> list[Value]:
+    """SelectBoxes -> TopK(the boxes that are kept of each class), all of fixed sizes"""
+    (images, anchors, classes), sets, attrs = scores.static_shape, boxes.size(2), root.attrs
+    kinds = [kind for kind in range(classes) if kind != attrs["background"]]
+    require(0 < images * len(kinds) <= _MOST_SELECTIONS, "it has too many classes")
+    candidates = min(attrs["candidates"] or anchors, anchors)
+    most = min(attrs["per_class"], attrs["total"], candidates)
+    corners = b.reshape(b.transpose(b.requantize(boxes, None), (0, 2, 1, 3)), (images * sets, anchors, 4))
+    corners = _corners(b, b.Mul(corners, 0) if attrs["overlap"] >= 1 else corners, False)
+    by_class = b.transpose(b.requantize(scores, None), (0, 2, 1))
+    ordered, order, ranks = _ranked(b, by_class, Value.constant(np.array([candidates])), attrs["least_score"])
+    order, ranks = (b.reshape(x, (images * classes, candidates)) for x in (order, ranks))
+    bounds = _bounds(b, Value.constant(np.int32(most)), Value.constant(np.float32(attrs["overlap"])))
+    rows, found = [image * classes + kind for image in range(images) for kind in kinds], []
+    for row in rows:
+        own = b.take(b.Gather(corners, row // (classes // sets)), b.Gather(order, row))
+        found.append(b.add(SUPPRESSION, [own, b.Gather(ranks, row), *bounds], outputs=2))
+    kept, counts = (b.stack(column, 0) for column in zip(*found, strict=True))
+    # Each entry is a place in the flattened `order`.
+    entries = b.reshape(b.Add(kept, np.int32(rows)[:, None] * candidates), (images, -1))
+    is_kept, total = b.reshape(filled(b, counts, most), (images, -1)), min(attrs["total"], entries.size(1))
+    if len(kinds) > 1:
+        merits = b.take(b.reshape(ordered, (-1,)), entries) if attrs["is_sorted"] else Value.constant(np.float32(0))
+        entries = pick(b, entries, b.add("TopK", [b.Where(is_kept, merits, -np.inf), [total]], outputs=2)[1])
+    count = b.Min(b.ReduceSum(b.reshape(counts, (images, -1)), [1], keepdims=0), total)
+    columns = b.cast(b.take(b.reshape(order, (-1,)), entries), "int32"), b.Mod(b.Div(entries, candidates), classes)
+    padded = [b.pad(b.Where(filled(b, count, total), x, 0), [(0, 0), (0, attrs["total"] - total)]) for x in columns]
+    return [b.cast(x, "int64") for x in (*padded, count)]
+
+
+def _ranked(b: Builder, scores: Value, count: Value, least: Value | float) -> tuple[Value, Value, Value]:
+    """TFLite takes equal scores in any order, so it is given the boxes sorted, and their ranks as scores."""
+    ordered, order = b.add("TopK", [scores, count], outputs=2)
+    ranks = b.cast(b.Sub(count, b.positions(ordered, 2)), "float32")
+    return ordered, order, b.Where(b.Greater(ordered, least), ranks, -1)
+
+
+def _bounds(b: Builder, most: Value, overlap: Value) -> list[Value]:
+    """TFLite suppresses at an overlap that equals the threshold, and ONNX only above it."""
+    above = b.Add(b.Mul(overlap, 1 + _FLOATS.eps), _FLOATS.tiny)
+    return [most, b.Min(above, 1), Value.constant(np.float32(0))]
 
 
 def _corners(b: Builder, boxes: Value, is_centred: bool) -> Value:

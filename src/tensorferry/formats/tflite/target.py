@@ -9,7 +9,7 @@ from tensorferry.formats.tflite.blocks import note_widened
 from tensorferry.formats.tflite.builtins import L2_FLOOR
 from tensorferry.formats.tflite.integers import runs_quantized
 from tensorferry.formats.tflite.runtimes.micro import MOST_JOINED
-from tensorferry.formats.tflite.suppression import suppress_each_class
+from tensorferry.formats.tflite.suppression import select_each_class, suppress_each_class
 from tensorferry.formats.tflite.writes import writes
 from tensorferry.formats.writing.target import IntegerKernels, Target
 from tensorferry.ir import Builder, Graph, Node, Value
@@ -87,7 +87,7 @@ def _needs_signed_kernel(node: Node) -> bool:
 
 TARGET = Target(
     writes,
-    rules=[concat_in_batches, l2_norm_on_last_axis, suppress_each_class, recurrent_as_loop],
+    rules=[concat_in_batches, l2_norm_on_last_axis, select_each_class, suppress_each_class, recurrent_as_loop],
     is_channels_last=True,
     wrap_indices=wrap_indices,
     schemes={"uint8": dataclasses.replace(SCHEMES["uint8"], has_groups=False)},

@@ -22,6 +22,7 @@ class Wasm(Format):
     schemes = C.schemes
     cpus = ("simd128", "relaxed-simd", "portable")
     needs_fixed_shapes, has_float16, prunes_channels = C.needs_fixed_shapes, C.has_float16, C.prunes_channels
+    pads_detections = C.pads_detections
 
     @property
     def rules_package(self) -> str:

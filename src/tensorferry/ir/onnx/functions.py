@@ -7,10 +7,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import numpy as np
 import onnx
 
 from tensorferry.errors import Declined, InvalidModelError, require
-from tensorferry.ir.builder import Builder
+from tensorferry.ir.builder import END, Builder
 from tensorferry.ir.dims import open_dim
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.onnx import protos
@@ -136,6 +137,11 @@ def either(b: Builder, condition: Value, taken: Value, otherwise: Value) -> Valu
     if taken.shape == otherwise.shape:
         return b.Where(condition, taken, otherwise)
     require(taken.rank == otherwise.rank, "the rank of its result depends on the data")
+    for empty, full, ends in ((taken, otherwise, (0, END)), (otherwise, taken, (END, 0))):
+        if empty.shape == (0, *full.shape[1:]):
+            y = b.Slice(full, [0], b.Where(condition, *(np.array([end], np.int64) for end in ends)))
+            y.dims = (open_dim(), *full.shape[1:])
+            return y
     # Where would broadcast, so the elements of both are lined up, and those of one are cut out.
     first, both = (
         b.Unsqueeze(b.Size(taken), [0]),

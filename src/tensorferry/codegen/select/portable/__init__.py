@@ -1,10 +1,11 @@
 """Kernels in plain C99, which every processor falls back on."""
 
-from tensorferry.codegen.select.portable import arithmetic, layers, movement, recurrent, reductions, signals
+from tensorferry.codegen.select.portable import arithmetic, detection, layers, movement, recurrent, reductions, signals
 from tensorferry.codegen.select.portable.signals import FILTER_BANK
 
 KERNELS = [
     *arithmetic.KERNELS,
+    *detection.KERNELS,
     *layers.KERNELS,
     *movement.KERNELS,
     *recurrent.KERNELS,

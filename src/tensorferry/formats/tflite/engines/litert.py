@@ -13,6 +13,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from tensorferry.execute.quiet import native_logs_hidden
 from tensorferry.execute.runtime import MissingRuntimeError, Runtime
+from tensorferry.formats.tflite.engines.detections import without_stale_rows
 from tensorferry.formats.tflite.kept import Kept
 from tensorferry.ir import Array, Graph
 from tensorferry.ir.ops.fused_lstm import needs_reset
@@ -69,7 +70,8 @@ class FirstGraphRuntime(Runtime):
         session, names = self._open(False), [value.name for value in self._graph.outputs]
         if [detail["name"] for detail in session.outputs] == names:
             session.invoke(inputs)
-            return [session.read(detail["index"]) for detail in session.outputs]
+            found = {detail["name"]: session.read(detail["index"]) for detail in session.outputs}
+            return list(map(without_stale_rows(self._graph, found).__getitem__, names))
         everything = self._all_tensors(inputs)
         return [everything[name] for name in names]
 
@@ -85,6 +87,7 @@ class FirstGraphRuntime(Runtime):
         session, wanted = self._open(True), {value.name: value for value in read}
         session.invoke(inputs)
         found = {name: session.read(index) for name, index in session.results.items() if name in wanted}
+        found = without_stale_rows(self._graph, found)
         # A tensor that LiteRT sizes as it runs is freed after its last use, and then looks empty.
         return {
             name: y for name, y in found.items() if y.size or not (wanted[name].is_static and wanted[name].elements)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tensorferry.execute.runtime import Figures, Runtime
+from tensorferry.formats.tflite.engines.detections import without_stale_rows
 from tensorferry.formats.tflite.engines.process import EngineProcess
 from tensorferry.formats.tflite.schema import fb, indices
 from tensorferry.ir import Array, Graph
@@ -67,7 +68,9 @@ class MicroRuntime(Runtime):
         ]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self._call(inputs, tracing=False)
+        names = [value.name for value in self._graph.outputs]
+        results = dict(zip(names, self._call(inputs, tracing=False), strict=True))
+        return list(without_stale_rows(self._graph, results).values())
 
     @functools.cached_property
     def _results(self) -> dict[str, int]:
@@ -79,4 +82,5 @@ class MicroRuntime(Runtime):
 
     def trace(self, inputs: Sequence[Array]) -> dict[str, Array]:
         self._call(inputs, tracing=True)
-        return dict(zip(self._results, self._process.call("tensors", list(self._results.values())), strict=True))
+        tensors = self._process.call("tensors", list(self._results.values()))
+        return without_stale_rows(self._graph, dict(zip(self._results, tensors, strict=True)))

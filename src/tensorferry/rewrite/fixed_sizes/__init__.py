@@ -1,0 +1,1 @@
+"""Fixed sizes for the tensors whose size depends on how much a detector finds."""
