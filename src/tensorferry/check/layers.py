@@ -114,7 +114,7 @@ class _Allowance(NamedTuple):
 
 
 def check_layers(
-    reference: Graph, samples: Sequence[Sample], traces: Sequence[Trace], tolerance: float = 0
+    reference: Graph, samples: Sequence[Sample], traces: Sequence[Trace], tolerance: float = 0, orders_ties: bool = True
 ) -> LayerCheck:
     """Compute each tensor of `traces` with `reference`, from the tensors of `traces` before it, and compare."""
     candidates = [
@@ -162,7 +162,7 @@ def check_layers(
                 reason = _small_errors(value, expected, got, tolerance, _ERROR_PER_NUDGE * sensitivities[place])
             if reason:
                 known = dict(zip((*reference.inputs, *seen), feed, strict=True))
-                settled = settled_layer(reference, value, known, expected, got)
+                settled = settled_layer(reference, value, known, expected, got, orders_ties)
                 if not np.array_equal(settled, got, equal_nan=is_float_array(got)):
                     reason = _judge(value, expected, settled, allowances[value], tolerance, result)
             if reason:

@@ -45,14 +45,14 @@ def settled_outputs(
     return results
 
 
-def settled_layer(graph: Graph, value: Value, seen: Mapping[Value, Array], expected: Array, got: Array) -> Array:
-    """The same for one tensor. What the runtime compared is known exactly where it was seen, so ties there must agree."""
+def settled_layer(graph: Graph, value: Value, seen: Mapping[Value, Array], expected: Array, got: Array, orders_ties: bool) -> Array:
+    """The same for one tensor. Scores that were `seen` are known exactly, and get no noise if ties have an order."""
     head = find_head(graph)
     if not head or value.producer not in head.nodes:
         return got
     nodes = graph.between([x for x in seen if x is not value], [value])
     inputs = list({x: None for node in nodes for x in node.inputs if x in seen})
-    (mask,) = _unsettled(graph.extract(inputs, [value]), [seen[x] for x in inputs], FLOAT_NOISE, True)
+    (mask,) = _unsettled(graph.extract(inputs, [value]), [seen[x] for x in inputs], FLOAT_NOISE, orders_ties)
     return _merged(mask, expected, got)
 
 
@@ -80,6 +80,7 @@ def _with_noise(head: Graph, noise: float, are_exact: bool) -> Graph:
     graph = head.copy()
     for node in graph.nodes:
         if node.op == POSTPROCESS:
+            are_exact &= node.attrs["max_classes_per_detection"] == 1  # LiteRT lists equal classes in any order.
             for old, new in zip(node.outputs, Builder(node.name).expand(node), strict=True):
                 graph.replace(old, new)
     inexact: set[Value] = set() if are_exact else set(graph.inputs)

@@ -207,7 +207,8 @@ def _by_layers(
     as_read = LayerCheck()
     if checks_source and expected.is_independent:
         theirs = expected.traces(samples)
-        as_read = check_layers(expected.graph, samples, theirs, expected.runtime.tolerance) if theirs else as_read
+        if theirs:
+            as_read = check_layers(expected.graph, samples, theirs, expected.runtime.tolerance, expected.runtime.orders_ties)
         is_conclusive &= bool(theirs)
     check = check_layers(expected.graph, samples, traces, got.runtime.tolerance)
     mismatch = as_read.mismatch or check.mismatch

@@ -41,6 +41,8 @@ class Runtime(ABC):
     """What to call the engine in a summary, with its version."""
     tolerance = 0.0
     """The error, relative to a tensor's largest number, that its own approximations may add."""
+    orders_ties = True
+    """Whether the earlier of two detections with equal scores comes first."""
     measured: Figures | None = None
     """Of its last call, if the engine can tell."""
     notes: Sequence[str] = ()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx
 
-from tensorferry.ir.graph import Graph
+from tensorferry.ir.graph import Graph, nodes_between
 from tensorferry.ir.nodes import Node, Value
 from tensorferry.ir.ops.composites import SUPPRESSION
 from tensorferry.ir.ops.detection import POSTPROCESS, SELECT
@@ -47,18 +47,13 @@ def find_head(graph: Graph) -> Head | None:
     nodes = graph.nodes
     if graph.state or not (choosing := {node for node in nodes if suppresses(node) or _picks_the_best(node)}):
         return None
-    tail: set[Node] = set()
-    for node in reversed(nodes):
-        is_layer = bool(node.weights) and node.op != "Gather"
-        if not is_layer and all(tail.issuperset(value.uses) for value in node.outputs):
-            tail.add(node)
-    involved = choosing & tail
+    layers = [node.output for node in nodes if node.weights and node.op != "Gather"]
+    trunk = set(nodes_between((), layers))
+    deciding = choosing - trunk
     for node in nodes:
-        if any(value.producer in involved for value in node.inputs):
-            involved.add(node)
-    for node in reversed(nodes):
-        if node in tail and any(not involved.isdisjoint(value.uses) for value in node.outputs):
-            involved.add(node)
+        if any(value.producer in deciding for value in node.inputs):
+            deciding.add(node)
+    involved = set(nodes_between((), [node.output for node in deciding])) - trunk
     head: dict[Node, None] = {}
     for node in nodes:
         if node in involved and (node.op not in _ENDING_A_LAYER or any(x.producer in head for x in node.inputs)):

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorferry.errors import TensorferryError
 from tensorferry.ir import Graph, Node, Quantization, Value
+from tensorferry.ir.heads import find_head
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.ir.walks import readers_of, source_of
 from tensorferry.options import IoType
@@ -37,7 +38,9 @@ def store_boundary_as_inside(graph: Graph) -> list[str]:
 
 
 def _inner_quantizations(graph: Graph) -> dict[Value, Quantization | None]:
-    real = [value for value in (*graph.inputs, *graph.outputs) if value.dtype == "float32"]
+    head = find_head(graph)  # Coordinates and classes have no scale to share, so detections stay floats.
+    outputs = [value for value in graph.outputs if value.quant or not head or value.producer not in head.nodes]
+    real = [value for value in (*graph.inputs, *outputs) if value.dtype == "float32"]
     return {value: value.quant or (_after(value) if value in graph.inputs else _before(value)) for value in real}
 
 

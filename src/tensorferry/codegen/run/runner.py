@@ -23,6 +23,7 @@ from tensorferry.errors import TensorferryError
 from tensorferry.execute.integer import IntegerExecutor, runs_on_integers
 from tensorferry.execute.runtime import Runtime
 from tensorferry.ir import Array, Graph, Value
+from tensorferry.ir.semantics.families import RESHAPES
 
 
 class CompiledRuntime(Runtime):
@@ -63,7 +64,7 @@ class CompiledRuntime(Runtime):
             while (head := np.frombuffer(stream.read(8), np.int32))[0] >= 0:
                 pieces[head[0]].append(stream.read(head[1]))
             arrays = {results[n].name: _read(io.BytesIO(b"".join(rows)), results[n]) for n, rows in pieces.items()}
-            traces.append(arrays | {y.name: _read(stream, y) for y in self._graph.outputs})
+            traces.append(_with_views(self._graph, arrays | {y.name: _read(stream, y) for y in self._graph.outputs}))
         return traces
 
     def run_from_start(self, calls: Sequence[Sequence[Array]]) -> list[list[Array]]:
@@ -84,6 +85,17 @@ class CompiledRuntime(Runtime):
 
     def exact_twin(self) -> Runtime | None:
         return IntegerExecutor(self._graph) if self._is_exact else None
+
+
+def _with_views(graph: Graph, arrays: dict[str, Array]) -> dict[str, Array]:
+    """No code runs for these, so none shows them. Unseen, a Concat would hide how its parts were rounded."""
+    for node in graph.nodes:
+        parts = node.inputs if node.op == "Concat" else node.inputs[:1] if node.op in RESHAPES else []
+        if parts and node.output.name not in arrays and all(x.name in arrays for x in parts):
+            found = [arrays[x.name] for x in parts]
+            joined = np.concatenate(found, node.attrs["axis"]) if node.op == "Concat" else found[0]
+            arrays[node.output.name] = joined.reshape(node.output.static_shape)
+    return arrays
 
 
 def _read(stream: io.BytesIO, value: Value) -> Array:

@@ -117,6 +117,8 @@ class OpenCVRuntime(Runtime):
 class _DetectorRuntime(Runtime):
     """Counts the detections. It also shows what the head reads, since a frame without detections proves nothing."""
 
+    orders_ties = False
+
     def __init__(self, network: Network, graph: Graph) -> None:
         self._names, self._heads = [value.name for value in graph.outputs], _counts(network.layers)
         around = [name for layer in self._heads.values() for name in (*layer.inputs[:2], layer.outputs[0])]
@@ -161,7 +163,8 @@ def _counts(layers: Sequence[Layer]) -> dict[str, Layer]:
 
 def _is_computed_otherwise(layer: Layer) -> bool:
     if layer.op == "DetectionOutput":
-        return layer.attrs.get("keep_top_k", -1) < 0 or layer.attrs.get("code_type") in ("CORNER_SIZE", 3)
+        is_lacking = layer.attrs.get("code_type") in ("CORNER_SIZE", 3) or layer.attrs.get("variance_encoded_in_target")
+        return bool(is_lacking or layer.attrs.get("keep_top_k", -1) < 0)
     if layer.op == "PriorBox":
         return any(size % 1 for name in ("min_size", "max_size") for size in listed(layer.attrs.get(name)))
     if layer.op == "Scale" and len(layer.inputs) > 1:

@@ -43,10 +43,11 @@ def detection_output(
     sizes = [math.prod(x.static_shape) for x in (locations, confidences)]
     if num_classes < 1 or sizes != [images * anchors * sets * 4, images * anchors * num_classes]:
         raise InvalidModelError(f"its inputs do not fit {anchors} priors and {num_classes} classes")
-    corners, variances = (b.reshape(b.Gather(b.Gather(priors, 0), row), (anchors, 1, 4)) for row in (0, 1))
+    table = b.reshape(b.Gather(priors, 0), (-1, anchors, 1, 4))
     offsets = b.reshape(locations, (images, anchors, sets, 4))
     code = member(code_type, ("CORNER", "CENTER_SIZE", "CORNER_SIZE"), first=1)
-    boxes = _decoded(b, offsets if variance_encoded_in_target else b.Mul(offsets, variances), corners, code)
+    offsets = offsets if variance_encoded_in_target else b.Mul(offsets, b.Gather(table, 1))
+    boxes = _decoded(b, offsets, b.Gather(table, 0), code)
     boxes = b.clamp(boxes, (0, 1)) if clip else boxes
     candidates = min(nms["top_k"], anchors) if nms["top_k"] > 0 else anchors
     found = detect(
@@ -61,7 +62,7 @@ def detection_output(
         total=keep_top_k if keep_top_k > 0 else candidates * (num_classes - (0 <= background_label_id < num_classes)),
         background=background_label_id,
     )
-    return [_as_table(b, found, num_classes), b.ReduceSum(b.cast(found.count, "int32"))]
+    return [_as_table(b, found), b.ReduceSum(b.cast(found.count, "int32"))]
 
 
 def _decoded(b: Builder, offsets: Value, priors: Value, code: str) -> Value:
@@ -78,12 +79,11 @@ def _without_inverted(b: Builder, boxes: Value) -> Value:
     return b.Concat(low, b.Max(low, high), axis=3)
 
 
-def _as_table(b: Builder, found: Detections, classes: int) -> Value:
-    """By image, then by label, then by score."""
+def _as_table(b: Builder, found: Detections) -> Value:
+    """By image and then by score, as in OpenCV. Caffe's own layer groups an image's rows by label."""
     images, total = found.scores.static_shape
-    is_filled, labels = filled(b, found.count, total), b.cast(found.classes, "float32")
-    numbers = np.arange(images, dtype=np.float32)[:, None]
-    columns = b.stack([b.Where(is_filled, numbers, np.float32(0)), labels, found.scores], 2)
+    is_filled = filled(b, found.count, total)
+    numbers = b.Where(is_filled, np.arange(images, dtype=np.float32)[:, None], np.float32(0))
+    columns = b.stack([numbers, b.cast(found.classes, "float32"), found.scores], 2)
     rows = b.reshape(b.Concat(columns, found.boxes, axis=2), (1, 1, images * total, 7))
-    keys = b.Where(is_filled, b.Sub(-numbers * classes, labels), -images * classes)
-    return b.take(rows, b.add("TopK", [b.reshape(keys, (-1,)), [images * total]], outputs=2)[1], 2)
+    return rows if images == 1 else b.take(rows, b.TrueFirst(b.reshape(is_filled, (images * total,))), 2)
