@@ -15,7 +15,7 @@ from tensorferry.ir.walks import readers_of
 
 SUPPRESSIONS = frozenset({"NonMaxSuppression", POSTPROCESS, SELECT, SUPPRESSION})
 _GATHERS = ("Gather", "GatherElements", "GatherND")
-_ENDING_A_LAYER = MOVEMENT | {"Clip", "Concat", "Relu", "Requantize", "Sigmoid", "Softmax", "Swish"}
+_ENDING_A_LAYER = MOVEMENT | {"Clip", "Concat", "Relu", "Requantize", "Softmax", "Swish"}
 
 
 class Head(NamedTuple):
@@ -43,7 +43,7 @@ def _picks_the_best(node: Node) -> bool:
 
 
 def find_head(graph: Graph) -> Head | None:
-    """It has no weights, and starts where the last layers' results have been activated and joined."""
+    """It has no weights, and starts where the last layers' results have been joined, before any Sigmoid."""
     nodes = graph.nodes
     if graph.state or not (choosing := {node for node in nodes if suppresses(node) or _picks_the_best(node)}):
         return None
@@ -54,9 +54,14 @@ def find_head(graph: Graph) -> Head | None:
         if any(value.producer in deciding for value in node.inputs):
             deciding.add(node)
     involved = set(nodes_between((), [node.output for node in deciding])) - trunk
-    head: dict[Node, None] = {}
+    head: set[Node] = set()
     for node in nodes:
         if node in involved and (node.op not in _ENDING_A_LAYER or any(x.producer in head for x in node.inputs)):
-            head[node] = None
-    read = (x for node in head for x in node.inputs if x.producer not in head and not x.is_constant)
-    return Head(list(head), list(dict.fromkeys(read))) if head else None
+            head.add(node)
+    for node in reversed(nodes):
+        readers = [reader for value in node.outputs for reader in value.uses if reader in involved]
+        if node in involved and node.op in MOVEMENT and all(reader in head for reader in readers):
+            head.add(node)
+    ordered = [node for node in nodes if node in head]
+    read = (x for node in ordered for x in node.inputs if x.producer not in head and not x.is_constant)
+    return Head(ordered, list(dict.fromkeys(read))) if head else None

@@ -6,15 +6,17 @@ Its last outputs would be a poor judge: one swap of two close scores moves whole
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.heads import find_head
-from tensorferry.ir.ops.detection import POSTPROCESS, SELECT
+from tensorferry.ir.ops.detection import SELECT
 from tensorferry.ir.replay import replay
-from tensorferry.ir.semantics.arguments import keeps_quantization
+from tensorferry.ir.semantics.families import MOVEMENT
 from tensorferry.quantization.result import Quantized
-from tensorferry.rewrite.boundary import return_floats
+
+_RANKING = MOVEMENT | {"ArgMax", "ReduceMax", "TopK"}
 
 
 def quantize_up_to_head(graph: Graph, quantize: Callable[[Graph], Quantized]) -> Quantized:
@@ -38,26 +40,56 @@ def quantize_up_to_head(graph: Graph, quantize: Callable[[Graph], Quantized]) ->
 def _joined(trunk: Graph, source: Graph, ends: list[Value], head: list[Node]) -> Graph:
     """`trunk`, whose outputs stand for the `ends` of `source`, and after it the head."""
     graph = trunk.copy()
-    twins = dict(zip([*source.inputs, *ends], [*graph.inputs, *map(_integers_of, graph.outputs)], strict=True))
+    twins = _Twins(zip([*source.inputs, *ends], [*graph.inputs, *map(_integers_of, graph.outputs)], strict=True))
     graph.set_outputs([])
     for node in head:
-        b, operands = Builder(node.name), list[Value | None]()
-        for place, x in enumerate(node.arguments):
-            twin = x and twins.setdefault(x, x.detached())
-            operands.append(twin if not twin or _only_ranks(node, place) else b.requantize(twin, None))
-        results = replay(b, node, operands) if node.is_opaque else b.rebuild(node, operands)
-        if node.op == "TopK" and operands[0]:
-            results[0].quant = operands[0].quant
-        for old, new in zip(node.outputs, results, strict=True):
-            if new.producer in b.created:
-                new.name, new.origin, new.dims = old.name, old.origin, old.dims
-            twins[old] = new
-    graph.set_outputs(twins[y] for y in source.outputs)
+        twins.add(node)
+    graph.set_outputs(twins.real(Builder(y.label), y) for y in source.outputs)
     for old, new in zip(source.outputs, graph.outputs, strict=True):
         new.name, new.origin = old.name, old.origin
-    return_floats(graph)
     graph.prune()
     return graph
+
+
+class _Twins:
+    """The head's values after the quantized layers. Scores stay integers for as long as they are only ranked.
+
+    Their Sigmoid waits until then too. That keeps small scores apart, and is computed for the chosen ones alone.
+    """
+
+    def __init__(self, given: Iterable[tuple[Value, Value]]) -> None:
+        self._twins = dict(given)
+        self._logits: set[Value] = set()
+        """The values whose twins still lack their Sigmoid."""
+
+    def real(self, b: Builder, value: Value) -> Value:
+        x = b.requantize(self._twins.setdefault(value, value.detached()), None)
+        return b.Sigmoid(x) if value in self._logits else x
+
+    def add(self, node: Node) -> None:
+        b, first = Builder(node.name), node.inputs[0]
+        if node.op == "Sigmoid" and first not in self._logits and first in self._twins and self._twins[first].quant:
+            self._twins[node.output] = self._twins[first]
+            self._logits.add(node.output)
+            return
+        place = 1 if node.op == SELECT else 0 if node.op in _RANKING else None
+        ranked = None if place is None or node.inputs[place] not in self._twins else node.inputs[place]
+        operands = [x and (self._twins[x] if x is ranked else self.real(b, x)) for x in node.arguments]
+        changes = {"least_score": _logit(node.attrs["least_score"])} if place and ranked in self._logits else {}
+        results = replay(b, node, operands) if node.is_opaque else b.rebuild(node, operands, **changes)
+        for old, new in zip(node.outputs, results, strict=True):
+            self._twins[old], is_ranked = new, ranked and new.dtype.kind == "f"
+            if ranked and is_ranked:
+                new.quant = self._twins[ranked].quant
+            if is_ranked and ranked in self._logits:
+                self._logits.add(old)
+            elif new.producer in b.created:
+                new.name, new.origin = old.name, old.origin
+            new.dims = old.dims
+
+
+def _logit(score: float) -> float:
+    return -math.inf if score <= 0 else math.inf if score >= 1 else math.log(score / (1 - score))
 
 
 def _integers_of(output: Value) -> Value:
@@ -66,10 +98,3 @@ def _integers_of(output: Value) -> Value:
         return output
     stored.name, stored.origin, output.name, output.origin = output.name, output.origin, "", None
     return stored
-
-
-def _only_ranks(node: Node, place: int) -> bool:
-    """Such an operand stays in integers, which spares a float copy of every class's scores."""
-    if node.op in (POSTPROCESS, SELECT):
-        return place == 1
-    return place == 0 and (keeps_quantization(node) or node.op in ("ArgMax", "TopK"))

@@ -50,7 +50,8 @@ def select_each_class(b: Builder, root: Node, boxes: Value, scores: Value) -> li
     most = min(attrs["per_class"], attrs["total"], candidates)
     corners = b.reshape(b.transpose(b.requantize(boxes, None), (0, 2, 1, 3)), (images * sets, anchors, 4))
     corners = _corners(b, b.Mul(corners, 0) if attrs["overlap"] >= 1 else corners, False)
-    by_class = b.transpose(b.requantize(scores, None), (0, 2, 1))
+    # The many scores below the threshold are sorted faster if they are equal.
+    by_class = b.transpose(b.clamp(b.requantize(scores, None), (attrs["least_score"], np.inf)), (0, 2, 1))
     ordered, order, ranks = _ranked(b, by_class, Value.constant(np.array([candidates])), attrs["least_score"])
     order, ranks = (b.reshape(x, (images * classes, candidates)) for x in (order, ranks))
     bounds = _bounds(b, Value.constant(np.int32(most)), Value.constant(np.float32(attrs["overlap"])))

@@ -74,7 +74,11 @@ def purposes_of(outputs: Sequence[Value], arrays: Sequence[Sequence[Array]]) -> 
         for purpose, own in zip(purposes, arrays, strict=True)
     ]
     has_boxes = any(purpose.kind == "boxes" for purpose in purposes)
-    return [own._replace(is_sure=True) if has_boxes and own.kind == "scores" else own for own in purposes]
+    # Logits that never fire may all lie where clipping would make them equal, and a head ranks even those.
+    return [
+        own._replace(is_sure=True) if has_boxes and own.kind == "scores" and any(y.max() > 0 for y in ys) else own
+        for own, ys in zip(purposes, arrays, strict=True)
+    ]
 
 
 def _only_moves(node: Node) -> bool:

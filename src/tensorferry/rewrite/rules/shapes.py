@@ -199,3 +199,13 @@ def fold_reshape_into_reduction(b: Builder, root: Node, reduction: Node, x: Valu
 def transpose_as_reshape(b: Builder, root: Node, x: Value) -> Value | None:
     """Transpose(x) -> Reshape(x), where only axes of size 1 move"""
     return None if moves_data(x.shape, root.attrs["perm"]) else constant_reshape(b, x, root.output.shape)
+
+
+@rule(op.Split(op.Transpose(op.Concat(...).named("concat")).named("transpose"), ...))
+def split_what_was_joined(b: Builder, root: Node, concat: Node, transpose: Node) -> list[Value] | None:
+    """Split(Transpose(Concat(x, y))) -> Transpose(x), Transpose(y), as a detector parts its boxes from its scores"""
+    perm, axis = transpose.attrs["perm"], root.attrs["axis"]
+    sizes = [x.size(perm[axis]) for x in concat.inputs]
+    if perm[axis] != concat.attrs["axis"] or sizes != [y.size(axis) for y in root.outputs]:
+        return None
+    return [b.transpose(x, perm) for x in concat.inputs]
