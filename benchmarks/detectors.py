@@ -54,25 +54,27 @@ def agreement(expected, got, least_score):
     )
     same = found[found[:, 0] >= SAME_BOX]
     counts = [f"{np.count_nonzero(pairs[:, 0] >= SAME_BOX)} of {len(pairs)}" for pairs in (found, true)]
-    return [*counts, f"{same[:, 0].mean():.3f}", f"{same[:, 1].mean():.2g}"]
+    return [*counts, *(f"{np.median(column):.3g}" if len(same) else "" for column in same.T)]
 
 
 def measure_model(path, arguments, folder):
     graph, plain = tensorferry.load(path), FormatOptions()
     preparing = DataOptions(mean=arguments.mean, std=arguments.std, bgr=arguments.bgr)
-    photos = open_dataset(arguments.photos, graph, preparing, image_layouts(graph))
+    noise = np.random.default_rng(0).standard_normal((24, *graph.inputs[0].shape[1:]), np.float32)
+    photos = open_dataset(arguments.photos or noise, graph, preparing, image_layouts(graph))
     photos = list(photos[: len(photos)])
     calibration, judged = np.concatenate([x[0] for x in photos[::2]]), photos[1::2]
     form = source_format(path, None)
     runtime = FloatExecutor(graph) if form.name == "pt2" else form.source_runtime(path, graph, plain)
     expected = list(map(detections, Side(graph, runtime).outputs(judged)))
-    options = {} if graph.is_quantized else {"quantize": "int8", "calibration": calibration}
+    options = {} if graph.is_quantized else {"quantize": arguments.quantize, "calibration": calibration}
     for suffix in ("c", "tflite"):
         written = folder / f"net.{suffix}"
         done = tensorferry.convert(path, written, check_data=calibration[:3], **options)
         side = Side(done.graph, writer_for(written, plain, None).runtime(written, done.graph, plain))
         figures = agreement(expected, list(map(detections, side.outputs(judged))), arguments.least_score)
-        print("|", " | ".join([str(path), suffix, done.verification.status, *figures]), "|", flush=True)
+        loss = f"{done.to_json()['quantization']['sqnr_db']:.1f}" if options else ""
+        print("|", " | ".join([str(path), suffix, done.verification.status, *figures, loss]), "|", flush=True)
 
 
 def best_milliseconds(call, rounds=15):
@@ -132,15 +134,16 @@ def measure_head(anchors, least_score, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path)
-    parser.add_argument("--photos", type=Path, help="every other one calibrates, and the rest are compared")
+    parser.add_argument("--photos", type=Path, help="half calibrate, and half are compared; by default normal noise")
     parser.add_argument("--mean", type=float, nargs="+")
     parser.add_argument("--std", type=float, nargs="+")
     parser.add_argument("--bgr", action="store_true")
+    parser.add_argument("--quantize", default="int8")
     parser.add_argument("--least-score", type=float, default=0.5)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.models:
-            print("| Model | Target | Check | Found again | In the source too | Overlap | Score gap |")
+            print("| Model | Target | Check | Found again | In the source too | Overlap | Score gap | SQNR, dB |")
         else:
             print("| Anchors | Threshold | C, ms | LiteRT, ms | C's arena beside the inputs |")
             for anchors, least_score in ((1917, 0.3), (1917, 0), (8400, 0.3), (8400, 0)):

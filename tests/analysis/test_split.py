@@ -92,7 +92,7 @@ def test_a_custom_operator_stays_in_its_own_format(tmp_path):
         first = len(subgraph.tensors)
         subgraph.tensors.append(fb.TensorT(shape=[6, 4], buffer=len(model.buffers) - 1))
         subgraph.tensors += [fb.TensorT(shape=[]) for _ in range(4)]
-        options = {"max_detections": 3, "max_classes_per_detection": 1, "num_classes": 2}
+        options = {"max_detections": 3, "max_classes_per_detection": 1, "num_classes": 2, "of_a_fork": 1}
         options |= {"nms_score_threshold": 0.1, "nms_iou_threshold": 0.5, **{f"{k}_scale": 10.0 for k in "yxhw"}}
         code = fb.OperatorCodeT(builtinCode=32, deprecatedBuiltinCode=32, customCode=b"TFLite_Detection_PostProcess")
         model.operatorCodes.append(code)

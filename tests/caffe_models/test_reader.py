@@ -161,10 +161,12 @@ def test_v1_text_and_weights(tmp_path):
     )
 
 
-def test_the_hint_cuts_off_a_detection_head(tmp_path):
+def test_a_detection_head_can_be_cut_off(tmp_path):
     text = layer("Flatten", top="loc") + layer("Softmax", bottoms=["loc"], top="conf")
     text += layer("PriorBox", "prior_box_param { min_size: 2 }", ["x0", "x0"], "priors")
-    text += layer("DetectionOutput", "detection_output_param { nms_param { top_k: 9 } }", ["loc", "conf", "priors"])
+    text += layer(
+        "DetectionOutput", "detection_output_param { num_classes: 2 nms_param { eta: 0.9 } }", ["loc", "conf", "priors"]
+    )
     path = caffe_model(tmp_path, text, IMAGE)
     assert "--outputs loc,conf,priors" in command("convert", path, tmp_path / "net.onnx").err
     done = command("convert", path, tmp_path / "net.onnx", "--outputs", "loc,conf,priors", "--json").json

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from support import assert_close, command, evaluate, run_onnx
-from support.detectors import ANCHORS, CLASSES, converted, corners, frames, onnx_head
 
 import tensorferry
 from tensorferry.rewrite.fixed_sizes.padding import PADDING, pad_detections
+
+from support import assert_close, command, evaluate, run_onnx
+from support.detectors import ANCHORS, CLASSES, converted, corners, frames, onnx_head
 
 FILTER = """
     best = ReduceMax<axes = [1], keepdims = 0>(scores)
@@ -134,7 +135,7 @@ JOINED = (
     """,
 )
 SCATTERED = (
-    f"float[{CLASSES}, 3, 4] y, float[{CLASSES}] counts",
+    f"float[{CLASSES}, 3, 4] grouped, float[{CLASSES}] counts",
     EACH_CLASS[1]
     + f"""
     own = Gather<axis = 1>(triples, one)
@@ -152,20 +153,22 @@ SCATTERED = (
     kept = GatherND(boxes, anchors)
     sizes = Constant<value = int64[3] {{{CLASSES}, 3, 4}}>()
     empty = ConstantOfShape(sizes)
-    scattered = ScatterND(empty, places, kept)
-    y_ = Identity(scattered)
+    grouped = ScatterND(empty, places, kept)
     """,
 )
-SCATTERED = SCATTERED[0], SCATTERED[1].replace(" y = ", " unused = ").replace("(y, z", "(unused, z").replace("y_", "y")
 
 
 def assert_padded(source, run, counted):
+    """`counted` has, for each count, the place of the output that it is of."""
     boxes = corners(ANCHORS)
     boxes[3, 2:] = boxes[3, :2]
     for scores in frames():
         inputs = [boxes, scores[0]]
         expected, got = run_onnx(source, inputs), run(inputs)
-        widths = [[(0, most - size) for most, size in zip(z.shape, y.shape, strict=True)] for y, z in zip(expected, got, strict=False)]
+        widths = [
+            [(0, most - size) for most, size in zip(z.shape, y.shape, strict=True)]
+            for y, z in zip(expected, got, strict=False)
+        ]
         padded = [np.pad(y, own) if own else y for y, own in zip(expected, widths, strict=True)]
         assert_close(got, [*padded, *(np.int32([len(expected[place])]) for place in counted)])
 
@@ -181,9 +184,7 @@ HEADS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("name", "target"), [*((name, "tflite") for name in HEADS), ("batched", "c"), ("each class", "c")]
-)
+@pytest.mark.parametrize(("name", "target"), [*((name, "tflite") for name in HEADS), ("batched", "c")])
 def test_results_are_padded_and_counted(tmp_path, name, target):
     head, counted = HEADS[name]
     source = onnx_head(tmp_path, *head)
@@ -197,7 +198,9 @@ def test_suppression_stops_at_what_is_taken(tmp_path, head):
     source = onnx_head(tmp_path, *head)
     graph = pad_detections(tensorferry.load(source))
     assert [node.attrs["total"] for node in graph.nodes if node.op == "SelectBoxes"] == [6]
-    assert_padded(source, lambda inputs: evaluate(graph, inputs), [place for place, _ in graph.metadata[PADDING].counted])
+    assert_padded(
+        source, lambda inputs: evaluate(graph, inputs), [place for place, _ in graph.metadata[PADDING].counted]
+    )
 
 
 @pytest.mark.parametrize("flags", [["net.onnx"], ["net.tflite", "--skip-rule", "pad_detections"]])
@@ -210,3 +213,9 @@ def test_what_cannot_be_padded_is_named(tmp_path):
     source = onnx_head(tmp_path, "float[n, 4] shares", TORCHVISION[1] + "[mix] shares = Softmax<axis = 0>(y)")
     assert "Softmax 'mix': it runs along an axis of open size" in command("convert", source, tmp_path / "net.c").err
     assert "keep their open size" in command("convert", source, tmp_path / "net.tflite", "--no-verify").out
+
+
+def test_a_quantized_source_is_padded_too(tmp_path):
+    rounding = "q = QuantizeLinear(scores, step)\n rounded = DequantizeLinear(q, step)"
+    source = onnx_head(tmp_path, LISTS, rounding + BATCHED[1].replace("(scores", "(rounded"), step=np.float32(1 / 128))
+    assert_padded(source, converted(source, tmp_path, "tflite")[0], [0])

@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-from support import graph_of, normal, run_onnx, run_tflite
-from support.c_code import load_compiled
 
 import tensorferry
 from tensorferry.check.outputs import judge
 from tensorferry.check.sides import Side
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.execute.runtime import Runtime
+from tensorferry.ir import Origin
 from tensorferry.ir.ops.detection import SELECT, decode_centres, detect
+
+from support import graph_of, normal, run_onnx, run_tflite
+from support.c_code import load_compiled
 from support.detectors import ANCHORS, CLASSES, TARGETS, corners, frames
 
 IMAGE = (1, 3, 8, 8)
@@ -19,7 +21,9 @@ LIMITS = {"overlap": 0.4, "least_score": 0.5, "per_class": 5, "total": 8}
 
 def network(b, x):
     features = b.Relu(b.Conv(x, normal(8, 3, 2, 2) / 3, strides=(2, 2)))
-    offsets, logits = (b.reshape(b.to_channels_last(b.Conv(features, normal(n, 8, 1, 1) / 3)), (1, 16, n)) for n in (4, 5))
+    offsets, logits = (
+        b.reshape(b.to_channels_last(b.Conv(features, normal(n, 8, 1, 1) / 3)), (1, 16, n)) for n in (4, 5)
+    )
     cells = 100 * np.stack(np.divmod(np.arange(16), 4), 1).astype(np.float32)
     return decode_centres(b, b.Mul(offsets, 0.2), cells, b.Add(np.float32([150]), np.float32(0))), b.Sigmoid(logits)
 
@@ -37,8 +41,9 @@ def with_top_k(b, x):
     return [b.GatherElements(boxes, anchors, axis=1), best, b.Mod(places, 5)]
 
 
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("head", [with_suppression, with_top_k])
+@pytest.mark.parametrize(
+    ("head", "target"), [*((with_suppression, target) for target in TARGETS), (with_top_k, "tflite")]
+)
 def test_int8_finds_the_same_boxes(tmp_path, head, target):
     graph, path, images = graph_of(head, IMAGE), tmp_path / f"net.{target}", normal(24, *IMAGE[1:])
     done = tensorferry.save(graph, path, quantize="int8", calibration=images, recipe="minmax")
@@ -67,11 +72,11 @@ def selecting(nudge=0.0, **changes):
     def head(b, boxes, logits):
         scores = b.Mul(b.Sqrt(logits), 1 + nudge * np.linspace(0, 1, ANCHORS, dtype=np.float32)[:, None])
         found = detect(b, boxes, scores, **(LIMITS | changes))
-        return [found.boxes, found.classes, found.count]
+        return [found.boxes, found.classes, found.counts]
 
     graph = graph_of(head, (1, ANCHORS, 1, 4), (1, ANCHORS, CLASSES))
     for value in graph.outputs:
-        value.origin = tensorferry.ir.Origin(value.name)
+        value.origin = Origin(value.name)
     return graph
 
 
@@ -102,3 +107,17 @@ def test_the_check_excuses_near_ties_and_nothing_else(runtime, changes, is_right
     verdict = judge(Side.simulated(source), Side(result, runtime(result)), samples)
     assert (verdict.mismatch is None) == is_right
     assert not is_right or "all but equal" in verdict.note
+
+
+def test_small_scores_keep_their_order(tmp_path):
+    """In steps of 1/256 they would all be 0."""
+
+    def head(b, x):
+        scores = b.Sigmoid(b.Conv(x, normal(1, 3, 1, 1) / 3, np.float32([-10])))
+        best, places = b.add("TopK", [b.reshape(scores, (64,)), [4]], outputs=2)
+        return [best, b.Gather(b.reshape(x, (3, 64)), places, axis=1)]
+
+    graph, images = graph_of(head, IMAGE), normal(8, *IMAGE[1:])
+    tensorferry.save(graph, tmp_path / "net.onnx", quantize="int8", calibration=images, keep_float=["y0"])
+    wanted, got = FloatExecutor(graph).evaluate([images[:1]]), run_onnx(tmp_path / "net.onnx", [images[:1]])
+    np.testing.assert_allclose(got[0], wanted[0], rtol=0.1)

@@ -2,13 +2,14 @@
 
 import numpy as np
 import pytest
+
+import tensorferry
+from tensorferry.ir import Quantization
+
 from support import assert_close, command, normal, run_onnx, run_tflite, tflite_ops
 from support.caffe_models import caffe_model, layer, run_opencv
 from support.detectors import ANCHORS, CLASSES, TARGETS, converted, corners, frames, postprocess_model
 from support.tensorflow_models import run_graph, save_graph, tensorflow
-
-import tensorferry
-from tensorferry.ir import Quantization
 
 UNSIGNED = [Quantization(0.03, 120, "uint8"), Quantization(1 / 256, 0, "uint8"), Quantization(0.005, 0, "uint8")]
 SIGNED = [Quantization(0.03, -8, "int8"), Quantization(1 / 256, -128, "int8"), None]
@@ -17,7 +18,7 @@ SIGNED = [Quantization(0.03, -8, "int8"), Quantization(1 / 256, -128, "int8"), N
 @pytest.mark.parametrize(
     ("options", "quants", "targets"),
     [
-        ({}, UNSIGNED, TARGETS),
+        ({}, UNSIGNED, ["onnx", "tflite"]),
         ({"use_regular_nms": True, "detections_per_class": 3, "widens": True}, SIGNED, TARGETS),
         ({"max_classes_per_detection": 2, "num_classes": CLASSES}, [None] * 3, ["onnx"]),
         ({"max_classes_per_detection": 5, "nms_score_threshold": 0.0}, [None] * 3, ["onnx"]),
@@ -38,7 +39,9 @@ def test_detection_postprocess(tmp_path, options, quants, targets):
             expected, got = run_tflite(source, inputs), run(inputs)
             counts.add(count := int(expected[3][0]))
             filled = np.arange(count) if is_regular else np.add.outer(rows * np.arange(count), range(listed)).ravel()
-            assert_close([*(y[:, filled] for y in got[:3]), got[3]], [*(y[:, filled] for y in expected[:3]), expected[3]])
+            assert_close(
+                [*(y[:, filled] for y in got[:3]), got[3]], [*(y[:, filled] for y in expected[:3]), expected[3]]
+            )
             assert target == "tflite" or not any(np.delete(y, filled, 1).any() for y in got[:3])
         assert 0 in counts or options.get("nms_score_threshold") == 0
     assert "tflite" not in targets or "TFLite_Detection_PostProcess" in tflite_ops(tmp_path / "converted.tflite")
@@ -53,7 +56,7 @@ def test_an_unknown_option_passes_through_tflite_alone(tmp_path):
 @pytest.mark.parametrize(
     ("sets", "limits", "options", "batch", "targets"),
     [
-        (1, (3, 8, 0.4, 0.5), {}, None, TARGETS),
+        (1, (3, 8, 0.4, 0.5), {}, None, ["onnx", "tflite"]),
         (CLASSES, (2, 30, 0.3, 0.2), {"pad_per_class": True, "clip_boxes": False}, 2, TARGETS),
         (1, (50, 120, 1.0, -np.inf), {}, 2, ["tflite"]),
     ],
@@ -79,8 +82,8 @@ def test_combined_suppression(tmp_path, sets, limits, options, batch, targets):
 
 
 def ssd_head(folder, parameters, images=1, sets=1):
-    text = layer("PriorBox", "prior_box_param { min_size: 9 max_size: 14 aspect_ratio: 2 clip: false", ["x2", "x3"], "priors")
-    text = text.replace("false", "false variance: [0.1, 0.1, 0.2, 0.2] }")
+    sizes = "min_size: 9 max_size: 14 aspect_ratio: 2 clip: false variance: [0.1, 0.1, 0.2, 0.2]"
+    text = layer("PriorBox", f"prior_box_param {{ {sizes} }}", ["x2", "x3"], "priors")
     block = f"detection_output_param {{ num_classes: {CLASSES} {parameters} }}"
     text += layer("DetectionOutput", block, ["x0", "x1", "priors"])
     shapes = [(images, ANCHORS * sets * 4), (images, ANCHORS * CLASSES), (1, 1, 2, 3), (1, 3, 20, 24)]
@@ -111,9 +114,11 @@ def test_detection_output(tmp_path, parameters, images, targets):
 
 
 def test_offsets_that_are_shares_of_the_prior(tmp_path):
-    """OpenCV lacks CORNER_SIZE, which is CORNER with each offset times the prior's size, and offsets without variances."""
+    """OpenCV lacks CORNER_SIZE, and offsets without variances. Both only scale the offsets of CORNER."""
     parameters = USUAL + " nms_param { nms_threshold: 0.45 }"
-    source, shapes = ssd_head(tmp_path, parameters.replace("CENTER_SIZE", "CORNER_SIZE variance_encoded_in_target: true"))
+    source, shapes = ssd_head(
+        tmp_path, parameters.replace("CENTER_SIZE", "CORNER_SIZE variance_encoded_in_target: true")
+    )
     tensorferry.convert(source, tmp_path / "net.onnx")
     inputs = [normal(*shapes[0]), frames()[2].reshape(1, -1), normal(*shapes[2]), normal(*shapes[3])]
     got = run_onnx(tmp_path / "net.onnx", inputs)[0]

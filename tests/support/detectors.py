@@ -1,13 +1,15 @@
 """Detection heads in each format, frames that strain them, and the converted heads in their real runtimes."""
 
+import flatbuffers
 import numpy as np
 from flatbuffers import flexbuffers
 
 import tensorferry
-from support import graph_of, onnx_model, run_onnx, run_tflite
-from support.c_code import load_compiled
 from tensorferry.formats.tflite.schema import fb
 from tensorferry.ir import Value
+
+from support import graph_of, onnx_model, run_onnx, run_tflite
+from support.c_code import load_compiled
 
 ANCHORS, CLASSES = 24, 4
 TARGETS = ("onnx", "tflite", "c")
@@ -43,7 +45,9 @@ def onnx_head(folder, outputs, body, **constants):
     inputs = f"float[{ANCHORS}, 4] boxes, float[{ANCHORS}, {CLASSES}] scores"
     named = {"zero": [0], "one": [1], "two": [2], "three": [3], "far": [2**63 - 1], "overlap": np.float32([0.4])}
     used = {name: array for name, array in named.items() if name in body}
-    return onnx_model(folder / "head.onnx", f"{header} head ({inputs}) => ({outputs}) {{ {body} }}", **used, **constants)
+    return onnx_model(
+        folder / "head.onnx", f"{header} head ({inputs}) => ({outputs}) {{ {body} }}", **used, **constants
+    )
 
 
 def postprocess_model(folder, quants=(None, None, None), widens=False, **options):
@@ -76,8 +80,6 @@ def postprocess_model(folder, quants=(None, None, None), widens=False, **options
 
 
 def _packed(model):
-    import flatbuffers
-
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())

@@ -45,7 +45,9 @@ def settled_outputs(
     return results
 
 
-def settled_layer(graph: Graph, value: Value, seen: Mapping[Value, Array], expected: Array, got: Array, orders_ties: bool) -> Array:
+def settled_layer(
+    graph: Graph, value: Value, seen: Mapping[Value, Array], expected: Array, got: Array, orders_ties: bool
+) -> Array:
     """The same for one tensor. Scores that were `seen` are known exactly, and get no noise if ties have an order."""
     head = find_head(graph)
     if not head or value.producer not in head.nodes:

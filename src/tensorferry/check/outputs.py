@@ -208,7 +208,9 @@ def _by_layers(
     if checks_source and expected.is_independent:
         theirs = expected.traces(samples)
         if theirs:
-            as_read = check_layers(expected.graph, samples, theirs, expected.runtime.tolerance, expected.runtime.orders_ties)
+            as_read = check_layers(
+                expected.graph, samples, theirs, expected.runtime.tolerance, expected.runtime.orders_ties
+            )
         is_conclusive &= bool(theirs)
     check = check_layers(expected.graph, samples, traces, got.runtime.tolerance)
     mismatch = as_read.mismatch or check.mismatch

@@ -37,7 +37,9 @@ class _PaddingRuntime(Runtime):
         return arrays | {value.name: y for value, y in zip(self._outputs, outputs, strict=True)}
 
     def _padded(self, outputs: Sequence[Array]) -> list[Array]:
-        counts = [np.int32([_shaped(outputs[i], self._outputs[i]).shape[axis]]) for i, axis in self._padding.counted]
+        counts = [
+            np.array([_shaped(outputs[i], self._outputs[i]).shape[axis]], np.int32) for i, axis in self._padding.counted
+        ]
         return [*map(_filled_up, outputs, self._outputs), *counts]
 
 

@@ -7,19 +7,26 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from tensorferry.ir import Builder, Graph, Node, Value
 from tensorferry.ir.heads import find_head
 from tensorferry.ir.ops.detection import SELECT
 from tensorferry.ir.replay import replay
 from tensorferry.ir.semantics.families import MOVEMENT
+from tensorferry.options import QuantizeOptions
+from tensorferry.quantization.integer import IntegerQuantizer
+from tensorferry.quantization.plan.overrides import nodes_named
 from tensorferry.quantization.result import Quantized
+from tensorferry.quantization.schemes import Scheme
 
 _RANKING = MOVEMENT | {"ArgMax", "ReduceMax", "TopK"}
 
 
-def quantize_up_to_head(graph: Graph, quantize: Callable[[Graph], Quantized]) -> Quantized:
+def quantize_up_to_head(graph: Graph, scheme: Scheme, options: QuantizeOptions) -> Quantized:
+    def quantize(part: Graph, options: QuantizeOptions = options) -> Quantized:
+        return IntegerQuantizer(part, scheme, options).quantize(options.ranges or {})
+
     if not (head := find_head(graph)):
         return quantize(graph)
     others = [y for y in graph.outputs if y.producer not in head.nodes]
@@ -34,7 +41,9 @@ def quantize_up_to_head(graph: Graph, quantize: Callable[[Graph], Quantized]) ->
         whole.notes.append(f"the detection head computes in float, and the loss is measured before it, at {names}")
         return dataclasses.replace(trunk, graph=whole, with_ranges=again and (lambda more: with_head(again(more))))
 
-    return with_head(quantize(graph.extract(graph.inputs, ends)))
+    patterns = [options.keep_float] if isinstance(options.keep_float, str) else options.keep_float
+    kept = tuple(name for name in patterns if not set(nodes_named(graph, [name])).issubset(head.nodes))
+    return with_head(quantize(graph.extract(graph.inputs, ends), dataclasses.replace(options, keep_float=kept)))
 
 
 def _joined(trunk: Graph, source: Graph, ends: list[Value], head: list[Node]) -> Graph:

@@ -13,7 +13,6 @@ from tensorferry.quantization import weights_only
 from tensorferry.quantization.calibrate.calibration import Calibration, calibrate, open_samples
 from tensorferry.quantization.detectors import quantize_up_to_head
 from tensorferry.quantization.fit.blocks import fit_blocks
-from tensorferry.quantization.integer import IntegerQuantizer
 from tensorferry.quantization.judge.loss import Judge, sqnr
 from tensorferry.quantization.plan.overrides import nodes_named
 from tensorferry.quantization.plan.preparation import with_float_weights
@@ -36,7 +35,7 @@ def quantize_graph(graph: Graph, scheme: Scheme, options: QuantizeOptions) -> Qu
         from tensorferry.quantization.fixed_point.quantizer import quantize_fixed_point
 
         return quantize_fixed_point(graph, scheme, options)
-    return quantize_up_to_head(graph, lambda part: IntegerQuantizer(part, scheme, options).quantize(options.ranges or {}))
+    return quantize_up_to_head(graph, scheme, options)
 
 
 def _check_options(scheme: Scheme, options: QuantizeOptions) -> None:

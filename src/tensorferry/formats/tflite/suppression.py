@@ -61,7 +61,7 @@ def select_each_class(b: Builder, root: Node, boxes: Value, scores: Value) -> li
         found.append(b.add(SUPPRESSION, [own, b.Gather(ranks, row), *bounds], outputs=2))
     kept, counts = (b.stack(column, 0) for column in zip(*found, strict=True))
     # Each entry is a place in the flattened `order`.
-    entries = b.reshape(b.Add(kept, np.int32(rows)[:, None] * candidates), (images, -1))
+    entries = b.reshape(b.Add(kept, np.array(rows, np.int32)[:, None] * candidates), (images, -1))
     is_kept, total = b.reshape(filled(b, counts, most), (images, -1)), min(attrs["total"], entries.size(1))
     if len(kinds) > 1:
         merits = b.take(b.reshape(ordered, (-1,)), entries) if attrs["is_sorted"] else Value.constant(np.float32(0))

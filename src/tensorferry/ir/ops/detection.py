@@ -50,7 +50,7 @@ def select_boxes(
     by_class = _eligible(b, b.transpose(b.requantize(scores, None), (0, 2, 1)), candidates, background)
     corners, sets = b.transpose(b.requantize(boxes, None), (0, 2, 1, 3)), boxes.size(2)
     rows = b.reshape(by_class, (-1, classes // sets, anchors), scores)
-    limits = [min(per_class, total)], np.float32([overlap]), np.float32([least_score])
+    limits = [min(per_class, total)], *np.array([[overlap], [least_score]], np.float32)
     kept = b.NonMaxSuppression(b.reshape(corners, (-1, anchors, 4), scores), rows, *limits)
     # With rows that belong to no image, there are always enough to choose from.
     padded = b.pad(kept, [(0, total), (0, 0)])
@@ -102,7 +102,7 @@ class Detections(NamedTuple):
     boxes: Value
     scores: Value
     classes: Value
-    count: Value
+    counts: Value
 
 
 def detect(b: Builder, boxes: Value, scores: Value, judged_boxes: Value | None = None, **options: Any) -> Detections:
@@ -141,16 +141,20 @@ def detection_postprocess(
     verbatim: Any,
 ) -> list[Value]:
     """TFLite_Detection_PostProcess. Gives boxes, classes, scores and their count, all as floats."""
-    offsets = b.Div(b.requantize(b.slice(encodings, {2: slice(4)}), None), np.float32(scales))
+    offsets = b.Div(b.requantize(b.slice(encodings, {2: slice(4)}), None), np.array(scales, np.float32))
     boxes = b.Unsqueeze(decode_centres(b, offsets, *b.split(b.requantize(anchors, None), (2, 2), 1)), [2])
     scores, first_class = _as_stored(scores), scores.size(2) - num_classes
-    limits = {"overlap": nms_iou_threshold, "least_score": _just_below(nms_score_threshold), "total": max_detections}
+    limits: dict[str, Any] = {
+        "overlap": nms_iou_threshold,
+        "least_score": _just_below(nms_score_threshold),
+        "total": max_detections,
+    }
     if use_regular_nms:
         found = detect(b, boxes, scores, per_class=detections_per_class, background=first_class - 1, **limits)
         classes = b.Relu(b.Sub(b.cast(found.classes, "float32"), first_class))
         spare = (0, max_detections * (max_classes_per_detection - 1))
         columns = [b.pad(x, [(0, 0), spare, (0, 0)][: x.rank]) for x in (found.boxes, classes, found.scores)]
-        return [*columns, b.cast(found.count, "float32")]
+        return [*columns, b.cast(found.counts, "float32")]
     return _suppress_by_best_class(
         b, boxes, b.slice(scores, {2: slice(first_class or None, None)}), max_classes_per_detection, limits
     )

@@ -11,7 +11,6 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.ir import DType, Node, Value
 from tensorferry.ir.nodes import NON_NEGATIVE
-from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import BROADCASTING, RESHAPES, UNARY
 from tensorferry.ir.semantics.registry import Table
 from tensorferry.ir.types import INT64, permuted
@@ -92,8 +91,11 @@ def _wanted_sizes(c: Counts, node: Node, x: Padded, given: Value | None) -> list
 
 @PADDED.of(*RESHAPES)
 def reshape(c: Counts, node: Node, x: Padded, given: Padded | None = None) -> Padded:
+    return reshaped(c, x, _wanted_sizes(c, node, x, _closed(given)))
+
+
+def reshaped(c: Counts, x: Padded, wanted: Sequence[Value | None]) -> Padded:
     """The padding must stay at the end of one axis, so the axes before that one must keep their elements."""
-    wanted = _wanted_sizes(c, node, x, _closed(given))
     fixed = [size.ints()[0] if size and size.is_constant else -1 for size in wanted]
     if not x.open_axes and fixed.count(-1) <= 1:
         return Padded.whole(c.b.reshape(x.data, fixed))
@@ -165,7 +167,11 @@ def _slice_bound(c: Counts, bound: Value, length: Value) -> Value:
     """As a place from 0 to `length`."""
     if bound.is_constant:
         place = int(np.clip(bound.ints()[0], -_FAR, _FAR))
-        return c.extreme("Max", c.b.Add(length, place), number(0)) if place < 0 else c.extreme("Min", number(place), length)
+        return (
+            c.extreme("Max", c.b.Add(length, place), number(0))
+            if place < 0
+            else c.extreme("Min", number(place), length)
+        )
     if bound.symbolic is not None and bound.symbolic.item() is not None and c.range_of(bound)[0] >= 0:
         return c.extreme("Min", bound, length)
     wrapped = c.b.Where(c.b.Less(bound, 0), c.b.Add(bound, length), bound)
@@ -206,7 +212,10 @@ def split(c: Counts, node: Node, x: Padded, parts: Padded | None = None) -> list
 def concat(c: Counts, node: Node, *parts: Padded) -> Padded:
     b, axis = c.b, node.attrs["axis"] % parts[0].data.rank
     others = c.common_sizes([x.resized(axis, number(1)) for x in parts])
-    joined, length = b.Concat(*(x.data for x in parts), axis=axis), functools.reduce(b.Add, (x.sizes[axis] for x in parts))
+    joined, length = (
+        b.Concat(*(x.data for x in parts), axis=axis),
+        functools.reduce(b.Add, (x.sizes[axis] for x in parts)),
+    )
     if any(axis in x.open_axes for x in parts[:-1]):
         used = b.Concat(*(b.reshape(c.in_use(x, axis), (x.data.size(axis),)) for x in parts), axis=0)
         joined = b.take(joined, b.TrueFirst(used), axis)
@@ -262,9 +271,9 @@ def reduce(c: Counts, node: Node, x: Padded, given: Padded | None = None) -> Pad
         require(not node.attrs["select_last_index"], "it takes the last of equals")
         axes: Sequence[int] = [node.attrs["axis"] % x.data.rank]
     else:
-        twin = Node(node.op, [x.data.detached(), given and given.data.detached()], node.attrs, [])
         require(not given or given.data.is_constant, "its axes must be constants")
-        axes = arguments.reduced_axes(twin) or ()
+        listed = [axis % x.data.rank for axis in given.data.ints()] if given else []
+        axes = listed or ([] if node.attrs["noop_with_empty_axes"] else range(x.data.rank))
     neutral = {"ReduceSum": 0, "ReduceProd": 1}.get(node.op)
     fill = _farthest(x.data.dtype, node.op.endswith("Max")) if neutral is None else neutral
     sizes = [number(1) if axis in axes else size for axis, size in enumerate(x.sizes)]
@@ -275,7 +284,7 @@ def reduce(c: Counts, node: Node, x: Padded, given: Padded | None = None) -> Pad
 @PADDED.of("Softmax", "LogSoftmax")
 def along_a_fixed_axis(c: Counts, node: Node, x: Padded) -> Padded:
     require(x.sizes[node.attrs["axis"]].is_constant, "it runs along an axis of open size")
-    return unary(c, node, x)
+    return Padded(c.b.rebuild(node, [x.data])[0], x.sizes)
 
 
 @PADDED.of("CumSum")

@@ -13,8 +13,9 @@ from tensorferry.ir.replay import replay
 from tensorferry.rewrite import apply_rules
 from tensorferry.rewrite.duplicates import merge_duplicates
 from tensorferry.rewrite.engine.rules import REGISTRY
-from tensorferry.rewrite.fixed_sizes import selection
+from tensorferry.rewrite.fixed_sizes import selection  # noqa: F401  # It fills the table.
 from tensorferry.rewrite.fixed_sizes.arithmetic import with_known_size
+from tensorferry.rewrite.fixed_sizes.operators import PADDED
 from tensorferry.rewrite.fixed_sizes.tensors import Counts, Padded, dim_of
 from tensorferry.rewrite.folding import fold_built
 from tensorferry.rewrite.lower.legalize import decompose
@@ -41,7 +42,7 @@ def pad_detections(source: Graph) -> Graph:
     for node in graph.nodes:
         counts.b = Builder(node.name)
         try:
-            results = _padded(counts, node, [value and twins[value] for value in node.arguments])
+            results = _padded(counts, node, [twins[value] if value else None for value in node.arguments])
         except (UnsupportedError, InvalidModelError) as error:
             problem = f"{node}: {error.message}"
             raise UnsupportedError("the detections cannot be given a fixed size", problems=[problem]) from None
@@ -58,7 +59,7 @@ def pad_detections(source: Graph) -> Graph:
 
 def _can_be_padded(node: Node) -> bool:
     is_fixed = all(value.is_static for value in (*node.inputs, *node.outputs))
-    return node.op != SUPPRESSION and (is_fixed or node.op in selection.PADDED)
+    return node.op != SUPPRESSION and (is_fixed or node.op in PADDED)
 
 
 def _padded(counts: Counts, node: Node, operands: list[Padded | None]) -> list[Padded]:
@@ -68,8 +69,8 @@ def _padded(counts: Counts, node: Node, operands: list[Padded | None]) -> list[P
             results = fold_built(b, replay(b, node, [x.data if x else None for x in operands]))
             if all(y.is_static for y in results):
                 return [Padded.whole(with_known_size(counts, y)) for y in results]
-    require(node.op in selection.PADDED, "it is not supported on a tensor of open size")
-    found = selection.PADDED[node.op](counts, node, *operands)
+    require(node.op in PADDED, "it is not supported on a tensor of open size")
+    found = PADDED[node.op](counts, node, *operands)
     padded = [found] if isinstance(found, Padded) else found
     return [Padded(b.stored_as(y.data, old.quant), y.sizes) for y, old in zip(padded, node.outputs, strict=False)]
 

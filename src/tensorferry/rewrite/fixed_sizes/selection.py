@@ -11,7 +11,7 @@ from tensorferry.ir import Node, Value
 from tensorferry.ir.ops.detection import SELECT, filled
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import RESHAPES
-from tensorferry.rewrite.fixed_sizes.operators import PADDED, reshape
+from tensorferry.rewrite.fixed_sizes.operators import PADDED, reshaped
 from tensorferry.rewrite.fixed_sizes.tensors import Counts, Padded, number
 
 _LOWEST = np.finfo(np.float32).min
@@ -38,7 +38,7 @@ def non_zero(c: Counts, node: Node, x: Padded) -> Padded:
 @PADDED.of("Compress")
 def compress(c: Counts, node: Node, x: Padded, condition: Padded) -> Padded:
     if "axis" not in node.attrs:
-        x = reshape(c, Node("Reshape", [], {"allowzero": 0}, []), x, Padded.whole(Value.constant(np.array([-1]))))
+        x = reshaped(c, x, [None])
     axis = node.attrs.get("axis", 0) % x.data.rank
     places = _true_places(c, c.b.slice(c.masked(condition), {0: slice(x.data.size(axis))}))
     return Padded(c.b.take(x.data, places.data, axis), x.resized(axis, *places.sizes))

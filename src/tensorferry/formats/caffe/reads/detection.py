@@ -33,7 +33,7 @@ def detection_output(
     clip: bool = False,
     normalized_bbox: bool = True,
 ) -> list[Value]:
-    """Gives rows of [image, label, score, left, top, right, bottom], padded with zeros as in OpenCV, and their count."""
+    """Gives rows of [image, label, score, left, top, right, bottom], padded with zeros, and their count."""
     nms = {"nms_threshold": 0.3, "top_k": -1, "eta": 1, **(nms_param or {})}
     require(len(nms) == 3, "its nms_param has a field that is not understood")
     require(nms["eta"] == 1, "an overlap threshold that adapts (eta) is not supported")
@@ -62,7 +62,7 @@ def detection_output(
         total=keep_top_k if keep_top_k > 0 else candidates * (num_classes - (0 <= background_label_id < num_classes)),
         background=background_label_id,
     )
-    return [_as_table(b, found), b.ReduceSum(b.cast(found.count, "int32"))]
+    return [_as_table(b, found), b.ReduceSum(b.cast(found.counts, "int32"))]
 
 
 def _decoded(b: Builder, offsets: Value, priors: Value, code: str) -> Value:
@@ -82,7 +82,7 @@ def _without_inverted(b: Builder, boxes: Value) -> Value:
 def _as_table(b: Builder, found: Detections) -> Value:
     """By image and then by score, as in OpenCV. Caffe's own layer groups an image's rows by label."""
     images, total = found.scores.static_shape
-    is_filled = filled(b, found.count, total)
+    is_filled = filled(b, found.counts, total)
     numbers = b.Where(is_filled, np.arange(images, dtype=np.float32)[:, None], np.float32(0))
     columns = b.stack([numbers, b.cast(found.classes, "float32"), found.scores], 2)
     rows = b.reshape(b.Concat(columns, found.boxes, axis=2), (1, 1, images * total, 7))

@@ -28,4 +28,4 @@ def combined_suppression(
     total = min(total, per_class * scores.size(2)) if pad_per_class else total
     found = detect(b, boxes, scores, per_class=per_class, total=total, **thresholds)
     corners = b.clamp(found.boxes, (0, 1)) if clip_boxes else found.boxes
-    return [corners, found.scores, b.cast(found.classes, "float32"), b.cast(found.count, "int32")]
+    return [corners, found.scores, b.cast(found.classes, "float32"), b.cast(found.counts, "int32")]

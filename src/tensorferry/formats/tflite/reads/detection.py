@@ -8,7 +8,12 @@ from tensorferry.formats.tflite.schema import DETECTION_POSTPROCESS
 from tensorferry.ir import Builder, Value
 from tensorferry.ir.ops.detection import POSTPROCESS
 
-_FOR_THE_CONVERTER = ("_output_quantized", "_support_output_type_float_in_quantized_op", "_output_types", "_output_shapes")
+_FOR_THE_CONVERTER = (
+    "_output_quantized",
+    "_support_output_type_float_in_quantized_op",
+    "_output_types",
+    "_output_shapes",
+)
 
 
 @reads(DETECTION_POSTPROCESS, inert=_FOR_THE_CONVERTER)
