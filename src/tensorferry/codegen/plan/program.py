@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorferry.codegen.fusion.fitting import Fitter, Fusion
 from tensorferry.codegen.fusion.group import Group
+from tensorferry.codegen.fusion.search import groups_for_the_cache
 from tensorferry.codegen.plan.layers import PLAIN_BUILD, Build, Layers
 from tensorferry.codegen.plan.memory import Memory, lay_out
 from tensorferry.codegen.select.processor import Processor
@@ -87,17 +88,25 @@ def compile_graph(
         raise UnsupportedError(f"a tensor may take at most {_LARGEST_ARENA:,} bytes of RAM", problems=problems)
     if build != PLAIN_BUILD and not processor.has_operating_system:
         raise UsageError(f"--threads and --external-weights are not for --cpu {processor.name}")
-    layers = Layers(graph, processor, build, fuses=by_rows or max_ram is not None, by_rows=by_rows)
     limit = _LARGEST_ARENA if max_ram is None or isinstance(max_ram, str) else min(max_ram, _LARGEST_ARENA)
-    if max_ram != "least" and not by_rows and (memory := lay_out(layers)).arena.size <= limit:
-        return _program(layers, memory, (), ())
+    fastest = None if by_rows else _fastest(Layers(graph, processor, build))
+    if fastest and max_ram != "least" and fastest.memory.arena.size <= limit:
+        return fastest
+    layers = Layers(graph, processor, build, fuses=True, by_rows=by_rows)
     fitter = Fitter(layers)
     if max_ram == "least":
         limit = min(limit, fitter.trade_off()[0].memory.arena.size)
     elif max_ram is None and by_rows:
         limit = min(limit, fitter.least_without_recomputing().memory.arena.size)
+    if fastest and fastest.memory.arena.size < limit:  # Composite kernels may save more than fusing can.
+        return fastest
     fusion = fitter.within(limit)
     return _program(layers, fusion.memory, fusion.groups, fitter.trade_off())
+
+
+def _fastest(layers: Layers) -> Program:
+    groups = groups_for_the_cache(layers)
+    return _program(layers, lay_out(layers, groups), groups, ())
 
 
 def _program(layers: Layers, memory: Memory, groups: Sequence[Group], trade_off: Sequence[Fusion]) -> Program:

@@ -11,8 +11,8 @@ from tensorferry.codegen.select.vector.instructions import InstructionSet
 from tensorferry.codegen.select.vector.tiling import LATENCY, MOST_PIXELS, MOST_VECTORS
 from tensorferry.ir import Value
 
-_COST_OF_A_VECTOR = 8
-"""Beside that of a number to broadcast. Vectors often come from the second cache."""
+_STREAMED_BYTES_A_CYCLE = 22
+"""Of the second matrix, which often comes from the second cache."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ def row_cycles(instructions: InstructionSet, rows: int, vectors: int, depth: int
     """Of a row of tiles, on a core that starts two multiplications and two loads in each."""
 
     def tile(width: int) -> float:
-        step = max(rows * width / 2, (rows + width) / 2, LATENCY) + (rows + _COST_OF_A_VECTOR * width + 2) / 16
+        streaming = width * instructions.vector_bytes / _STREAMED_BYTES_A_CYCLE
+        step = max(rows * width / 2, (rows + width) / 2, LATENCY, streaming) + (rows + width + 2) / 16
         return (depth * step + rows * width + 20) * bool(rows * width)
 
     panels, rest = divmod(-(-columns // instructions.lanes), vectors)
