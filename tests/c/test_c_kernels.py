@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tensorferry
+from tensorferry.codegen.emit.library import KERNELS, Library
 from tensorferry.codegen.run.runner import harness_header
 from tensorferry.codegen.run.toolchain import HostExecutable, output_of
 from tensorferry.codegen.select.processors import processor_named
@@ -115,3 +116,15 @@ def test_a_depthwise_channel_whose_multiplier_vanishes_is_constant(cpu, tmp_path
     w = Value.constant(np.full((2, 1, 3, 3), 100, np.int8), quant=quant)
     y = layers.finish(layers._on_image("Conv", x, w, group=2), 0.1, activation=False)
     assert_matches_executor(layers.graph([y]), tmp_path, cpu, prune_channels=False)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+def test_any_kernels_can_share_a_file(cpu):
+    """Their functions have one space of names."""
+    library = Library(processor_named(cpu).headers)
+    others = {"cortex_m", "primitives"}
+    files = [path for path in KERNELS.glob("*/**/*.c") if not others & set(path.parts)]
+    for path in files:
+        if not path.name.startswith(("dsp", "helium")):
+            library._load(path.relative_to(KERNELS).as_posix())
+    assert len(files) > 30

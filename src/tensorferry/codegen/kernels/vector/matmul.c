@@ -12,7 +12,7 @@ TF_INLINE void add_terms(floats sums[8][28], const float *a, int a_step, const f
 }
 
 /* Each row of the result is multiplied by its gain, if there are any. */
-TF_INLINE void product_tile(const struct product *s, const float *a, const float *b, const float *gains, int count,
+TF_INLINE void matmul_tile(const struct product *s, const float *a, const float *b, const float *gains, int count,
                             float *y) {
     const int vectors = (count + TF_LANES - 1) / TF_LANES;
     floats sums[8][28];
@@ -30,8 +30,8 @@ TF_INLINE void product_tile(const struct product *s, const float *a, const float
 
 TF_INLINE void row_of_tiles(const struct product *s, const float *a, const float *b, const float *gains, float *y) {
     const int width = s->vectors * TF_LANES, rest = s->columns % width, whole = s->columns - rest;
-    TF_ROLLED for (int j = 0; j < whole; j += width, b += s->panel_step) product_tile(s, a, b, gains, width, y + j);
-    if (rest) product_tile(s, a, b, gains, rest, y + whole);
+    TF_ROLLED for (int j = 0; j < whole; j += width, b += s->panel_step) matmul_tile(s, a, b, gains, width, y + j);
+    if (rest) matmul_tile(s, a, b, gains, rest, y + whole);
 }
 
 /* A last tile that would overhang is moved back, and computes some rows again. */
