@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import click
+from click.testing import CliRunner
 
 import tensorferry
 from tensorferry import extend
@@ -114,3 +115,10 @@ def test_public_members_exist():
     }
     for name, example in examples.items():
         assert set(MEMBERS[name].split()) <= set(dir(example))
+
+
+def test_help_shows_every_flag_of_convert_and_the_common_ones_on_one_screen():
+    result = CliRunner().invoke(app, ["convert", "--help"], terminal_width=80)
+    flags = [flag for param in app.commands["convert"].params for flag in param.opts if flag.startswith("--")]
+    assert [flag for flag in flags if not re.search(rf"^  (-\w, )?{flag}\b", result.output, re.MULTILINE)] == []
+    assert len(result.output.partition("Reading the source")[0].splitlines()) <= 24

@@ -10,10 +10,11 @@ import click
 from tensorferry.cli import data_flags, flags
 from tensorferry.cli.quantize_flags import quantizing
 from tensorferry.cli.report_flag import check_report, report_flag, write_report
+from tensorferry.cli.sections import SectionedCommand
 from tensorferry.options import ImageLayout, IoType
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("source", type=flags.PATH)
 @click.argument("destination", type=flags.PATH)
 @click.option("--to", "target_format", metavar="FORMAT", help="The format to write, if the suffix does not tell.")
@@ -28,7 +29,8 @@ from tensorferry.options import ImageLayout, IoType
 @click.option(
     "--io-type",
     type=click.Choice(get_args(IoType)),
-    help="The type of a quantized model's inputs and outputs.",
+    metavar="TYPE",
+    help="Of quantized inputs and outputs: int8, uint8, int16 or float32.",
 )
 @flags.runtime
 @flags.writing

@@ -87,6 +87,7 @@ class Library:
         for block in re.split(r"\n\n+(?=\S)", _INCLUDE.sub("", _read(file)).strip()):
             code = _COMMENT.sub("", block).strip()
             if found := _DEFINITION.match(code):
+                assert found[1] not in self._templates, f"{file} defines {found[1]} again"
                 self._templates[found[1]] = block
             elif code:
                 self._preamble.append(block)
