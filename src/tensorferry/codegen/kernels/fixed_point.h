@@ -2,7 +2,14 @@
 
 /* a * b / 2^31, ties up. */
 TF_INLINE int32_t high_product(int32_t a, int32_t b) {
+#if defined(__thumb__) && !defined(__thumb2__) /* A Cortex-M0 would call a routine for a product of 64 bits. */
+    const int32_t a_high = a >> 16, a_low = a & 0xFFFF, b_high = b >> 16, b_low = b & 0xFFFF;
+    const int32_t lower = a_high * b_low + (int32_t)((uint32_t)a_low * (uint32_t)b_low >> 16);
+    const int32_t upper = a_low * b_high + (lower & 0x7FFF);
+    return (int32_t)(2u * (uint32_t)(a_high * b_high) + (uint32_t)((lower >> 15) + (((upper >> 14) + 1) >> 1)));
+#else
     return (int32_t)(((int64_t)a * b + (1 << 30)) >> 31);
+#endif
 }
 
 /* a / 2^shift, ties away from zero, for a shift up to 31. */
@@ -14,6 +21,12 @@ TF_INLINE int32_t shift_rounding(int32_t a, int shift) {
 TF_INLINE int32_t rescale(int32_t a, int32_t mantissa, int exponent) {
     const int left = exponent > 0 ? exponent : 0;
     return shift_rounding(high_product((int32_t)((uint32_t)a << left), mantissa), left - exponent);
+}
+
+/* The same in fewer steps, for a core that takes one number at a time. The mantissa is not negative. */
+TF_INLINE int32_t rescale_alone(int32_t a, int32_t mantissa, int exponent) {
+    const int32_t product = high_product(exponent > 0 ? (int32_t)((uint32_t)a << exponent) : a, mantissa);
+    return exponent >= 0 ? product : (((product + (product >> 31)) >> ~exponent) + 1) >> 1;
 }
 
 TF_INLINE int32_t times(int32_t a, const struct multiplier *by) {
@@ -31,16 +44,3 @@ TF_INLINE int8_t stored(int32_t steps, const struct storage *r) {
 
 /* The bits by which the operands of a sum are shifted up before they get one scale. */
 #define TF_SUM_HEADROOM(type) (sizeof(type) == 1 ? 20 : 15)
-
-/* The results of some channels from `first` on. Unless `per_channel`, one multiplier serves them all. */
-TF_INLINE void store_channels(int32_t *sums, int first, int count, const int32_t *bias, const int32_t *mantissas,
-                             const int8_t *exponents, int per_channel, const struct storage *r, int8_t *y) {
-    const struct storage storage = *r;
-    const int32_t shared_mantissa = mantissas[0], shared_exponent = exponents[0];
-    for (int i = 0; i < count; i++) sums[i] = (int32_t)((uint32_t)sums[i] + (uint32_t)bias[first + i]);
-    if (per_channel)
-        for (int i = 0; i < count; i++) sums[i] = rescale(sums[i], mantissas[first + i], exponents[first + i]);
-    else
-        for (int i = 0; i < count; i++) sums[i] = rescale(sums[i], shared_mantissa, shared_exponent);
-    for (int i = 0; i < count; i++) y[i] = stored(sums[i], &storage);
-}

@@ -42,6 +42,12 @@ TF_INLINE struct taps taps_of(const struct window *s, int image, int row, int co
     return t;
 }
 
+/* For a pixel that is counted through the whole batch. */
+TF_INLINE struct taps taps_of_pixel(const struct window *s, int pixel) {
+    const int row = pixel / s->out_width, image = s->batch > 1 ? row / s->out_height : 0;
+    return taps_of(s, image, row - image * s->out_height, pixel - row * s->out_width);
+}
+
 TF_INLINE int tap_offset(const struct window *s, const struct taps *t, int i, int j) {
     const int line = wrapped(s, t->offset + i * s->dilation_down * s->in_width * s->in_channels);
     return line + j * s->dilation_across * s->in_channels;

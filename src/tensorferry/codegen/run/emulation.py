@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -26,11 +27,14 @@ _CLOCK_SHIFT = 7
 
 class Board(NamedTuple):
     name: str
+    processor: str
     clocks: int
     """The address of its free-running counters."""
     hertz: int
     large_memory: int
     """The address of at least 16 MiB of RAM."""
+    vectors: int = 0
+    """Where it looks for the vector table at reset."""
 
     def instructions(self, ticks: int, hundredths: int = 0) -> int:
         """The fast counter wraps, and the slow one tells how often."""
@@ -54,6 +58,16 @@ def _library_headers() -> str:
     return str(re.findall(r'"(.+)[/\\]string\.h"', preprocessed)[0])
 
 
+def _known_to(compiler: Sequence[str], flags: Sequence[str], board: Board) -> list[str]:
+    """The flags, with the board's own processor in place of one that is newer than the compiler."""
+    own = [f"-mcpu={board.processor}" if flag.startswith("-mcpu=") else flag for flag in flags]
+    if own != list(flags):
+        with contextlib.suppress(TensorferryError):
+            output_of([*compiler, "-fsyntax-only", "-x", "c", "-"], b"int x;")
+            return list(flags)
+    return own
+
+
 def _require_tools() -> None:
     if missing := [program for program in (GCC, QEMU) if not shutil.which(program)]:
         raise MissingRuntimeError(f"install {' and '.join(missing)} to run code for a Cortex-M")
@@ -64,14 +78,18 @@ def _require_tools() -> None:
 class Image(Executable):
     def __init__(self, source: Path, folder: Path, flags: Sequence[str], board: Board) -> None:
         _require_tools()
-        compiler = cross_compiler(flags)
-        self.name = f"{compiler_version(compiler[:1])} and run in QEMU"
+        known = _known_to(cross_compiler(flags), flags, board)
+        compiler = cross_compiler(known)
+        built_for = "" if known == list(flags) else f" with -mcpu={board.processor}"
+        run_on = "" if f"-mcpu={board.processor}" in flags else f" on a {board.processor}"
+        self.name = f"{compiler_version(compiler[:1])}{built_for} and run in QEMU{run_on}"
         self._board, self._path = board, folder / "image.elf"
-        model, harness, gcc = folder / "model.o", folder / "harness.o", [GCC, *flags]
+        model, harness, gcc = folder / "model.o", folder / "harness.o", [GCC, *_known_to([GCC, *flags], flags, board)]
         output_of([*compiler, "-c", source.absolute(), "-o", model])
         options = ["-O2", "-ffreestanding", f"-DBOARD_CLOCKS={board.clocks}u", "-I", str(folder)]
         output_of([*gcc, *options, "-c", _HARNESS.with_suffix(".c"), "-o", harness])
-        options = ["-nostartfiles", f"-Wl,--gc-sections,--defsym=LARGE_MEMORY={board.large_memory}"]
+        addresses = f"--defsym=LARGE_MEMORY={board.large_memory},--defsym=VECTORS={board.vectors}"
+        options = ["-nostartfiles", f"-Wl,--gc-sections,{addresses}"]
         try:
             output_of([*gcc, *options, "-T", _HARNESS.with_suffix(".ld"), harness, model, "-lm", "-o", self._path])
         except TensorferryError as error:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "portable": "processor",
     **dict.fromkeys(("avx2", "avx512-vnni", "neon", "neon-dot", "native"), "vector"),
-    **dict.fromkeys(("cortex-m4", "cortex-m7", "cortex-m55"), "cortex_m"),
+    **dict.fromkeys(("cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55", "cortex-m85"), "cortex_m"),
 }
 """The module whose `PROCESSORS` has each name."""
 NAMES = tuple(_MODULES)

@@ -1,8 +1,8 @@
 /* The harness comes first, so that the symbols enclose only the model and what it takes from the C library.
-   LARGE_MEMORY, the address of the board's largest RAM, is defined on the command line. */
+   The addresses VECTORS and LARGE_MEMORY, that of the board's largest RAM, are defined on the command line. */
 ENTRY(reset)
 SECTIONS {
-    .vectors 0 : { KEEP(*(.vectors)) }
+    .vectors VECTORS : { KEEP(*(.vectors)) }
     .text LARGE_MEMORY : {
         *harness.o(.text* .rodata*)
         code_start = .;

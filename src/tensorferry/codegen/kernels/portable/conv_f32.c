@@ -1,17 +1,45 @@
-/* Convolutions and dense layers in float. Weights are [outputs / 8][1 + depth][8], with the bias first. */
+/* Convolutions and dense layers in float. Weights are [outputs / 8][1 + depth][8], with the bias first.
+   ${DIALECT} names the functions that compute their tiles. */
+#include "portable/loop_shapes.h"
 #include "window.h"
 
-/* Four pixels by eight channels. */
-TF_INLINE void tile_f32(const float *const *in, const float *w, int depth, float sums[4][8]) {
-    float tile[4][8];
-    TF_UNROLL for (int i = 0; i < 4; i++)
-        for (int c = 0; c < 8; c++) tile[i][c] = w[c];
-    for (int k = 0; k < depth; k++) {
+/* Some pixels by `width` channels of each of some blocks of eight. All three are constants. */
+TF_INLINE void tile_f32(const float *const *in, const float *w, int depth, int pixels, int blocks, int width,
+                        const struct interval *bounds, int channels, int count, int stored_pixels, float *y) {
+    const float low = bounds->low, high = bounds->high;
+    float tile[8][8];
+    TF_UNROLL for (int i = 0; i < pixels * blocks; i++) TF_EACH_LANE(c, width) tile[i][c] = w[i % blocks * 8 * (1 + depth) + c];
+    TF_ROLLED for (int k = 0; k < depth; k++) {
         w += 8;
-        TF_UNROLL for (int i = 0; i < 4; i++)
-            TF_UNROLL for (int c = 0; c < 8; c++) tile[i][c] += in[i][k] * w[c];
+        TF_UNROLL for (int i = 0; i < pixels * blocks; i++) {
+            const float input = in[i / blocks][k], *const row = w + i % blocks * 8 * (1 + depth);
+            TF_EACH_LANE(c, width) tile[i][c] += input * row[c];
+        }
     }
-    memcpy(sums, tile, sizeof tile);
+    float results[8][8];
+    TF_UNROLL for (int i = 0; i < pixels * blocks; i++) TF_EACH_LANE(c, width) results[i][c] = clamped(tile[i][c], low, high);
+    TF_ROLLED for (int i = 0; i < stored_pixels; i++)
+        if (count >= blocks * width) memcpy(y + i * channels, results[i * blocks], sizeof(float) * (size_t)(blocks * width));
+        else TF_ROLLED for (int c = 0; c < count; c++) y[i * channels + c] = results[i * blocks + c / 8][c % 8];
+}
+
+/* All channels of four patches, of which so many `pixels` are stored. */
+TF_INLINE void plain_pixels_f32(const float *const *in, const float *w, int depth, int channels,
+                                const struct interval *bounds, int pixels, float *y) {
+    const int width = TF_VECTOR_BYTES ? 8 : 4;
+    int c = 0;
+    for (; TF_VECTOR_BYTES > 16 && c + 8 < channels; c += 16)
+        tile_f32(in, w + c * (1 + depth), depth, 4, 2, 8, bounds, channels, channels - c, pixels, y + c);
+    for (; c < channels; c += width)
+        tile_f32(in, w + (c & ~7) * (1 + depth) + (c & 7), depth, 4, 1, width, bounds, channels, channels - c, pixels, y + c);
+}
+
+TF_INLINE void plain_row_f32(const float *x, const float *w, int depth, int channels, const struct interval *bounds,
+                             float *y) {
+    int c = 0;
+    for (; TF_VECTOR_BYTES && c + 24 < channels; c += 32)
+        tile_f32(&x, w + c * (1 + depth), depth, 1, 4, 8, bounds, channels, channels - c, 1, y + c);
+    for (; c < channels; c += 8) tile_f32(&x, w + c * (1 + depth), depth, 1, 1, 8, bounds, channels, channels - c, 1, y + c);
 }
 
 TF_APART void conv_f32(const struct conv_f32 *p, const float *x, const float *w, void *patches, float *y,
@@ -19,42 +47,25 @@ TF_APART void conv_f32(const struct conv_f32 *p, const float *x, const float *w,
     const struct window *s = &p->window;
     const int depth = s->kernel_height * s->kernel_width * s->in_channels, channels = s->out_channels;
     const int end = end_row * s->out_width;
-    const float low = p->interval.low, high = p->interval.high;
     y += output_row(s, first_row) * s->out_width * channels;
     for (int start = first_row * s->out_width; start < end; y += lesser(4, end - start) * channels, start += 4) {
         const float *in[4];
-        for (int i = 0; i < 4; i++) {
-            const int pixel = lesser(start + i, end - 1), row = pixel / s->out_width;
+        TF_ROLLED for (int i = 0; i < 4; i++) {
+            const int pixel = lesser(start + i, end - 1);
             if (p->is_pointwise) {
                 in[i] = x + pixel * depth;
             } else {
-                const struct taps t = taps_of(s, row / s->out_height, row % s->out_height, pixel % s->out_width);
-                gather_patch(s, t, x, 4, 0, (float *)patches + i * depth);
+                gather_patch(s, taps_of_pixel(s, pixel), x, 4, 0, (float *)patches + i * depth);
                 in[i] = (float *)patches + i * depth;
             }
         }
-        for (int first = 0; first < channels; first += 8) {
-            float sums[4][8];
-            tile_f32(in, w + first * (1 + depth), depth, sums);
-            for (int i = 0; i < lesser(4, end - start); i++)
-                for (int c = 0; c < lesser(8, channels - first); c++)
-                    y[i * channels + first + c] = clamped(sums[i][c], low, high);
-        }
+        ${DIALECT}_pixels_f32(in, w, depth, channels, &p->interval, lesser(4, end - start), y);
     }
 }
 
 TF_APART void dense_f32(const struct dense_f32 *p, const float *x, const float *w, float *y, int first_row,
                         int end_row) {
-    const int depth = p->in_channels;
-    x += first_row * depth, y += first_row * p->out_channels;
-    for (int row = first_row; row < end_row; row++, x += depth)
-        for (int first = 0; first < p->out_channels; first += 8) {
-            const float *block = w + first * (1 + depth);
-            float sums[8];
-            memcpy(sums, block, sizeof sums);
-            for (int k = 0; k < depth; k++)
-                TF_UNROLL for (int c = 0; c < 8; c++) sums[c] += x[k] * block[8 + 8 * k + c];
-            for (int c = 0; c < lesser(8, p->out_channels - first); c++)
-                *y++ = clamped(sums[c], p->interval.low, p->interval.high);
-        }
+    const int depth = p->in_channels, channels = p->out_channels;
+    for (int row = first_row; row < end_row; row++)
+        ${DIALECT}_row_f32(x + row * depth, w, depth, channels, &p->interval, y + row * channels);
 }

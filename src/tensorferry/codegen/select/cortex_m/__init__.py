@@ -1,4 +1,4 @@
-"""Arm's Cortex-M4 and M7, which have DSP instructions, and the Cortex-M55, which has Helium."""
+"""Arm's Cortex-M4, M7 and M33, which have DSP instructions, and the M55 and M85, which have Helium."""
 
 from __future__ import annotations
 
@@ -25,11 +25,14 @@ class CortexM(Processor):
         return Image(source, folder, self.flags, self.board)
 
 
+_M55_BOARD = Board("mps3-an547", "cortex-m55", 0x49302000, 20_000_000, 0x60000000)
 PROCESSORS = {
     processor.name: processor
     for processor in (
-        CortexM("cortex-m4", DSP, Board("mps2-an386", 0x40028000, 25_000_000, 0x21000000)),
-        CortexM("cortex-m7", DSP, Board("mps2-an500", 0x40028000, 25_000_000, 0x60000000)),
-        CortexM("cortex-m55", HELIUM, Board("mps3-an547", 0x49302000, 20_000_000, 0x60000000)),
+        CortexM("cortex-m4", DSP, Board("mps2-an386", "cortex-m4", 0x40028000, 25_000_000, 0x21000000)),
+        CortexM("cortex-m7", DSP, Board("mps2-an500", "cortex-m7", 0x40028000, 25_000_000, 0x60000000)),
+        CortexM("cortex-m33", DSP, Board("mps2-an505", "cortex-m33", 0x50302000, 20_000_000, 0x80000000, 0x10000000)),
+        CortexM("cortex-m55", HELIUM, _M55_BOARD),
+        CortexM("cortex-m85", HELIUM, _M55_BOARD),  # QEMU has no M85, and the kernels' instructions are the same.
     )
 }

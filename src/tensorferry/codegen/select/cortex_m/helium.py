@@ -1,13 +1,16 @@
-"""Weights laid out for Helium."""
+"""Layers with Helium, and the order of their weights."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from tensorferry.codegen.select.convolution import nibbles
+from tensorferry.codegen.select.convolution import Convolution, nibbles
 from tensorferry.codegen.select.cortex_m.filters import Filters, records
+from tensorferry.codegen.select.portable.layers import constant_weights, float_convolution, float_depthwise
 from tensorferry.codegen.select.steps import Call, Operand, Placeholders, Scratch, Step
-from tensorferry.ir import Array
+from tensorferry.codegen.select.table import Kernel
+from tensorferry.errors import require
+from tensorferry.ir import Array, Node
 
 LANES = 16
 
@@ -51,3 +54,15 @@ def depthwise_weights(layer: Filters) -> Array:
         (layer.mantissas[evens_first], "i4"),
         (layer.exponents[evens_first], "i1"),
     )
+
+
+def _in_float(node: Node) -> None:
+    require(not node.output.quant, "its kernel is for float32")
+
+
+def _float_layer(node: Node) -> Step:
+    layer = Convolution(node)
+    return (float_depthwise if layer.is_depthwise else float_convolution)(layer, "cortex_m/helium_f32.c", "helium")
+
+
+FLOAT_LAYERS = Kernel(["Conv2D", "Dense", "DepthwiseConv2D"], _float_layer, [_in_float, constant_weights])

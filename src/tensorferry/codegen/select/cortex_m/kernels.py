@@ -1,4 +1,4 @@
-"""The int8 and int16 kernels of a Cortex-M. Whatever they decline is left to the portable ones."""
+"""The kernels of a Cortex-M. Whatever they decline is left to the portable ones."""
 
 from __future__ import annotations
 
@@ -36,6 +36,7 @@ class Extension(NamedTuple):
     convolution: Callable[[Filters], Step]
     depthwise_weights: Callable[[Filters], Array]
     loop: Dialect
+    in_float: tuple[Kernel, ...] = ()
 
 
 DSP = Extension(
@@ -53,6 +54,7 @@ HELIUM = Extension(
     helium.convolution,
     helium.depthwise_weights,
     recurrent.HELIUM_LOOP,
+    (helium.FLOAT_LAYERS,),
 )
 
 
@@ -89,6 +91,7 @@ def kernels(extension: Extension) -> list[Kernel]:
         Kernel(POOLS, _pool, [*shared, known_padding, _whole_word]),
         Kernel(SUMS, _sum, [*shared, neighbouring_axes]),
         loop_kernel(extension.loop),
+        *extension.in_float,
     ]
 
 

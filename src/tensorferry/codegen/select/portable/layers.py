@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorferry.codegen.select.convolution import Convolution, nibbles, padded
+from tensorferry.codegen.select.convolution import Convolution, padded
 from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
 from tensorferry.codegen.select.structs import (
     DEEPEST_BATCH,
@@ -25,8 +25,11 @@ from tensorferry.execute.integer import parameters
 from tensorferry.ir import Array, Node
 
 POOLS = ("AveragePool2D", "MaxPool2D")
-_FLOAT_PIXELS, _FLOAT_CHANNELS = 4, 8
-"""The tile of conv_f32.c."""
+_PIXELS = 4
+"""The most that a convolution computes together."""
+_FLOAT_CHANNELS = 8
+_BLOCK, _STAGED, _WIDEST_VECTOR = 16, 1024, 64
+"""TF_BLOCK, TF_STAGED and the largest TF_VECTOR_BYTES."""
 
 
 @dataclass(frozen=True)
@@ -101,52 +104,83 @@ def constant_weights(node: Node) -> None:
     )
 
 
-def _requantization(layer: Convolution) -> tuple[ConvS8 | ConvS16, dict[str, Operand]]:
+def _requantization(layer: Convolution, bias: Array) -> tuple[ConvS8 | ConvS16, dict[str, Operand]]:
     """One multiplier serves all channels if it can."""
     (mantissas, exponents), window = layer.multiplier, layer.window
-    count = len(mantissas) if np.ptp(mantissas) or np.ptp(exponents) else 1
+    per_channel, block = bool(np.ptp(mantissas) or np.ptp(exponents)), 1 if layer.is_wide else _BLOCK
+    mantissas, exponents = (padded(part, 0, block) if per_channel else part[:1] for part in (mantissas, exponents))
     operands: dict[str, Operand] = {
-        "mantissas": mantissas[:count].astype(np.int32),
-        "exponents": exponents[:count].astype(np.int8),
+        "bias": padded(bias, 0, block),
+        "mantissas": mantissas.astype(np.int32),
+        "exponents": exponents.astype(np.int8),
     }
     if layer.is_wide:
-        return ConvS16(window, window.is_pointwise, count > 1, layer.rounds_once, layer.storage), operands
-    return ConvS8(window, window.is_pointwise, count > 1, layer.x_zero, layer.weight_zero, layer.storage), operands
+        return ConvS16(window, window.is_pointwise, per_channel, layer.rounds_once, layer.storage), operands
+    return ConvS8(window, window.is_pointwise, per_channel, layer.x_zero, layer.weight_zero, layer.storage), operands
 
 
 def _convolution(node: Node) -> Step:
     layer = Convolution(node)
-    window, x, y = layer.window, layer.x, layer.y
-    rows = layer.weights.reshape(window.out_channels, -1)
-    patch = 0 if window.is_pointwise else rows.shape[1] * x.stored_dtype.itemsize
-    if layer.is_quantized:
-        constants, multipliers = _requantization(layer)
+    return _integer_convolution(layer) if layer.is_quantized else float_convolution(layer)
+
+
+def _patch_bytes(layer: Convolution) -> int:
+    return 0 if layer.window.is_pointwise else layer.weights[0].size * layer.x.stored_dtype.itemsize
+
+
+def _integer_convolution(layer: Convolution) -> Step:
+    window, rows, patch = layer.window, layer.weights.reshape(len(layer.weights), -1), _patch_bytes(layer)
+    constants, terms = _requantization(layer, layer.folded_bias(0 if layer.is_wide else 128))
+    kernel, footprint = ("int16/conv.c", "conv_s16"), window.footprint(is_buffered=bool(patch))
+    if isinstance(constants, ConvS8):
+        kernel, offset, depth = ("portable/int8/conv.c", "conv_s8"), 2 ** (layer.weight_bits - 1), rows.shape[1]
+        constants = replace(constants, weight_zero=layer.weight_zero + offset)
+        rows = (rows.astype(np.int16) + offset).astype(np.uint8)
         if layer.weight_bits == 4:
-            rows = nibbles(rows[::2], padded(rows, 0, 2)[1::2])
-        operands = {"x": x, "w": rows, "bias": layer.folded_bias(), **multipliers, "patch": Scratch(patch), "y": y}
-        kernel = ("int16/conv.c", "conv_s16") if layer.is_wide else ("portable/conv_s8.c", "conv_s8")
-        call = Call(*kernel, constants, operands, window.rows, {"BITS": layer.weight_bits})
-        return Step([call], {x: window.footprint(is_buffered=bool(patch))})
-    columns, interval = padded(np.column_stack([layer.bias, rows]), 0, _FLOAT_CHANNELS), Interval.of(node)
+            rows = 16 * rows[::2] + padded(rows, 0, 2)[1::2]
+        rows = np.pad(rows.reshape(-1), (0, -depth % _WIDEST_VECTOR))
+        if depth > _STAGED or not patch:
+            footprint = window.footprint(_PIXELS if depth > _STAGED else 2)
+        patch *= min(window.pixels, 2)
+    operands = {"x": layer.x, "w": rows, **terms, "patches": Scratch(patch), "y": layer.y}
+    return Step([Call(*kernel, constants, operands, window.rows, {"BITS": layer.weight_bits})], {layer.x: footprint})
+
+
+def float_convolution(layer: Convolution, file: str = "portable/conv_f32.c", dialect: str = "plain") -> Step:
+    """Another processor names the `file` that has its own tiles, and the `dialect` that their names start with."""
+    window, x, y, patch = layer.window, layer.x, layer.y, _patch_bytes(layer)
+    rows, interval = layer.weights.reshape(window.out_channels, -1), Interval.of(layer.node)
+    columns, tiles = padded(np.column_stack([layer.bias, rows]), 0, _FLOAT_CHANNELS), {"DIALECT": dialect}
     packed = columns.reshape(-1, _FLOAT_CHANNELS, columns.shape[1]).transpose(0, 2, 1)
-    if window.pixels < _FLOAT_PIXELS and not patch:
+    if window.pixels < _PIXELS and not patch:
         dense = DenseF32(window.in_channels, window.out_channels, interval)
-        return Step([Call("portable/conv_f32.c", "dense_f32", dense, {"x": x, "w": packed, "y": y}, window.rows)])
-    operands = {"x": x, "w": packed, "patches": Scratch(_FLOAT_PIXELS * patch), "y": y}
-    call = Call("portable/conv_f32.c", "conv_f32", ConvF32(window, not patch, interval), operands, window.rows)
-    return Step([call], {x: window.footprint(_FLOAT_PIXELS, is_buffered=bool(patch))})
+        return Step([Call(file, "dense_f32", dense, {"x": x, "w": packed, "y": y}, window.rows, tiles)])
+    operands: dict[str, Operand] = {"x": x, "w": packed, "patches": Scratch(_PIXELS * patch), "y": y}
+    call = Call(file, "conv_f32", ConvF32(window, not patch, interval), operands, window.rows, tiles)
+    return Step([call], {x: window.footprint(_PIXELS, is_buffered=bool(patch))})
 
 
 def _depthwise(node: Node) -> Step:
     layer = Convolution(node)
-    window = layer.window
-    constants, multipliers = (
-        _requantization(layer) if layer.is_quantized else (DepthwiseF32(window, Interval.of(node)), {})
-    )
-    operands = {"x": layer.x, "w": np.moveaxis(layer.weights, 0, -1), "bias": layer.bias, **multipliers, "y": layer.y}
-    name = "depthwise_s8" if layer.is_quantized else "depthwise_f32"
-    kernel = ("int16/depthwise.c", "depthwise_s16") if layer.is_wide else (f"portable/{name}.c", name)
-    return Step([Call(*kernel, constants, operands, window.rows)], {layer.x: window.footprint()})
+    return _integer_depthwise(layer) if layer.is_quantized else float_depthwise(layer)
+
+
+def _integer_depthwise(layer: Convolution) -> Step:
+    window, w, (constants, terms) = layer.window, np.moveaxis(layer.weights, 0, -1), _requantization(layer, layer.bias)
+    kernel, footprint = ("int16/depthwise.c", "depthwise_s16"), window.footprint()
+    if not layer.is_wide:
+        kernel, w = ("portable/int8/depthwise.c", "depthwise_s8"), np.pad(w.reshape(-1), (0, -len(layer.bias) % _BLOCK))
+    operands = {"x": layer.x, "w": w, **terms, "y": layer.y}
+    call = Call(*kernel, constants, operands, window.rows, {"HAS_WEIGHT_ZERO": layer.weight_zero != 0})
+    return Step([call], {layer.x: footprint})
+
+
+def float_depthwise(layer: Convolution, file: str = "portable/depthwise_f32.c", dialect: str = "plain") -> Step:
+    window, w = layer.window, np.moveaxis(layer.weights, 0, -1)
+    operands: dict[str, Operand] = {"x": layer.x, "w": w, "bias": layer.bias, "y": layer.y}
+    constants = DepthwiseF32(window, Interval.of(layer.node))
+    call = Call(file, "depthwise_f32", constants, operands, window.rows, {"DIALECT": dialect})
+    return Step([call], {layer.x: window.footprint()})
 
 
 def _pool(node: Node) -> Step:
