@@ -73,13 +73,13 @@ TF_INLINE const float *fourier_transform(const struct spectrum *p, const float *
     return from;
 }
 
-TF_INLINE float real_part(float re, float im) { return (void)im, re; }
+TF_INLINE float real_of_bin(float re, float im) { return (void)im, re; }
 
-TF_INLINE float imaginary_part(float re, float im) { return (void)re, im; }
+TF_INLINE float imaginary_of_bin(float re, float im) { return (void)re, im; }
 
-TF_INLINE float power_part(float re, float im) { return re * re + im * im; }
+TF_INLINE float power_of_bin(float re, float im) { return re * re + im * im; }
 
-TF_INLINE float magnitude_part(float re, float im) { return sqrtf(power_part(re, im)); }
+TF_INLINE float magnitude_of_bin(float re, float im) { return sqrtf(power_of_bin(re, im)); }
 
 /* A row is one frame, and rows count through all signals. The window is halved, which the last step would have to do. */
 TF_INLINE void spectrum(const struct spectrum *p, const float *x, const float *window, const float *turns,
@@ -93,13 +93,13 @@ TF_INLINE void spectrum(const struct spectrum *p, const float *x, const float *w
         for (int i = p->taps; i < p->length; i++) halves[i] = 0;
         const float *z = fourier_transform(p, turns, halves);
         /* The transforms of the even and of the odd samples are taken apart, and joined for two bins at once. */
-        y[0] = ${PART}_part(2 * (z[0] + z[1]), 0), y[half] = ${PART}_part(2 * (z[0] - z[1]), 0);
+        y[0] = ${PART}_of_bin(2 * (z[0] + z[1]), 0), y[half] = ${PART}_of_bin(2 * (z[0] - z[1]), 0);
         for (int k = 1; k <= half / 2; k++) {
             const float *a = z + 2 * k, *b = z + 2 * (half - k), cosine = turns[2 * k], sine = turns[2 * k + 1];
             const float even_r = a[0] + b[0], even_i = a[1] - b[1], odd_r = a[1] + b[1], odd_i = b[0] - a[0];
             const float turned_r = odd_r * cosine - odd_i * sine, turned_i = odd_r * sine + odd_i * cosine;
-            y[k] = ${PART}_part(even_r + turned_r, even_i + turned_i);
-            y[half - k] = ${PART}_part(even_r - turned_r, turned_i - even_i);
+            y[k] = ${PART}_of_bin(even_r + turned_r, even_i + turned_i);
+            y[half - k] = ${PART}_of_bin(even_r - turned_r, turned_i - even_i);
         }
     }
 }
