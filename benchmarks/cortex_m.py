@@ -15,8 +15,10 @@ import measure
 import numpy as np
 
 import tensorferry
+from tensorferry.codegen.run.emulation import Image
 from tensorferry.codegen.run.runner import CompiledRuntime
-from tensorferry.codegen.select.processors import processor_named
+from tensorferry.codegen.select.processor import Processor
+from tensorferry.codegen.select.processors import NAMES, processor_named
 from tensorferry.execute.integer import IntegerExecutor
 
 MODELS = {"KWS": "kws", "ResNet-8": "resnet8", "VWW": "vww", "Anomaly": "anomaly"}
@@ -31,11 +33,32 @@ BUILDS = {
     "cortex-m4:gcc": 1.6,
     "cortex-m4:clang": None,
     "cortex-m7:gcc": None,
+    "cortex-m33:gcc": None,
     "cortex-m55:clang": 1.3,
     "cortex-m55:gcc": None,
+    "cortex-m85:clang": None,
+    "cortex-m0plus:gcc": None,
+    "cortex-m3:gcc": None,
 }
 """With the least geometric mean gain, for the builds that have a target."""
+MOST_FOR_KWS = {"cortex-m0plus:gcc": 17_000_000}
 COMPILERS = {"gcc": "arm-none-eabi-gcc", "clang": shutil.which("clang-19") or "clang"}
+
+
+class Portable(Processor):
+    """The portable code, built for a core without kernels of its own. It runs on the M4, which has its instructions."""
+
+    board = processor_named("cortex-m4").board
+
+    def __init__(self, core):
+        self.flags = (f"-mcpu={core}", "-mthumb")
+
+    def build(self, source, folder):
+        return Image(source, folder, self.flags, self.board)
+
+
+def processor_for(core):
+    return processor_named(core) if core in NAMES else Portable(core)
 
 
 @contextlib.contextmanager
@@ -69,8 +92,9 @@ def judged(model, graph, samples):
 
 
 def measured(model, cpu, source, inputs):
-    graph = tensorferry.convert(model, source, cpu=cpu, verify=False).graph
-    runtime, samples = CompiledRuntime(source, graph, processor_named(cpu)), random_samples(graph, inputs)
+    processor = processor_for(cpu)
+    graph = tensorferry.convert(model, source, cpu=processor.name, verify=False).graph
+    runtime, samples = CompiledRuntime(source, graph, processor), random_samples(graph, inputs)
     judge, expected = judged(model, graph, samples)
     got = [outputs[0] for outputs in runtime.run_from_start(samples)]
     arena = int(re.findall(r"_ARENA_BYTES (\d+)", source.with_suffix(".h").read_text())[0])
@@ -80,7 +104,7 @@ def measured(model, cpu, source, inputs):
 
 def print_profile(cpu, source):
     """Runs a copy of the code that notes the board's counter between the layers, and gives that as its output."""
-    processor, (head, body) = processor_named(cpu), source.read_text().split("void net_run(")
+    processor, (head, body) = processor_for(cpu), source.read_text().split("void net_run(")
     layers = re.findall(r"^    /\* (\w+).*\n    (\w+)", body, re.MULTILINE)
     lap = f"*lap++ = *(volatile uint32_t *){processor.board.clocks + 0x18};"
     body = re.sub(r"^    /\* .*$", lap, body, flags=re.MULTILINE).replace("\n}", f"{lap}\n}}", 1)
@@ -112,6 +136,7 @@ def report(build, paths, results, inputs):
     ]
     rows.append((f"Inputs equal to {results[0]['judge']}", *(f"{facts['equal']} of {inputs}" for facts in results)))
     checks = {"outputs": all(facts["equal"] == inputs for facts in results)}
+    checks["instructions"] = results[0]["instructions"] <= MOST_FOR_KWS.get(build, math.inf)
     if peer := CMSIS_NN.get(build.partition(":")[0]):
         gains = [theirs / facts["instructions"] for theirs, facts in zip(peer[0], results, strict=True)]
         flash = [code + path.stat().st_size for code, path in zip(peer[1], paths, strict=True)]

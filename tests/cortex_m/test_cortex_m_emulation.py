@@ -86,6 +86,12 @@ def test_the_summary_has_the_measurements(tools, model):
         assert words in done.out
 
 
+def test_the_summary_names_the_processor_that_stands_in(tools, model):
+    done = command("convert", model, model.with_suffix(".c"), "--cpu", "cortex-m85")
+    assert done.status == 0, done.err
+    assert "built with -mcpu=cortex-m85" in done.out and "run in QEMU on a cortex-m55" in done.out
+
+
 def test_without_the_tools_the_code_is_written_and_the_summary_says_what_to_install(model, monkeypatch):
     monkeypatch.setenv("PATH", str(model.parent))
     done = command("convert", model, model.with_suffix(".c"), "--cpu", "cortex-m55")

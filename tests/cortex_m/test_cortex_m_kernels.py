@@ -5,17 +5,20 @@ import re
 import numpy as np
 import pytest
 
+import tensorferry
 from tensorferry.codegen.emit.library import KERNELS
 from tensorferry.ir import Quantization, Value
 
-from support import need_program
-from support.c_code import WARNINGS, RandomLayers, assert_matches_executor
+from support import graph_of, need_program, normal
+from support.c_code import WARNINGS, RandomLayers, assert_matches_executor, load_compiled
 
 GCC, CLANG = "arm-none-eabi-gcc", "clang-19"
 OWN_KERNELS = {
     "cortex-m4": {"dsp_conv", "dsp_dense"},
     "cortex-m7": {"dsp_conv", "dsp_dense"},
+    "cortex-m33": {"dsp_conv", "dsp_dense"},
     "cortex-m55": {"helium_conv"},
+    "cortex-m85": {"helium_conv"},
 }
 SHARED_KERNELS = {
     "strip_depthwise",
@@ -165,9 +168,36 @@ def test_other_ways_to_compile(check, cpu, compiler, options):
     assert check(layers.graph(outputs), cpu, compiler, options) >= OWN_KERNELS[cpu]
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
-def test_float_layers(check, cpu):
-    assert check(RandomLayers(7, quantized=False).each(conv=1, depthwise=1, dense=1, softmax=1, activation=1), cpu)
+@pytest.mark.parametrize(("cpu", "compiler"), [("cortex-m33", GCC), ("cortex-m85", GCC), ("cortex-m85", CLANG)])
+def test_the_newer_processors(check, cpu, compiler):
+    layers = Layers(8)
+    outputs = [layers.filtered((1, 5, 5, 9), count, (3, 3)) for count in (None, 7)]
+    assert check(layers.graph([*outputs, layers.filtered((1, 1, 1, 20), 10)]), cpu, compiler) >= OWN_KERNELS[cpu]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "compiler", "options"),
+    [
+        ("cortex-m4", GCC, ""),
+        ("cortex-m55", GCC, ""),
+        ("cortex-m55", CLANG, "-Os -x c++ -fno-exceptions"),
+        ("cortex-m55", GCC, "-mcpu=cortex-m55+nomve.fp"),
+    ],
+)
+def test_float_layers(check, cpu, compiler, options, tmp_path):
+    graph = RandomLayers(7, quantized=False).each(conv=6, depthwise=5, dense=4, softmax=1, activation=1)
+    dialect = "helium" if cpu == "cortex-m55" else "plain"
+    check(graph, cpu, compiler, options)
+    assert all(
+        f"{kernel}_f32_{dialect}_layer" in (tmp_path / "net.c").read_text() for kernel in ("conv", "depthwise", "dense")
+    )
+
+
+def test_helium_keeps_a_nan_through_an_activation(tmp_path):
+    graph = graph_of(lambda b, x: b.Relu(b.Dense(x, normal(5, 3))), (2, 3))
+    conversion = tensorferry.save(graph, tmp_path / "net.c", cpu="cortex-m55", verify=False)
+    (y,) = load_compiled(conversion, "cortex-m55").run([np.float32([[1, np.nan, 2], [1, 0, 2]])])
+    assert np.isnan(y[0]).all() and (y[1] >= 0).all()
 
 
 def test_no_name_is_also_that_of_a_portable_kernel():

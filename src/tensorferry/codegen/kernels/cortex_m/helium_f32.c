@@ -41,7 +41,9 @@ TF_INLINE void helium_tile_f32(const float *x, const float *second, int is_pair,
     helium_store_f32(y + channels + lesser(4, count), vreinterpretq_s8_f32(d), bounds, count - 4);
 #else
     const float *const in[2] = {x, second};
-    tile_f32(in, w, depth, 1 + is_pair, 1, 8, bounds, channels, count, 1 + is_pair, y);
+    float results[2][8];
+    tile_f32(in, w, depth, 1 + is_pair, 1, 8, bounds, results);
+    for (int i = 0; i <= is_pair; i++) store_f32(y + i * channels, results + i, 8, count);
 #endif
 }
 
@@ -95,5 +97,5 @@ TF_INLINE void helium_depthwise_pixel_f32(const struct depthwise_f32 *p, const s
     int c = 0;
     for (; c + 16 <= channels; c += 16) helium_depthwise_channels_f32(p, t, x, w, bias, c, 4, y);
     for (; c + 4 <= channels; c += 4) helium_depthwise_channels_f32(p, t, x, w, bias, c, 1, y);
-    for (; c < channels; c++) depthwise_channels_f32(p, t, x + c, w + c, bias + c, 1, 1, y + c);
+    for (c = channels & ~3; c < channels; c++) depthwise_channels_f32(p, t, x + c, w + c, bias + c, 1, 1, y + c);
 }

@@ -3,43 +3,66 @@
 #include "portable/loop_shapes.h"
 #include "window.h"
 
-/* Some pixels by `width` channels of each of some blocks of eight. All three are constants. */
+/* A compiler would load a weight anew for each pixel, as a part of each multiplication, unless it had to compute it. */
+TF_INLINE float held_weight(float weight, int pixels) {
+    return TF_VECTOR_BYTES > 16 && pixels > 1 ? weight + 0.0f : weight;
+}
+
+/* So many pixels by `width` channels in each of so many blocks of eight. All three are constants. */
 TF_INLINE void tile_f32(const float *const *in, const float *w, int depth, int pixels, int blocks, int width,
-                        const struct interval *bounds, int channels, int count, int stored_pixels, float *y) {
+                        const struct interval *bounds, float results[][8]) {
     const float low = bounds->low, high = bounds->high;
+    const int block = 8 * (1 + depth);
     float tile[8][8];
-    TF_UNROLL for (int i = 0; i < pixels * blocks; i++) TF_EACH_LANE(c, width) tile[i][c] = w[i % blocks * 8 * (1 + depth) + c];
+    TF_UNROLL for (int i = 0; i < pixels * blocks; i++) TF_EACH_LANE(c, width) tile[i][c] = w[i % blocks * block + c];
     TF_ROLLED for (int k = 0; k < depth; k++) {
         w += 8;
-        TF_UNROLL for (int i = 0; i < pixels * blocks; i++) {
-            const float input = in[i / blocks][k], *const row = w + i % blocks * 8 * (1 + depth);
-            TF_EACH_LANE(c, width) tile[i][c] += input * row[c];
-        }
+        TF_EACH_LANE(c, width)
+            TF_UNROLL for (int i = 0; i < pixels * blocks; i++)
+                tile[i][c] += in[i / blocks][k] * held_weight(w[i % blocks * block + c], pixels);
     }
-    float results[8][8];
-    TF_UNROLL for (int i = 0; i < pixels * blocks; i++) TF_EACH_LANE(c, width) results[i][c] = clamped(tile[i][c], low, high);
-    TF_ROLLED for (int i = 0; i < stored_pixels; i++)
-        if (count >= blocks * width) memcpy(y + i * channels, results[i * blocks], sizeof(float) * (size_t)(blocks * width));
-        else TF_ROLLED for (int c = 0; c < count; c++) y[i * channels + c] = results[i * blocks + c / 8][c % 8];
+    TF_UNROLL for (int i = 0; i < pixels * blocks; i++)
+        TF_EACH_LANE(c, width) results[i][c] = clamped(tile[i][c], low, high);
+}
+
+/* A constant number of results, or as many as are `left`. */
+TF_INLINE void store_f32(float *y, const void *results, int count, int left) {
+    if (left >= count) memcpy(y, results, sizeof *y * (size_t)count);
+    else memcpy(y, results, sizeof *y * (size_t)left);
 }
 
 /* All channels of four patches, of which so many `pixels` are stored. */
 TF_INLINE void plain_pixels_f32(const float *const *in, const float *w, int depth, int channels,
                                 const struct interval *bounds, int pixels, float *y) {
     const int width = TF_VECTOR_BYTES ? 8 : 4;
+    float results[TF_VECTOR_BYTES ? 8 : 4][8];
     int c = 0;
-    for (; TF_VECTOR_BYTES > 16 && c + 8 < channels; c += 16)
-        tile_f32(in, w + c * (1 + depth), depth, 4, 2, 8, bounds, channels, channels - c, pixels, y + c);
-    for (; c < channels; c += width)
-        tile_f32(in, w + (c & ~7) * (1 + depth) + (c & 7), depth, 4, 1, width, bounds, channels, channels - c, pixels, y + c);
+#if TF_VECTOR_BYTES > 16
+    for (; c + 8 < channels; c += 16) {
+        tile_f32(in, w + c * (1 + depth), depth, 4, 2, 8, bounds, results);
+        TF_ROLLED for (int i = 0; i < pixels; i++) store_f32(y + i * channels + c, results + 2 * i, 16, channels - c);
+    }
+#endif
+    for (; c < channels; c += width) {
+        tile_f32(in, w + (c & ~7) * (1 + depth) + (c & 7), depth, 4, 1, width, bounds, results);
+        TF_ROLLED for (int i = 0; i < pixels; i++) store_f32(y + i * channels + c, results + i, width, channels - c);
+    }
 }
 
 TF_INLINE void plain_row_f32(const float *x, const float *w, int depth, int channels, const struct interval *bounds,
                              float *y) {
+    float results[TF_VECTOR_BYTES ? 4 : 1][8];
     int c = 0;
-    for (; TF_VECTOR_BYTES && c + 24 < channels; c += 32)
-        tile_f32(&x, w + c * (1 + depth), depth, 1, 4, 8, bounds, channels, channels - c, 1, y + c);
-    for (; c < channels; c += 8) tile_f32(&x, w + c * (1 + depth), depth, 1, 1, 8, bounds, channels, channels - c, 1, y + c);
+#if TF_VECTOR_BYTES
+    for (; c + 24 < channels; c += 32) {
+        tile_f32(&x, w + c * (1 + depth), depth, 1, 4, 8, bounds, results);
+        store_f32(y + c, results, 32, channels - c);
+    }
+#endif
+    for (; c < channels; c += 8) {
+        tile_f32(&x, w + c * (1 + depth), depth, 1, 1, 8, bounds, results);
+        store_f32(y + c, results, 8, channels - c);
+    }
 }
 
 TF_APART void conv_f32(const struct conv_f32 *p, const float *x, const float *w, void *patches, float *y,

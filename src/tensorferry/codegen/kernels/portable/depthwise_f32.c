@@ -23,10 +23,15 @@ TF_INLINE void plain_depthwise_pixel_f32(const struct depthwise_f32 *p, const st
                                          const float *w, const float *bias, float *y) {
     const int channels = p->window.in_channels;
     int c = 0;
-    for (; TF_VECTOR_BYTES && c + 24 <= channels; c += 24) depthwise_channels_f32(p, t, x + c, w + c, bias + c, 3, 8, y + c);
+#if TF_VECTOR_BYTES
+    for (; c + 24 <= channels; c += 24) depthwise_channels_f32(p, t, x + c, w + c, bias + c, 3, 8, y + c);
+#endif
     for (; c + 8 <= channels; c += 8) depthwise_channels_f32(p, t, x + c, w + c, bias + c, 1, 8, y + c);
-    for (; TF_VECTOR_BYTES && c + 4 <= channels; c += 4) depthwise_channels_f32(p, t, x + c, w + c, bias + c, 1, 4, y + c);
-    for (; c < channels; c++) depthwise_channels_f32(p, t, x + c, w + c, bias + c, 1, 1, y + c);
+#if TF_VECTOR_BYTES
+    for (; c + 4 <= channels; c += 4) depthwise_channels_f32(p, t, x + c, w + c, bias + c, 1, 4, y + c);
+#endif
+    for (c = channels & (TF_VECTOR_BYTES ? ~3 : ~7); c < channels; c++)
+        depthwise_channels_f32(p, t, x + c, w + c, bias + c, 1, 1, y + c);
 }
 
 TF_APART void depthwise_f32(const struct depthwise_f32 *p, const float *x, const float *w, const float *bias, float *y,

@@ -11,11 +11,18 @@
 #endif
 #endif
 
-/* For a loop that needs the registers or the stack to itself, and that not every width calls. */
+/* For a function that needs the registers or the stack to itself, and that not every width calls. */
 #if defined(__GNUC__)
 #define TF_OUTLINED __attribute__((noinline, unused))
 #else
-#define TF_OUTLINED
+#define TF_OUTLINED inline
+#endif
+
+/* The same for one that only vectors call. Elsewhere it takes no room, even without optimization. */
+#if TF_VECTOR_BYTES || !defined(__GNUC__)
+#define TF_FOR_VECTORS TF_OUTLINED
+#else
+#define TF_FOR_VECTORS inline __attribute__((unused))
 #endif
 
 /* A loop of a constant count over sums that should stay in registers. Unrolled, it would hide the vector in it. */

@@ -35,22 +35,22 @@ static TF_OUTLINED void store_channels(const struct conv_s8 *p, const struct cha
 }
 
 /* Up to a block of bytes, without a call. */
-TF_INLINE void copy_block(int8_t *to, const int8_t *from, int count) {
+TF_INLINE void copy_channels(int8_t *to, const int8_t *from, int count) {
     if (count == TF_BLOCK) memcpy(to, from, TF_BLOCK);
     else if (count >= 8) memcpy(to, from, 8), memcpy(to + count - 8, from + count - 8, 8);
     else TF_ROLLED for (int c = 0; c < count; c++) to[c] = from[c];
 }
 
-/* Both arrays are whole multiples of 64, to which the count is rounded up. */
+/* The count is rounded up to a multiple of 64. */
 TF_INLINE void widen_factors(const int8_t *x, int count, int zero, lane_factor *y) {
     TF_ROLLED for (int i = 0; i < count; i += 64, x += 64, y += 64)
         TF_ROLLED for (int k = 0; k < 64; k++) y[k] = (lane_factor)(x[k] - zero);
 }
 
 /* From sums that are [pixels][block], to `y` at the first pixel's first channel. */
-static TF_OUTLINED void store_blocks(const struct conv_s8 *p, const struct channel_terms *terms, int first, int pixels,
-                                     const uint32_t *sums, int8_t *y) {
-    const struct storage storage = p->storage;
+static TF_FOR_VECTORS void store_blocks(const struct conv_s8 *p, const struct channel_terms *terms, int first,
+                                        int pixels, const uint32_t *sums, int8_t *y) {
+    const int32_t zero = p->storage.y_zero, low = p->storage.low - zero, high = p->storage.high - zero;
     const int channels = p->window.out_channels, count = lesser(TF_BLOCK, channels - first);
     int32_t mantissas[TF_BLOCK], exponents[TF_BLOCK], results[(TF_MOST_PIXELS + 3) * TF_BLOCK];
     int8_t bytes[TF_MOST_PIXELS * TF_BLOCK];
@@ -64,9 +64,10 @@ static TF_OUTLINED void store_blocks(const struct conv_s8 *p, const struct chann
     TF_ROLLED for (int i = 0; i < pixels; i++)
         TF_ROLLED for (int c = 0; c < TF_BLOCK; c++) {
             const int32_t sum = (int32_t)(sums[i * TF_BLOCK + c] + (uint32_t)terms->bias[first + c]);
-            results[i * TF_BLOCK + c] = storable(rescale(sum, mantissas[c], exponents[c]), &storage);
+            const int32_t steps = lesser(rescale(sum, mantissas[c], exponents[c]), high);
+            results[i * TF_BLOCK + c] = (steps > low ? steps : low) + zero; /* Unlike `storable`, it never branches. */
         }
     TF_ROLLED for (int i = 0; i < pixels; i += 4)
         TF_ROLLED for (int k = 0; k < 4 * TF_BLOCK; k++) bytes[i * TF_BLOCK + k] = (int8_t)results[i * TF_BLOCK + k];
-    TF_ROLLED for (int i = 0; i < pixels; i++) copy_block(y + i * channels + first, bytes + i * TF_BLOCK, count);
+    TF_ROLLED for (int i = 0; i < pixels; i++) copy_channels(y + i * channels + first, bytes + i * TF_BLOCK, count);
 }

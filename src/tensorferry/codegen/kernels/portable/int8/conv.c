@@ -5,12 +5,12 @@
 /* A scalar core holds a run of inputs in registers while it goes through a group of filters. A product has 16 bits, so
    one multiplication can serve two pixels. That gains nothing where one instruction multiplies and adds. */
 #if defined(__thumb2__)
-#define TF_SHARES_PRODUCTS 0
+#define TF_MULTIPLIES_AND_ADDS 1
 #else
-#define TF_SHARES_PRODUCTS 1
+#define TF_MULTIPLIES_AND_ADDS 0
 #endif
 #define TF_RUN 8
-#define TF_PAIR_RUN (TF_SHARES_PRODUCTS ? TF_RUN : TF_RUN / 2)
+#define TF_PAIR_RUN (TF_MULTIPLIES_AND_ADDS ? TF_RUN / 2 : TF_RUN)
 
 /* gcc would form all products of a run before it adds any, and a Cortex-M has no registers for them. */
 #if defined(__GNUC__) && !defined(__clang__) && defined(__thumb__) && defined(__OPTIMIZE__)
@@ -23,7 +23,7 @@
    `is_pair` are constants. */
 TF_INLINE void add_run(const int8_t *x, const int8_t *second, int length, int is_pair, const uint8_t *w, int depth,
                        uint32_t *sums, const uint32_t *end) {
-    const int is_shared = is_pair && TF_SHARES_PRODUCTS;
+    const int accumulates = TF_MULTIPLIES_AND_ADDS, is_shared = is_pair && !accumulates;
     uint32_t held[TF_RUN], second_held[TF_RUN];
     TF_UNROLL for (int k = 0; k < length; k++) {
         held[k] = is_shared ? ((uint8_t)x[k] | (uint32_t)(uint8_t)second[k] << 16) ^ 0x800080 : unsigned_input(x[k]);
@@ -31,13 +31,14 @@ TF_INLINE void add_run(const int8_t *x, const int8_t *second, int length, int is
     }
     do {
         TF_UNROLL for (int j = 0; j < 8 / ${BITS}; j++, sums++) {
-            uint32_t sum = sums[0], second_sum = is_shared ? 0 : sums[TF_SCALAR_GROUP];
+            uint32_t sum = accumulates ? sums[0] : 0, second_sum = accumulates ? sums[TF_SCALAR_GROUP] : 0;
             TF_UNROLL for (int k = 0; k < length; k++) {
                 const uint32_t weight = weight_in(w[k], j), product = held[k] * weight;
                 sum += product, second_sum += is_shared ? product >> 16 : second_held[k] * weight;
             }
-            sums[0] = is_shared ? sum - (second_sum << 16) : sum;
-            if (is_pair) sums[TF_SCALAR_GROUP] = is_shared ? sums[TF_SCALAR_GROUP] + second_sum : second_sum;
+            if (is_shared) sum -= second_sum << 16;
+            sums[0] = accumulates ? sum : sums[0] + sum;
+            if (is_pair) sums[TF_SCALAR_GROUP] = accumulates ? second_sum : sums[TF_SCALAR_GROUP] + second_sum;
         }
         w += depth;
     } while (sums != end);
@@ -48,15 +49,15 @@ static TF_OUTLINED TF_IN_ORDER void add_pair_run(const int8_t *x, const int8_t *
     add_run(x, second, TF_PAIR_RUN, 1, w, depth, sums, end);
 }
 
-static TF_OUTLINED TF_IN_ORDER void add_single_run(const int8_t *x, const uint8_t *w, int depth, uint32_t *sums,
-                                                   const uint32_t *end) {
+static TF_OUTLINED void add_single_run(const int8_t *x, const uint8_t *w, int depth, uint32_t *sums,
+                                       const uint32_t *end) {
     add_run(x, x, TF_RUN, 0, w, depth, sums, end);
 }
 
 /* Two pixels, or one if both patches are the same. */
 static TF_OUTLINED void scalar_pixels(const struct conv_s8 *p, const int8_t *x, const int8_t *second, const uint8_t *w,
                                       const struct channel_terms *terms, int8_t *y) {
-    const int channels = p->window.out_channels, depth = depth_of(&p->window), is_packed = ${BITS} == 4;
+    const int channels = p->window.out_channels, depth = patch_depth(&p->window), is_packed = ${BITS} == 4;
     uint32_t start = 128u * (uint32_t)depth, second_start = start, sums[2 * TF_SCALAR_GROUP];
     for (int k = 0; k < depth; k++) start += (uint32_t)x[k], second_start += (uint32_t)second[k];
     start *= (uint32_t)-p->weight_zero, second_start *= (uint32_t)-p->weight_zero;
@@ -69,7 +70,8 @@ static TF_OUTLINED void scalar_pixels(const struct conv_s8 *p, const int8_t *x, 
         if (second == x)
             for (; k + TF_RUN <= depth; k += TF_RUN) add_single_run(x + k, group + k, depth, sums, end);
         else
-            for (; k + TF_PAIR_RUN <= depth; k += TF_PAIR_RUN) add_pair_run(x + k, second + k, group + k, depth, sums, end);
+            for (; k + TF_PAIR_RUN <= depth; k += TF_PAIR_RUN)
+                add_pair_run(x + k, second + k, group + k, depth, sums, end);
         for (; k < depth; k++) add_run(x + k, second + k, 1, 1, group + k, depth, sums, end);
         store_channels(p, terms, first, count, sums, y + first);
         if (second != x) store_channels(p, terms, first, count, sums + TF_SCALAR_GROUP, y + channels + first);

@@ -1,23 +1,31 @@
 /* Depthwise convolutions in int8. Weights are [height][width][channels], and the last tap's fill whole blocks. */
 #include "portable/int8/depthwise_vectors.h"
 
-/* Adds the products of one row of the window. */
-static TF_OUTLINED void add_taps(const struct conv_s8 *p, const int8_t *x, const int8_t *w, int columns, int count, uint32_t *sums) {
+/* Adds the products of one row of a window, two taps at a time, for `count` channels. */
+static TF_OUTLINED void add_taps(const struct conv_s8 *p, const int8_t *x, const int8_t *w, int taps, int count,
+                                 uint32_t *sums) {
     const int channels = p->window.in_channels, step = p->window.dilation_across * channels;
-    const int x_zero = p->x_zero, weight_zero = ${HAS_WEIGHT_ZERO} ? p->weight_zero : 0;
-    for (; columns >= 2; columns -= 2, x += 2 * step, w += 2 * channels) {
-        const int8_t *const x1 = x + step, *const w1 = w + channels;
-        for (int c = 0; c < count; c++) sums[c] += (uint32_t)((x[c] - x_zero) * (w[c] - weight_zero) + (x1[c] - x_zero) * (w1[c] - weight_zero));
+    const int x_zero = p->x_zero, w_zero = ${HAS_WEIGHT_ZERO} ? p->weight_zero : 0;
+    int j = 0;
+    for (; j + 2 <= taps; j += 2) {
+        const int8_t *const x0 = x + j * step, *const w0 = w + j * channels, *const x1 = x0 + step;
+        const int8_t *const w1 = w0 + channels;
+        for (int c = 0; c < count; c++)
+            sums[c] += (uint32_t)((x0[c] - x_zero) * (w0[c] - w_zero) + (x1[c] - x_zero) * (w1[c] - w_zero));
     }
-    if (columns) for (int c = 0; c < count; c++) sums[c] += (uint32_t)((x[c] - x_zero) * (w[c] - weight_zero));
+    if (j == taps) return;
+    x += j * step, w += j * channels;
+    for (int c = 0; c < count; c++) sums[c] += (uint32_t)((x[c] - x_zero) * (w[c] - w_zero));
 }
 
 TF_INLINE void depthwise_sums_s8(const struct conv_s8 *p, const struct taps *t, const int8_t *x, const int8_t *w,
-                                    int count, uint32_t *sums) {
+                                 int count, uint32_t *sums) {
     const struct window *s = &p->window;
     for (int c = 0; c < count; c++) sums[c] = 0;
-    for (int i = 0; i < t->rows; i++)
-        add_taps(p, x + tap_offset(s, t, i, 0), w + ((t->row + i) * s->kernel_width + t->column) * s->in_channels, t->columns, count, sums);
+    for (int i = 0; i < t->rows; i++) {
+        const int tap = (t->row + i) * s->kernel_width + t->column;
+        add_taps(p, x + tap_offset(s, t, i, 0), w + tap * s->in_channels, t->columns, count, sums);
+    }
 }
 
 TF_APART void depthwise_s8(const struct conv_s8 *p, const int8_t *x, const int8_t *w, const int32_t *bias,

@@ -2,7 +2,7 @@
    their bytes, and the first has the upper halves. */
 #include "window.h"
 
-TF_INLINE int depth_of(const struct window *s) {
+TF_INLINE int patch_depth(const struct window *s) {
     return s->kernel_height * s->kernel_width * s->in_channels;
 }
 
@@ -21,14 +21,15 @@ TF_INLINE uint8_t weight_of(const uint8_t *const *filters, int j, int k) {
 }
 
 TF_INLINE uint8_t unsigned_input(int8_t x) {
-    return (uint8_t)(x ^ 0x80);
+    return (uint8_t)((uint8_t)x ^ 0x80u);
 }
 
 /* What a pixel's window covers: in the input if it is one run there, and else copied to one slot of `patches`. */
-static TF_OUTLINED const int8_t *patch_of(const struct conv_s8 *p, const int8_t *x, int pixel, void *patches, int slot) {
+static TF_OUTLINED const int8_t *patch_of(const struct conv_s8 *p, const int8_t *x, int pixel, void *patches,
+                                          int slot) {
     const struct window *s = &p->window;
     if (p->is_pointwise) return x + pixel * s->in_channels;
-    int8_t *const patch = (int8_t *)patches + slot * depth_of(s);
+    int8_t *const patch = (int8_t *)patches + slot * patch_depth(s);
     gather_patch(s, taps_of_pixel(s, pixel), x, 1, p->x_zero, patch);
     return patch;
 }
