@@ -37,11 +37,10 @@ BUILDS = {
     "cortex-m55:clang": 1.3,
     "cortex-m55:gcc": None,
     "cortex-m85:clang": None,
-    "cortex-m0plus:gcc": None,
-    "cortex-m3:gcc": None,
 }
 """With the least geometric mean gain, for the builds that have a target."""
-MOST_FOR_KWS = {"cortex-m0plus:gcc": 17_000_000}
+PORTABLE_BUILDS = {"cortex-m0plus:gcc": 17_000_000, "cortex-m0plus:clang": math.inf, "cortex-m3:gcc": math.inf}
+"""With the most instructions for KWS."""
 COMPILERS = {"gcc": "arm-none-eabi-gcc", "clang": shutil.which("clang-19") or "clang"}
 
 
@@ -136,7 +135,7 @@ def report(build, paths, results, inputs):
     ]
     rows.append((f"Inputs equal to {results[0]['judge']}", *(f"{facts['equal']} of {inputs}" for facts in results)))
     checks = {"outputs": all(facts["equal"] == inputs for facts in results)}
-    checks["instructions"] = results[0]["instructions"] <= MOST_FOR_KWS.get(build, math.inf)
+    checks["instructions"] = results[0]["instructions"] <= PORTABLE_BUILDS.get(build, math.inf)
     if peer := CMSIS_NN.get(build.partition(":")[0]):
         gains = [theirs / facts["instructions"] for theirs, facts in zip(peer[0], results, strict=True)]
         flash = [code + path.stat().st_size for code, path in zip(peer[1], paths, strict=True)]
@@ -154,7 +153,8 @@ def report(build, paths, results, inputs):
 
 def main():
     parser = measure.parser(__doc__)
-    parser.add_argument("--builds", nargs="+", choices=BUILDS, default=BUILDS)
+    builds = [*BUILDS, *PORTABLE_BUILDS]
+    parser.add_argument("--builds", nargs="+", choices=builds, default=builds)
     parser.add_argument("--inputs", type=int, default=200, help="on how many inputs the outputs are compared")
     parser.add_argument("--profile", action="store_true", help="also count each layer")
     arguments, missed = parser.parse_args(), []

@@ -47,10 +47,16 @@ TF_INLINE void widen_factors(const int8_t *x, int count, int zero, lane_factor *
         TF_ROLLED for (int k = 0; k < 64; k++) y[k] = (lane_factor)(x[k] - zero);
 }
 
+/* As `storable`, in a form that never becomes a branch. */
+TF_INLINE int32_t storable_in_lanes(int32_t steps, const struct storage *r) {
+    const int32_t low = r->low - r->y_zero, capped = lesser(steps, r->high - r->y_zero);
+    return (capped > low ? capped : low) + r->y_zero;
+}
+
 /* From sums that are [pixels][block], to `y` at the first pixel's first channel. */
 static TF_FOR_VECTORS void store_blocks(const struct conv_s8 *p, const struct channel_terms *terms, int first,
                                         int pixels, const uint32_t *sums, int8_t *y) {
-    const int32_t zero = p->storage.y_zero, low = p->storage.low - zero, high = p->storage.high - zero;
+    const struct storage storage = p->storage;
     const int channels = p->window.out_channels, count = lesser(TF_BLOCK, channels - first);
     int32_t mantissas[TF_BLOCK], exponents[TF_BLOCK], results[(TF_MOST_PIXELS + 3) * TF_BLOCK];
     int8_t bytes[TF_MOST_PIXELS * TF_BLOCK];
@@ -64,8 +70,7 @@ static TF_FOR_VECTORS void store_blocks(const struct conv_s8 *p, const struct ch
     TF_ROLLED for (int i = 0; i < pixels; i++)
         TF_ROLLED for (int c = 0; c < TF_BLOCK; c++) {
             const int32_t sum = (int32_t)(sums[i * TF_BLOCK + c] + (uint32_t)terms->bias[first + c]);
-            const int32_t steps = lesser(rescale(sum, mantissas[c], exponents[c]), high);
-            results[i * TF_BLOCK + c] = (steps > low ? steps : low) + zero; /* Unlike `storable`, it never branches. */
+            results[i * TF_BLOCK + c] = storable_in_lanes(rescale(sum, mantissas[c], exponents[c]), &storage);
         }
     TF_ROLLED for (int i = 0; i < pixels; i += 4)
         TF_ROLLED for (int k = 0; k < 4 * TF_BLOCK; k++) bytes[i * TF_BLOCK + k] = (int8_t)results[i * TF_BLOCK + k];

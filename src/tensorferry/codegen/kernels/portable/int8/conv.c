@@ -21,8 +21,8 @@
 
 /* Adds the products of a run of one patch to `sums`, and those of a second to the next group of them. `length` and
    `is_pair` are constants. */
-TF_INLINE void add_run(const int8_t *x, const int8_t *second, int length, int is_pair, const uint8_t *w, int depth,
-                       uint32_t *sums, const uint32_t *end) {
+TF_INLINE void add_held_products(const int8_t *x, const int8_t *second, int length, int is_pair, const uint8_t *w,
+                                 int depth, uint32_t *sums, const uint32_t *end) {
     const int accumulates = TF_MULTIPLIES_AND_ADDS, is_shared = is_pair && !accumulates;
     uint32_t held[TF_RUN], second_held[TF_RUN];
     TF_UNROLL for (int k = 0; k < length; k++) {
@@ -44,14 +44,13 @@ TF_INLINE void add_run(const int8_t *x, const int8_t *second, int length, int is
     } while (sums != end);
 }
 
-static TF_OUTLINED TF_IN_ORDER void add_pair_run(const int8_t *x, const int8_t *second, const uint8_t *w, int depth,
+static TF_OUTLINED TF_IN_ORDER void add_for_pair(const int8_t *x, const int8_t *second, const uint8_t *w, int depth,
                                                  uint32_t *sums, const uint32_t *end) {
-    add_run(x, second, TF_PAIR_RUN, 1, w, depth, sums, end);
+    add_held_products(x, second, TF_PAIR_RUN, 1, w, depth, sums, end);
 }
 
-static TF_OUTLINED void add_single_run(const int8_t *x, const uint8_t *w, int depth, uint32_t *sums,
-                                       const uint32_t *end) {
-    add_run(x, x, TF_RUN, 0, w, depth, sums, end);
+static TF_OUTLINED void add_for_one(const int8_t *x, const uint8_t *w, int depth, uint32_t *sums, const uint32_t *end) {
+    add_held_products(x, x, TF_RUN, 0, w, depth, sums, end);
 }
 
 /* Two pixels, or one if both patches are the same. */
@@ -68,11 +67,11 @@ static TF_OUTLINED void scalar_pixels(const struct conv_s8 *p, const int8_t *x, 
         int k = 0;
         for (uint32_t *sum = sums; sum != end; sum++) sum[0] = start, sum[TF_SCALAR_GROUP] = second_start;
         if (second == x)
-            for (; k + TF_RUN <= depth; k += TF_RUN) add_single_run(x + k, group + k, depth, sums, end);
+            for (; k + TF_RUN <= depth; k += TF_RUN) add_for_one(x + k, group + k, depth, sums, end);
         else
             for (; k + TF_PAIR_RUN <= depth; k += TF_PAIR_RUN)
-                add_pair_run(x + k, second + k, group + k, depth, sums, end);
-        for (; k < depth; k++) add_run(x + k, second + k, 1, 1, group + k, depth, sums, end);
+                add_for_pair(x + k, second + k, group + k, depth, sums, end);
+        for (; k < depth; k++) add_held_products(x + k, second + k, 1, 1, group + k, depth, sums, end);
         store_channels(p, terms, first, count, sums, y + first);
         if (second != x) store_channels(p, terms, first, count, sums + TF_SCALAR_GROUP, y + channels + first);
     }

@@ -27,7 +27,7 @@ TF_INLINE int in_whole_vectors(int count) {
 }
 
 /* Runs are short, so a call of memcpy would take longer than the copying. */
-TF_INLINE void copy_run(int8_t *to, const int8_t *from, int count) {
+TF_INLINE void copy_short(int8_t *to, const int8_t *from, int count) {
     const int last = count - lesser(count, TF_BLOCK);
     TF_ROLLED for (int k = 0; k < last; k += TF_BLOCK) memcpy(to + k, from + k, TF_BLOCK);
     copy_channels(to + last, from + last, count - last);
@@ -51,7 +51,7 @@ static TF_FOR_VECTORS void gather_patches(const struct conv_s8 *p, const int8_t 
         TF_ROLLED for (int i = 0; i < t.rows; i++) {
             const int8_t *const from = x + tap_offset(s, &t, i, 0);
             TF_ROLLED for (int n = 0; n < count; n++)
-                copy_run(to + n * length + (t.row + i) * run, from + n * step, run);
+                copy_short(to + n * length + (t.row + i) * run, from + n * step, run);
         }
     }
 }
