@@ -49,7 +49,8 @@ static TF_OUTLINED TF_IN_ORDER void add_for_pair(const int8_t *x, const int8_t *
     add_held_products(x, second, TF_PAIR_RUN, 1, w, depth, sums, end);
 }
 
-static TF_OUTLINED void add_for_one(const int8_t *x, const uint8_t *w, int depth, uint32_t *sums, const uint32_t *end) {
+static TF_OUTLINED TF_IN_ORDER void add_for_one(const int8_t *x, const uint8_t *w, int depth, uint32_t *sums,
+                                                const uint32_t *end) {
     add_held_products(x, x, TF_RUN, 0, w, depth, sums, end);
 }
 
