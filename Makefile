@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	$(BIN)/tensorferry evaluate $(DIGITS)/digits.keras build/digits.tflite --data $(DIGITS)/test.npz
 
 test: $(INSTALLED) $(if $(findstring judges,$(EXTRAS)),$(KERAS_RELEASES:%=.venv/keras-releases/%))
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto $(if $(ALL_CASES),--all-cases)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -1,4 +1,6 @@
+import collections
 import os
+import zlib
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -10,6 +12,27 @@ import pytest
 
 hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")
+
+
+COSTLY_FOLDERS = ("c", "check", "cortex_m", "ffmpeg", "front_ends", "runtimes", "streams", "wasm")
+"""Each case of their tests compiles C or starts a runtime."""
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-cases", action="store_true", help="as in CI; by default a third of the costly tests' cases")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Every test runs, always on the same cases. Those that are chosen by name or by -k run whole."""
+    if config.option.all_cases or config.option.keyword or config.args_source != config.ArgsSource.TESTPATHS:
+        return
+    cases = collections.defaultdict(list)
+    for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
+        if item.path.parent.name in COSTLY_FOLDERS:
+            cases[item.nodeid.partition("[")[0]].append(item)
+    left_out = {item for group in cases.values() for place, item in enumerate(group) if place % 3}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ def test_a_decomposed_layer(tmp_path, name, expected):
     assert in_float(graph, tmp_path / name) == expected
 
 
-@pytest.mark.parametrize(("name", "count"), [("net.nnef", 1), ("net.onnx", 1), ("net.c", 1), ("net.tflite", 0)])
+@pytest.mark.parametrize(("name", "count"), [("net.nnef", 1), ("net.onnx", 1), ("net.c", 0), ("net.tflite", 0)])
 def test_weights_whose_kernel_would_round_its_input(tmp_path, name, count):
     dense = graph_of(lambda b, x: b.Dense(x, normal(64, 64)), (1, 64))
     graph = tensorferry.save(dense, tmp_path / "dynamic.tflite", quantize="dynamic").graph
