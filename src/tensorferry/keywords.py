@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from tensorferry import plugins
-from tensorferry.options import Data, InputShapes, MaxRam, StatePairs, StreamAxis, StrPath
+from tensorferry.options import Data, InputShapes, Labels, MaxRam, StatePairs, StreamAxis, StrPath
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -30,6 +30,9 @@ class WriteKeywords(TypedDict, total=False):
     threads: int
     external_weights: bool
     rows: bool
+    self_test: bool
+    profile: bool
+    labels: Labels
     fused_lstm: bool
     ffmpeg_legacy: bool
     nnef_borders: bool

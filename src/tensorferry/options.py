@@ -24,6 +24,8 @@ Data: TypeAlias = StrPath | Iterable[Any] | Callable[[], Iterable[Any]]
 
 StreamAxis: TypeAlias = int | str | tuple[int, int]
 """The axis of time, and perhaps the frames of a call: 1, "1:4" or (1, 4)."""
+Labels: TypeAlias = StrPath | Sequence[str]
+"""The names of the classes, or a text file with one on each line."""
 MaxRam: TypeAlias = int | Literal["least"]
 ImageLayout: TypeAlias = Literal["nchw", "nhwc"]
 IoType: TypeAlias = Literal["int8", "uint8", "int16", "float32"]
@@ -97,6 +99,10 @@ class WriteOptions(Options):
     threads: int | None = None
     external_weights: bool = False
     """The weights go to a binary file beside the source."""
+    self_test: bool = False
+    profile: bool = False
+    """The code can time its layers with the caller's clock."""
+    labels: Labels | None = None
     fused_lstm: bool = False
     """TFLite's fused operator is written, whose state the caller must reset."""
     ffmpeg_legacy: bool = False

@@ -24,6 +24,7 @@ from tensorferry.formats.reading.translation import read_graph
 from tensorferry.formats.registry import check_pairing, source_format, writer_for
 from tensorferry.formats.writing.written import Written, WrittenByPlugin
 from tensorferry.ir import Graph
+from tensorferry.ir.digest import digest
 from tensorferry.ir.float16 import widen_halves
 from tensorferry.keywords import ConvertKeywords, LoadKeywords, SaveKeywords, accept
 from tensorferry.options import (
@@ -99,6 +100,7 @@ def _convert_graph(
     options: ConversionOptions,
     model: Source | None = None,
 ) -> Conversion:
+    source_digest = digest(as_read) if options.formats.profile else ""
     as_read = _with_sizes_fixed(as_read, writer, options)
     _require_known_rules(options.skip_rules, as_read, writer, options.formats)
     simplifying = functools.partial(_simplify, writer=writer, options=options)
@@ -117,6 +119,7 @@ def _convert_graph(
             lambda form: _lower(reference.copy(), form, options.formats),
             destination,
         )
+        final.source_digest = source_digest
         lowering = functools.partial(_lower, writer=writer, options=options.formats)
         if is_copy:
             legs, quantized = [Leg("copying", as_read, final, [])], None

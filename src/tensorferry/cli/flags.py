@@ -106,6 +106,9 @@ writing = together(
     click.option(
         "--external-weights", is_flag=True, default=None, help="C: put the weights in a binary file beside the source."
     ),
+    click.option("--self-test", is_flag=True, default=None, help="C: add a test with a known answer, for the board."),
+    click.option("--profile", is_flag=True, default=None, help="C: add a run that times each layer with your clock."),
+    click.option("--labels", type=PATH, metavar="FILE", help="C: put these class names, one a line, in the header."),
     click.option(
         "--fused-lstm", is_flag=True, default=None, help="TFLite: the fused LSTM, whose state the caller must reset."
     ),

@@ -44,6 +44,8 @@ class Graph:
         """For a layer that was fused away, the layer whose nodes took its work over."""
         self.example_sizes: dict[str, int] = {}
         """Numbers for the open sizes of the inputs that are known to fit together."""
+        self.source_digest = ""
+        """For a writer that names the model in its file: the digest of the graph as it was read."""
         for entry in self.state:
             entry.updated = _as_output(entry.updated)
         self.set_outputs(outputs)
@@ -184,7 +186,7 @@ def _as_output(value: Value) -> Value:
 
 def nodes_between(inputs: Iterable[Value], outputs: Iterable[Value]) -> list[Node]:
     """The nodes that compute `outputs` from `inputs`, in an order of execution."""
-    known = set(inputs)
+    known = inputs if isinstance(inputs, set | dict) else set(inputs)
     order: list[Node] = []
     seen: set[Node] = set()
     stack: list[tuple[Node | None, Iterator[Value | None]]] = [(None, iter(outputs))]

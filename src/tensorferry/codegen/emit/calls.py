@@ -33,7 +33,8 @@ _WRITTEN = ("y", "totals")
 class Calls:
     """The statements speak of `memory`, the arena, and in a fused layer of `row`, or of a `line` under it."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, prefix: str) -> None:
+        self._placement = f"{prefix.upper()}_WEIGHTS_ATTRIBUTE"
         self._program, self.library = program, Library(program.processor.headers)
         arrays = [array for _, array in program.constants]
         self.weights = WeightsFile(arrays) if program.layers.build.has_weights_file else None
@@ -43,7 +44,8 @@ class Calls:
         self._rings |= {value: size_of(value) for member in members for value in member.stage.temporaries}
         self._structs: dict[type, str] = {}
         self._constants: list[str] = []
-        self._constant_names: dict[int, str] = {}
+        self._defined: dict[int, tuple[str, Array]] = {}
+        """By the identity of each array in the source: its name, and itself."""
         self._layers: dict[tuple[str, str], tuple[str, str]] = {}
         """The name and the text of each specialised kernel."""
 
@@ -100,7 +102,7 @@ class Calls:
         if self.weights and id(array) in self.weights.offsets:
             start = f"{self.library.function('weights.h', 'address_at')}({self.weights_address})"
             return f"(const {TYPES[array.dtype.name]} *)({start} + {self.weights.offsets[id(array)]})"
-        if id(array) not in self._constant_names:
+        if id(array) not in self._defined:
             name, kind = f"constant{len(self._constants)}", TYPES[array.dtype.name]
             aligned = f"TF_ALIGNED({max(self._program.processor.alignment, array.itemsize)})"
             if self._uses_strings and array.size >= LONG_ARRAY:
@@ -109,9 +111,14 @@ class Calls:
                 name += ".numbers"
             else:
                 text = f"static const {kind} {name}[{array.size}] {aligned} = {{\n{literals.numbers(array)}}};"
-            self._constants.append(f"{comment(owner)}\n{text}")
-            self._constant_names[id(array)] = name
-        return self._constant_names[id(array)]
+            self._constants.append(f"{comment(owner)}\n{self._placement}\n{text}")
+            self._defined[id(array)] = name, array
+        return self._defined[id(array)][0]
+
+    def arrays(self) -> list[tuple[str, Array]]:
+        """All the constants so far, each with its address."""
+        in_file = [(self.constant(array, ""), array) for array in self.weights.arrays] if self.weights else []
+        return [*self._defined.values(), *in_file]
 
     def _declaration(self, constants: object) -> str:
         struct = type(constants)

@@ -58,6 +58,12 @@ def string(array: Array) -> str:
     return "".join(f'"{text[start : start + width]}"\n' for start in range(0, len(text), width))
 
 
+def quoted(words: str) -> str:
+    """A string literal in UTF-8, in which all but plain characters are escaped."""
+    plain = re.sub(rb"[^A-Za-z0-9 _.,:'/-]", lambda found: b"\\%03o" % found[0][0], words.encode(errors="replace"))
+    return f'"{plain.decode()}"'
+
+
 def comment(text: str) -> str:
     """Without any character that could end the comment, continue its line or form a trigraph."""
     safe = re.sub(r"[^A-Za-z0-9 _.,:;'()\[\]=+/-]", "_", text)

@@ -22,11 +22,11 @@ _HEAD = struct.Struct("<8sQQ32s8x")
 
 class WeightsFile:
     def __init__(self, constants: Iterable[Array]) -> None:
-        self._arrays = [array for array in constants if array.size >= LONG_ARRAY]
+        self.arrays = [array for array in constants if array.size >= LONG_ARRAY]
         self.offsets: dict[int, int] = {}
         """By the identity of an array."""
         self.size, digest = _HEAD.size, hashlib.sha256()
-        for array in self._arrays:
+        for array in self.arrays:
             self.offsets[id(array)] = self.size
             self.size += array.nbytes + -array.nbytes % ALIGNMENT
         for piece in self._pieces():
@@ -38,7 +38,7 @@ class WeightsFile:
             file.writelines([self.head.data, *self._pieces()])
 
     def _pieces(self) -> Iterator[memoryview]:
-        for array in self._arrays:
+        for array in self.arrays:
             yield array.astype(array.dtype.newbyteorder("<"), copy=False).data
             yield memoryview(bytes(-array.nbytes % ALIGNMENT))
 

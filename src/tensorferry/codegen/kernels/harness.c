@@ -46,6 +46,9 @@ int main(int count, char **arguments) {
 #ifdef HARNESS_LOAD
     if (load_weights(arena)) return 3;
 #endif
+#ifdef HARNESS_SELF_TEST
+    if (!atoi(arguments[1]) && HARNESS_SELF_TEST(arena)) return fputs("the model fails its self-test\n", stderr), 4;
+#endif
     HARNESS_INIT(arena);
     for (int calls = atoi(arguments[1]); calls > 0 && !failed; calls--) {
         HARNESS_EACH_INPUT(READ)

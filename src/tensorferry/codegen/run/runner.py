@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorferry.codegen.emit.header import accessors, load_signature
+from tensorferry.codegen.emit.header import accessors, load_signature, self_test_signature
 from tensorferry.codegen.emit.literals import prefix_of, string
 from tensorferry.codegen.emit.weights import weights_beside
 from tensorferry.codegen.emit.writer import results_of
@@ -40,8 +40,11 @@ class CompiledRuntime(Runtime):
         declared, prefix = (folder / "model.h").read_text(), prefix_of(path)
         self._by_rows = f"int {prefix}_push(void *arena);" in declared
         weights = weights_beside(path) if load_signature(prefix) in declared else None
-        (folder / "harness.h").write_text(harness_header(prefix, self._graph, self._by_rows, weights))
+        testing = f"#define HARNESS_SELF_TEST {prefix}_self_test\n" * (self_test_signature(prefix) in declared)
+        (folder / "harness.h").write_text(harness_header(prefix, self._graph, self._by_rows, weights) + testing)
         self._executable = processor.build(path, folder)
+        if testing:  # The harness runs it if it is asked for no call.
+            self._executable.run(0, b"")
         self.name = f"C built by {self._executable.name}"
 
     def reset(self) -> None:

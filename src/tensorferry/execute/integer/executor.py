@@ -14,7 +14,7 @@ from tensorferry.execute.runtime import Runtime
 from tensorferry.ir import Array, Graph, Node, Value
 from tensorferry.ir.semantics.kernels import KERNELS, apply_kernel
 
-_Compute = Callable[[Sequence[Any]], list[Array]]
+Compute = Callable[[Sequence[Any]], list[Array]]
 
 
 class IntegerExecutor(Runtime):
@@ -22,13 +22,13 @@ class IntegerExecutor(Runtime):
 
     name = "the integer executor"
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, preparing: Callable[[Node], Compute] | None = None) -> None:
         self.graph = graph
-        self._steps = [(node, _prepare(node)) for node in graph.nodes]
+        self._steps = [(node, (preparing or prepare)(node)) for node in graph.nodes]
         self.reset()
 
     def reset(self) -> None:
-        self._state = [entry.initial for entry in self.graph.state]
+        self.state = [entry.initial for entry in self.graph.state]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         arrays = self._evaluate(inputs)
@@ -38,16 +38,16 @@ class IntegerExecutor(Runtime):
         return {value.name: array for value, array in self._evaluate(inputs).items() if value.name and value.producer}
 
     def _evaluate(self, inputs: Sequence[Array]) -> dict[Value, Array]:
-        given = zip(self.graph.sources, (*inputs, *self._state), strict=True)
+        given = zip(self.graph.sources, (*inputs, *self.state), strict=True)
         arrays = {value: np.asarray(array, value.stored_dtype) for value, array in given}
         for node, compute in self._steps:
             results = compute([value and arrays.get(value, value.data) for value in node.arguments])
             arrays.update(zip(node.outputs, map(np.asarray, results), strict=True))
-        self._state = [arrays[entry.updated] for entry in self.graph.state]
+        self.state = [arrays[entry.updated] for entry in self.graph.state]
         return arrays
 
 
-def _prepare(node: Node) -> _Compute:
+def prepare(node: Node) -> Compute:
     if kernels.has_arithmetic(node):
         return functools.partial(kernels.compute, node)
     if node.op in KERNELS and kernels.only_chooses(node):

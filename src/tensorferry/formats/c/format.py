@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 class C(Format):
     name, title, suffixes = "c", "C", (".c",)
-    options = ("cpu", "max_ram", "max_flash", "rows", "threads", "external_weights")
+    options = ("cpu", "max_ram", "max_flash", "rows", "threads", "external_weights", "self_test", "profile", "labels")
     schemes = ("int8", "uint8", "int16x8", "int4", "dynamic", "int4-weights")
     cpus = processors.NAMES
     needs_fixed_shapes, has_float16 = True, False
@@ -38,6 +38,7 @@ class C(Format):
         super().lower(graph, options)
 
     def write(self, graph: Graph, path: Path, options: FormatOptions) -> Written:
+        from tensorferry.codegen.emit.extras import extras_for
         from tensorferry.codegen.emit.weights import weights_beside
         from tensorferry.codegen.emit.writer import write_c
         from tensorferry.codegen.plan.layers import Build
@@ -49,7 +50,7 @@ class C(Format):
         )
         program = compile_graph(graph, processor, options.max_ram, options.rows, build)
         program.require_flash_within(options.max_flash)
-        write_c(program, path)
+        write_c(program, path, extras_for(graph, options))
         graph.notes += program.notes()
         return WrittenC(
             cpu=program.processor.name,

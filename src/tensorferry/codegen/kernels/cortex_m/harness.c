@@ -74,6 +74,9 @@ static __attribute__((noinline)) void run(void) {
     transfer(READ, input, &calls, sizeof calls);
     __asm__ volatile("mov %0, sp" : "=r"(stack));
     paint(memory, end);
+#ifdef HARNESS_SELF_TEST
+    if (!calls && HARNESS_SELF_TEST(arena)) stop("the model fails its self-test\n");
+#endif
     HARNESS_INIT(arena);
     while (calls--) {
         HARNESS_EACH_INPUT(READ_TENSOR)
