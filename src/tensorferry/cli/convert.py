@@ -9,7 +9,7 @@ import click
 
 from tensorferry.cli import data_flags, flags
 from tensorferry.cli.quantize_flags import quantizing
-from tensorferry.cli.report_flag import check_report, report_flag, write_report
+from tensorferry.cli.report_flag import check_report, report_flag, timings_flag, write_report
 from tensorferry.options import ImageLayout, IoType
 
 
@@ -42,6 +42,7 @@ from tensorferry.options import ImageLayout, IoType
 @click.option("--check-data", type=flags.PATH, metavar="DATA", help="Check on these inputs, not on random ones.")
 @data_flags.runtime
 @report_flag
+@timings_flag
 @click.option("-v", "--verbose", is_flag=True, help="List the rules and passes that fired.")
 @flags.general
 def convert(source: Path, destination: Path, report: Path | None, as_json: bool, verbose: bool, **options: Any) -> None:
@@ -49,8 +50,10 @@ def convert(source: Path, destination: Path, report: Path | None, as_json: bool,
     from tensorferry import pipeline
 
     check_report(report, source, destination)
+    if (timings := options.pop("timings")) and not (report and options["profile"]):
+        raise click.UsageError("--timings needs --report and --profile here; `inspect` needs neither")
     conversion = pipeline.convert(source, destination, **options)
     flags.show(conversion, as_json)
-    write_report(conversion, report)
+    write_report(conversion, report, timings)
     for name, count in conversion.rules.items() if verbose else ():
         click.echo(f"{count:6} {name}", err=as_json)

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from tensorferry.cli import flags
-from tensorferry.cli.report_flag import check_report, report_flag, write_report
+from tensorferry.cli.report_flag import check_report, report_flag, timings_flag, write_report
 
 
 @click.command()
@@ -19,6 +19,7 @@ from tensorferry.cli.report_flag import check_report, report_flag, write_report
 @flags.writing
 @click.option("--tensorboard", type=flags.PATH, metavar="DIR", help="Write the graph for TensorBoard.")
 @report_flag
+@timings_flag
 @click.option("-v", "--verbose", is_flag=True, help="Show each operator's inputs, constants and attributes.")
 @flags.general
 def inspect(model: Path, report: Path | None, verbose: bool, as_json: bool, **options: Any) -> None:

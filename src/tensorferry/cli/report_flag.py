@@ -11,6 +11,7 @@ from tensorferry.cli.flags import PATH
 from tensorferry.errors import UsageError
 
 report_flag = click.option("--report", type=PATH, metavar="FILE.html", help="Write a page with the graph and charts.")
+timings_flag = click.option("--timings", type=PATH, metavar="LOG", help="Show the times that code with --profile printed.")
 
 
 def check_report(path: Path | None, *models: Path) -> None:
@@ -23,9 +24,9 @@ def check_report(path: Path | None, *models: Path) -> None:
             raise UsageError(f"{path} cannot be both the report and a model")
 
 
-def write_report(result: Any, path: Path | None) -> None:
+def write_report(result: Any, path: Path | None, timings: Path | None = None) -> None:
     if path:
         from tensorferry.tools.report.reporting import report
 
-        report(result, path)
+        report(result, path, timings=timings)
         click.echo(f"the report is {path}", err=True)

@@ -88,6 +88,7 @@ class _Examination:
         self._tolerance = sides[0].runtime.tolerance + sides[1].runtime.tolerance
         self._rounding = explanations.rounding_between(sides[0].graph, sides[1].graph)
         self._found: dict[Value, Finding] = {}
+        self._their_found: set[Value] = set()
 
     def findings(self, matches: Sequence[Match]) -> list[Finding]:
         matched = {match.ours for match in matches}
@@ -99,6 +100,7 @@ class _Examination:
             if finding.reason and (end := self._end_of_fused(match.ours, matched)):
                 finding = self._examine(match._replace(ours=end), self._found)
             self._found[finding.match.ours] = finding
+            self._their_found.add(finding.match.theirs)
         order = {node: place for place, node in enumerate(self._graph.nodes)}
         return sorted(self._found.values(), key=lambda finding: order[finding.nodes[-1]])
 
@@ -118,7 +120,7 @@ class _Examination:
         if not 0 < len(doubted) <= _LONGEST_DETOUR or (trial := self._examine(finding.match, sound)).reason:
             return None
         for value in doubted:
-            del self._found[value]
+            self._their_found.discard(self._found.pop(value).match.theirs)
         return trial
 
     def _after_a_missing_step(self, finding: Finding) -> Finding | None:
@@ -187,7 +189,8 @@ class _Examination:
             return finding
         finding.own = Closeness.of(expected, observed)
         if not self._rounding:
-            theirs = nodes_between([old.match.theirs for old in known.values()], [match.theirs])
+            ends = self._their_found if known is self._found else {old.match.theirs for old in known.values()}
+            theirs = nodes_between(ends, [match.theirs])
             finding.reason = explanations.changed_constants(finding.nodes, theirs, (value, match.theirs))
             finding.is_certain = bool(finding.reason)
         if finding.reason or finding.own.error <= _SAME:

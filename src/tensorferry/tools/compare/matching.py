@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -25,6 +27,9 @@ _RELATED = 0.5
 _EQUAL = 1e-9
 _MOST_AXES_PERMUTED = 4
 _CANDIDATES = 8
+_REACH = 48
+"""How many tensors before and after its own place a tensor is held against."""
+_AT_ONCE, _PROBES_KEPT = 32, 1024
 
 
 class Match(NamedTuple):
@@ -59,27 +64,55 @@ def _probe(arrays: Sequence[Array], perm: Perm | None) -> Array:
     return np.nan_to_num(np.concatenate(picked).astype(np.float64), posinf=0, neginf=0)
 
 
-def distances(ours: Seen, theirs: Seen) -> Iterator[tuple[Value, list[tuple[float, Match]]]]:
-    """For each of `ours`, those of `theirs` that have its size, each in its best layout, the nearest first."""
-    by_shapes, by_sizes = defaultdict(list), defaultdict(list)
+def _rivals(ours: Seen, theirs: Seen, depth: Mapping[Value, int] | None) -> Iterator[tuple[list[Value], list[Value]]]:
+    """Some of `ours` of one shape, with those of `theirs` that have their size.
+
+    Given the `depth` of both, of very many only the namesakes and those about as deep, so that the cost is linear.
+    """
+    by_shapes, by_sizes, namesakes = defaultdict(list), defaultdict(list), {}
     for value, arrays in ours.items():
         by_shapes[tuple(array.shape for array in arrays)].append(value)
     for value, arrays in theirs.items():
-        by_sizes[tuple(array.size for array in arrays)].append(value)
+        by_sizes[sizes := tuple(array.size for array in arrays)].append(value)
+        namesakes[value.label, sizes] = value
     for shapes, values in by_shapes.items():
-        others = by_sizes[tuple(map(math.prod, shapes))]
-        forms = [(other, perm) for other in others for perm in _perms(shapes[0], theirs[other][0].shape)]
+        others = by_sizes[sizes := tuple(map(math.prod, shapes))]
+        if depth is None or len(others) <= 2 * _REACH:
+            yield values, others
+            continue
+        values, others = (sorted(side, key=depth.__getitem__) for side in (values, others))
+        for start in range(0, len(values), _AT_ONCE):
+            some = values[start : start + _AT_ONCE]
+            middles = {bisect.bisect_left(others, depth[value], key=depth.__getitem__) for value in some}
+            near = [other for middle in sorted(middles) for other in others[max(middle - _REACH, 0) : middle + _REACH]]
+            named = filter(None, (namesakes.get((value.label, sizes)) for value in some))
+            yield some, list(dict.fromkeys([*near, *named]))
+
+
+def distances(
+    ours: Seen, theirs: Seen, depth: Mapping[Value, int] | None = None
+) -> Iterator[tuple[Value, list[tuple[float, Match]]]]:
+    """For each of `ours`, those of `theirs` that have its size, each in its best layout, the nearest first."""
+
+    @functools.lru_cache(_PROBES_KEPT)
+    def probe_of(other: Value, perm: Perm | None) -> Array:
+        return _probe(theirs[other], perm)
+
+    for values, others in _rivals(ours, theirs, depth):
+        shape = ours[values[0]][0].shape
+        forms = [(other, perm) for other in others for perm in _perms(shape, theirs[other][0].shape)]
         if not forms:
             continue
         a = np.stack([_probe(ours[value], None) for value in values])
-        z = np.stack([_probe(theirs[other], perm) for other, perm in forms])
-        energy = np.square(a).sum(1)[:, None] + np.square(z).sum(1)
+        z = np.stack([probe_of(other, perm) for other, perm in forms])
+        energy = np.einsum("ij,ij->i", a, a)[:, None] + np.einsum("ij,ij->i", z, z)
         table = np.maximum((energy - 2 * a @ z.T) / np.where(energy > 0, energy, 1), _EQUAL)
         for value, row in zip(values, table, strict=True):
             best: dict[Value, tuple[float, Match]] = {}
-            for place in np.argsort(row, kind="stable"):
+            for place in np.argsort(row, kind="stable").tolist():
                 other, perm = forms[place]
-                best.setdefault(other, (float(row[place]), Match(value, other, perm)))
+                if other not in best:
+                    best[other] = float(row[place]), Match(value, other, perm)
             yield value, list(best.values())
 
 
@@ -122,7 +155,7 @@ def match_layers(graphs: tuple[Graph, Graph], ours: Seen, theirs: Seen, fixed: S
     """Pairs beside the `fixed` ones, each tensor in one at most, that keep the order of both graphs."""
     a, z = map(_Structure, graphs)
     candidates = []
-    for value, row in distances(ours, theirs):
+    for value, row in distances(ours, theirs, defaultdict(int, {**a.depth, **z.depth})):
         plausible = []
         for distance, match in row:
             is_level, is_named = a.depth[value] == z.depth[match.theirs], value.label == match.theirs.label
@@ -131,16 +164,21 @@ def match_layers(graphs: tuple[Graph, Graph], ours: Seen, theirs: Seen, fixed: S
                 lateness = (-a.place[value], -z.place[match.theirs])
                 plausible.append(((not is_named, min(distance, _RELATED), not is_level, *lateness), match))
         candidates += sorted(plausible, key=lambda pair: pair[0])[:_CANDIDATES]
-    matches = list(fixed)
+
+    def place_of(match: Match) -> int:
+        return a.place[match.ours]
+
+    matches = sorted(fixed, key=place_of)
     taken = {value for match in fixed for value in match[:2]}
     for _, new in sorted(candidates, key=lambda pair: pair[0]):
         if new.ours not in taken and new.theirs not in taken:
+            middle = bisect.bisect(matches, place_of(new), key=place_of)
             crosses = any(
                 (a.precedes(new.ours, old.ours) and z.precedes(old.theirs, new.theirs))
                 or (a.precedes(old.ours, new.ours) and z.precedes(new.theirs, old.theirs))
-                for old in matches
+                for old in matches[max(middle - _REACH, 0) : middle + _REACH]
             )
             if not crosses:
-                matches.append(new)
+                matches.insert(middle, new)
                 taken.update((new.ours, new.theirs))
-    return sorted(matches, key=lambda match: a.place[match.ours])
+    return matches

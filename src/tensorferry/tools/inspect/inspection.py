@@ -21,6 +21,7 @@ from tensorferry.formats.reading.translation import parse_source, read_graph, su
 from tensorferry.formats.registry import check_pairing, source_format, target_format
 from tensorferry.formats.runtimes import runtimes_json, runtimes_row
 from tensorferry.ir import Graph, Value
+from tensorferry.ir.digest import digest
 from tensorferry.ir.facts import macs
 from tensorferry.ir.graph import nodes_between
 from tensorferry.ir.types import format_shape
@@ -34,6 +35,7 @@ from tensorferry.text import printable
 from tensorferry.tools.inspect import costs, listing
 from tensorferry.tools.inspect.listing import Entry
 from tensorferry.tools.inspect.memory import peak_bytes
+from tensorferry.tools.inspect.timings import Timings, read_timings
 from tensorferry.tools.split import manifest
 
 _WIDEST_DETAIL = 200
@@ -65,9 +67,16 @@ class Inspection:
     """Simplified, or as the target takes it."""
     runtimes: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For a TFLite file: whether each runtime takes it whole, and if not, why."""
+    _timings: Timings | None = field(default=None, repr=False)
+
+    @property
+    def timings(self) -> dict[str, Any] | None:
+        """What a board measured, for each layer of the C code."""
+        return self._timings.to_json() if self._timings else None
 
     def to_json(self) -> dict[str, Any]:
-        return {key: item for key, item in vars(self).items() if key != "graph" and (item or key != "runtimes")}
+        always = {key: item for key, item in vars(self).items() if key not in ("graph", "runtimes", "_timings")}
+        return always | {key: item for key in ("runtimes", "timings") if (item := getattr(self, key))}
 
     def rows(self) -> list[tuple[str, str]]:
         kinds = Counter(operator["op"] for operator in self.operators).most_common()
@@ -82,6 +91,7 @@ class Inspection:
         rows += [] if self.macs is None else [("MACs", f"{self.macs:,}")]
         if self.peak_activation_bytes is not None:
             rows.append(("activations", f"{format_bytes(self.peak_activation_bytes)} at the peak"))
+        rows += [self._timings.row()] if self._timings else []
         rows += _runtime_rows(self.runtimes)
         rows += [("" if place else "problem", problem) for place, problem in enumerate(self.problems)]
         if target := self.target:
@@ -93,7 +103,8 @@ class Inspection:
         return [*rows, *(("note", note) for note in self.notes)]
 
     def text(self, verbose: bool = False) -> str:
-        return "\n".join([*map(printable, _table(self.operators, verbose)), "", format_rows(self.rows())])
+        lines = [*_table(self.operators, verbose), *(["", *self._timings.table()] if self._timings else [])]
+        return "\n".join([*map(printable, lines), "", format_rows(self.rows())])
 
     def __str__(self) -> str:
         return self.text()
@@ -137,9 +148,12 @@ def _shape(entry: Entry) -> str:
 
 
 def inspect(
-    model: StrPath, *, target: str | None = None, tensorboard: StrPath | None = None, **options: Unpack[InspectKeywords]
+    model: StrPath, *, target: str | None = None, tensorboard: StrPath | None = None, timings: StrPath | None = None, **options: Unpack[InspectKeywords]
 ) -> Inspection:
-    """Describe a model, even one that cannot be converted. With a `target` format, try the conversion too."""
+    """Describe a model, even one that cannot be converted. With a `target` format, try the conversion too.
+
+    `timings` is a log with the profile that the model's C code printed.
+    """
     parsed, path = FormatOptions.among(accept(options, InspectKeywords)), Path(model)
     if found := manifest.find(path):
         parts = ", ".join(part.get("model", part["file"]) for part in manifest.read(found)["parts"])
@@ -150,12 +164,15 @@ def inspect(
         source, graph = read_graph(reader, path, parsed)
     except TensorferryError as error:
         is_damage_or_a_slip = isinstance(error, InvalidModelError) or _is_cut(parsed)
-        if is_damage_or_a_slip and not error.problems:
+        if timings or (is_damage_or_a_slip and not error.problems):
             raise
         result = _unreadable(path, reader, source := parse_source(reader, path, parsed), parsed, error)
         result.target = _refusal(writer, error) if writer else None
     else:
+        measured = read_timings(timings, digest(graph)) if timings else None
         result = _readable(path, reader, source, graph, parsed)
+        result._timings = measured
+        result.notes += measured.notes if measured else []
         if writer:
             _try_target(result, graph, writer, parsed)
     result.runtimes = runtimes_json(source.runtime_problems())

@@ -88,14 +88,12 @@ def list_layers(
 
 
 def list_nodes(graph: Graph) -> list[Entry]:
+    """Each has the name of its result, and as `layer` that of the source's layer which it came from."""
     names = unique_names(graph)
     tensors = {name: value for value, name in names.items()}
     entries = []
     for node in graph.nodes:
         inputs, outputs = ([names[value] for value in side] for side in (node.inputs, node.outputs))
-        entries.append(
-            _entry(
-                Layer(node.op.rpartition("::")[2], node.output.label or outputs[0], inputs, outputs), tensors, [node]
-            )
-        )
+        layer = Layer(node.op.rpartition("::")[2], node.output.label or outputs[0], inputs, outputs)
+        entries.append({**_entry(layer, tensors, [node]), "layer": node.name})
     return entries

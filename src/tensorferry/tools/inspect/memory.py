@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tensorferry.codegen.plan.arena import Arena, Buffer, pack
 from tensorferry.ir import Graph, Value
 from tensorferry.ir.semantics.families import RESHAPES, UNARY
 from tensorferry.tools.inspect.costs import stored_bytes
+
+if TYPE_CHECKING:
+    from tensorferry.codegen.plan.program import Program
 
 
 class ArenaMap(NamedTuple):
@@ -46,19 +49,26 @@ def peak_bytes(graph: Graph) -> int:
     return max(itertools.accumulate(size for _, size in sorted(changes)), default=0)
 
 
-def arena_map(graph: Graph, facts: Mapping[str, Any] = {}) -> ArenaMap:
-    """With the `facts` of a conversion to C, the very arena of the graph that it wrote."""
+def arena_map(graph: Graph, program: Program | None = None) -> ArenaMap:
+    if program:
+        return ArenaMap(*program.memory, is_estimate=False)
+    buffers = lifetimes(graph)
+    return ArenaMap(buffers, pack(buffers, 1), is_estimate=True)
+
+
+def program_of(graph: Graph, facts: Mapping[str, Any]) -> Program | None:
+    """With the `facts` of a conversion to C, the very program that it wrote of the graph."""
     if "cpu" not in facts:
-        buffers = lifetimes(graph)
-        return ArenaMap(buffers, pack(buffers, 1), is_estimate=True)
+        return None
+    from tensorferry.codegen.plan.layers import Build
     from tensorferry.codegen.plan.program import compile_graph
     from tensorferry.codegen.select.processors import processor_named
     from tensorferry.codegen.select.wasm import WASM_PROCESSORS
 
     fusion = facts.get("fusion", {})
     processor = WASM_PROCESSORS.get(facts["cpu"]) or processor_named(facts["cpu"])
-    program = compile_graph(graph, processor, fusion.get("max_ram"), fusion.get("rows", False))
-    return ArenaMap(*program.memory, is_estimate=False)
+    build = Build(facts.get("threads", 1), "weights_bytes" in facts)
+    return compile_graph(graph, processor, fusion.get("max_ram"), fusion.get("rows", False), build)
 
 
 def owner_name(buffer: Buffer) -> str:

@@ -1,7 +1,9 @@
-"""One HTML page: no script, nothing from elsewhere, and every name from a model escaped by the template."""
+"""One HTML page that takes nothing from elsewhere. Names from a model stay text, and no script but ours may run."""
 
 from __future__ import annotations
 
+import base64
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -13,8 +15,12 @@ from tensorferry.tools.compare.divergence import Finding
 from tensorferry.tools.compare.metrics import format_sqnr
 from tensorferry.tools.inspect.listing import Entry
 from tensorferry.tools.inspect.memory import ArenaMap
+from tensorferry.tools.inspect.timings import Timings
 from tensorferry.tools.report import charts
-from tensorferry.tools.report.drawing import draw
+from tensorferry.tools.report.graph import graph_data
+from tensorferry.tools.report.runtimes import Refusal
+
+_SLOWEST_SHOWN = 5
 
 
 @dataclass
@@ -28,6 +34,10 @@ class Page:
     fusion: Mapping[str, Any] | None = None
     """As in `--json`."""
     sides: tuple[str, str] = ("A", "B")
+    timings: Timings | None = None
+    timed_places: Sequence[int | None] = ()
+    """For each layer that was timed, its operator."""
+    runtimes: Mapping[str, Sequence[Refusal]] = field(default_factory=dict)
 
 
 def render(page: Page) -> str:
@@ -37,17 +47,47 @@ def render(page: Page) -> str:
         autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined, finalize=_finalize
     )
     environment.filters |= {"sqnr": format_sqnr, "bytes": format_bytes, "short": shortened}
-    template = environment.from_string((resources.files(__name__) / "page.html").read_text(encoding="utf-8"))
-    findings = list(page.findings.values())
-    return template.render(
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    script, remarks = _read("layout.js") + _read("graph.js"), _remarks(page)
+    findings, places = list(page.findings.values()), {entry["name"]: n for n, entry in enumerate(page.operators)}
+    timed = list(zip(page.timings.layers, page.timed_places, strict=True)) if page.timings else []
+    return environment.from_string(_read("page.html")).render(
         page=page,
-        drawing=draw(page.operators, page.findings),
-        errors=charts.errors(findings),
+        style=_read("page.css"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        graph={**graph_data(page.operators, remarks), "hertz": page.timings.printout.hertz if page.timings else 0},
+        remarks=remarks,
+        times=page.timings and charts.times(timed, page.timings.duration),
+        slowest=sorted(timed, key=lambda pair: -pair[0]["ticks"])[:_SLOWEST_SHOWN],
+        errors=charts.errors(findings, list(map(places.get, page.findings))),
         worst=charts.worst_layers(findings),
         costs=charts.costs(page.operators),
         memory=page.memory and charts.memory(page.memory),
         trade_off=page.memory and page.fusion and charts.trade_off(page.fusion["trade_off"], page.memory.arena.size),
     )
+
+
+def _read(name: str) -> str:
+    return (resources.files(__name__) / name).read_text(encoding="utf-8")
+
+
+def _remarks(page: Page) -> list[dict[str, Any]]:
+    """What is known of each operator beside what the file says."""
+    remarks: list[dict[str, Any]] = []
+    for entry in page.operators:
+        finding = page.findings.get(entry["name"])
+        problem = entry.get("problem") or (finding and finding.reason)
+        remarks.append({"problem": printable(problem)} if problem else {})
+        remarks[-1] |= {"sqnr": format_sqnr(finding.own_sqnr)} if finding else {}
+    for layer, place in zip(page.timings.layers if page.timings else (), page.timed_places, strict=True):
+        if place is not None:
+            remarks[place]["ticks"] = remarks[place].get("ticks", 0) + layer["ticks"]
+    for runtime, refusals in page.runtimes.items():
+        for op, reason, tensors in refusals:
+            for place in range(len(remarks)) if not op else [place for _, place in tensors if place is not None]:
+                remarks[place].setdefault("refusals", {})[runtime] = printable(reason)
+    return remarks
 
 
 def _finalize(item: object) -> object:

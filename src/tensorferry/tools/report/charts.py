@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -32,6 +32,8 @@ class Box(NamedTuple):
     height: float
     kind: str
     tip: str
+    operator: int | None = None
+    """The place of the one that a click shows in the graph."""
 
 
 @dataclass
@@ -52,13 +54,21 @@ class Histogram(NamedTuple):
     ranges: list[str]
 
 
-def _bar(place: int, count: int, share: float, kind: str, tip: str) -> Box:
+def _bar(place: int, count: int, share: float, kind: str, tip: str, operator: int | None) -> Box:
     step = WIDTH / count
     width, height = min(0.8 * step, _WIDEST_BAR), max(share * HEIGHT, 1 if share else 0)
-    return Box((place + 0.5) * step - width / 2, HEIGHT - height, width, height, kind, tip)
+    return Box((place + 0.5) * step - width / 2, HEIGHT - height, width, height, kind, tip, operator)
 
 
-def errors(findings: Sequence[Finding]) -> Chart | None:
+def times(layers: Sequence[tuple[Entry, int | None]], duration: Callable[[float], str]) -> Chart:
+    most, boxes = max(layer["ticks"] for layer, _ in layers), []
+    for place, (layer, operator) in enumerate(layers):
+        tip = f"{layer['op']} {layer['name']}: {duration(layer['ticks'])}, {layer['share']:.1%}"
+        boxes.append(_bar(place, len(layers), layer["ticks"] / most, "time", tip, operator))
+    return Chart(boxes, [(0, duration(most)), (HEIGHT / 2, duration(most / 2)), (HEIGHT, "0")])
+
+
+def errors(findings: Sequence[Finding], operators: Sequence[int | None]) -> Chart | None:
     """The worse the SQNR, the taller the bar."""
     if not findings:
         return None
@@ -75,7 +85,7 @@ def errors(findings: Sequence[Finding]) -> Chart | None:
         own = finding.own_sqnr
         tip = f"{finding.layers[-1]}: own {format_sqnr(own)}, so far {format_sqnr(finding.total.sqnr)}"
         kind = "bad" if finding.reason else "error"
-        boxes.append(_bar(place, len(findings), 0 if own is None else share(own), kind, tip))
+        boxes.append(_bar(place, len(findings), 0 if own is None else share(own), kind, tip, operators[place]))
     line = [(box.x + box.width / 2, HEIGHT * (1 - share(f.total.sqnr))) for box, f in zip(boxes, findings, strict=True)]
     return Chart(boxes, [(HEIGHT * (1 - share(db)), f"{db} dB") for db in (best, (best + worst) // 2, worst)], line)
 
@@ -103,14 +113,14 @@ def _outline(heights: Array) -> str:
 
 
 def costs(operators: Sequence[Entry]) -> dict[str, Chart]:
-    costly = [entry for entry in operators if entry["macs"] or entry["parameters"]]
+    costly = {place: entry for place, entry in enumerate(operators) if entry["macs"] or entry["parameters"]}
     found = {}
     for key, title in (("macs", "MACs"), ("parameters", "parameters")):
-        if most := max((entry[key] or 0 for entry in costly), default=0):
-            boxes = [
-                _bar(place, len(costly), (entry[key] or 0) / most, key, f"{entry['name']}: {entry[key] or 0:,} {title}")
-                for place, entry in enumerate(costly)
-            ]
+        if most := max((entry[key] or 0 for entry in costly.values()), default=0):
+            boxes = []
+            for place, (operator, entry) in enumerate(costly.items()):
+                tip = f"{entry.get('layer') or entry['name']}: {entry[key] or 0:,} {title}"
+                boxes.append(_bar(place, len(costly), (entry[key] or 0) / most, key, tip, operator))
             found[title] = Chart(boxes, [(0, _count(most)), (HEIGHT / 2, _count(most / 2)), (HEIGHT, "0")])
     return found
 
