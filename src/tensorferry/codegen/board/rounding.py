@@ -11,11 +11,13 @@ from tensorferry.execute.integer import runs_on_integers
 from tensorferry.execute.integer.executor import Compute, IntegerExecutor, prepare
 from tensorferry.ir import Array, Graph, Node
 from tensorferry.ir.semantics.arguments import is_hybrid
-from tensorferry.ir.semantics.families import MOVEMENT
+from tensorferry.ir.semantics.families import MOVEMENT, UNARY
 
 _ROUNDING = 2**-16
 """How far a float layer's results are moved, relative to each. That is some hundred times their last bit."""
 _CHOOSING = MOVEMENT | {"Concat", "Max", "Min", "ReduceMax", "ReduceMin", "TopK", "Where"}
+_EXACT = {"Abs", "Cast", "Ceil", "Clip", "Floor", "Identity", "Neg", "Relu", "Requantize", "Round", "Sign"}
+_APPROXIMATED = (UNARY | {"Softmax"}) - _EXACT
 _HALF_STEP = 1 / 254
 
 
@@ -47,15 +49,16 @@ class Perturbed(IntegerExecutor):
             if self.trial and is_hybrid(node):  # Its kernel may round its input to 8 bits.
                 x = arrays[0]
                 arrays = [x + self._noise(x) * np.abs(x).max(initial=0) * _HALF_STEP, *arrays[1:]]
-            return [y.to_stored(self._moved(real)) for y, real in zip(node.outputs, compute(arrays), strict=True)]
+            return [y.to_stored(self._moved(real, node)) for y, real in zip(node.outputs, compute(arrays), strict=True)]
 
         return perturbed
 
-    def _moved(self, real: Array) -> Array:
-        """Whole numbers stay, since they may serve as indices."""
+    def _moved(self, real: Array, node: Node) -> Array:
+        """Whole numbers that plain arithmetic gives stay, since they may serve as indices."""
         if not self.trial or real.dtype.kind != "f":
             return real
-        return np.where(real == np.round(real), real, real * (1 + self._noise(real) * _ROUNDING))
+        moved = np.asarray(real * (1 + self._noise(real) * _ROUNDING))
+        return moved if node.op in _APPROXIMATED else np.where(real == np.round(real), real, moved)
 
     def _noise(self, real: Array) -> Array:
         """From -1 to 1. It follows from each number's bits, so that ties stay ties."""

@@ -20,7 +20,7 @@ _MOST_SIDE_BY_SIDE = 32
 _DEEPEST = 12
 _SHARED_BY_ALL = 4
 """A tensor with more readers than this, such as a mask, passes between blocks and does not join them."""
-_PART_OF_PATH = re.compile(r"[^/.]+(?:[/.]\d+(?=[/.]|$))?")
+_PART_OF_PATH = re.compile(r"\d+(?=[/.]|$)|[^/.]+(?:[/.]\d+(?=[/.]|$))?")
 """An index stays with its list, as in `layers.3`."""
 
 
