@@ -24,8 +24,8 @@ from tensorferry.formats.reading.translation import read_graph
 from tensorferry.formats.registry import check_pairing, source_format, writer_for
 from tensorferry.formats.writing.written import Written, WrittenByPlugin
 from tensorferry.ir import Graph
-from tensorferry.ir.digest import digest
 from tensorferry.ir.float16 import widen_halves
+from tensorferry.ir.lineage import digest, lineage
 from tensorferry.keywords import ConvertKeywords, LoadKeywords, SaveKeywords, accept
 from tensorferry.options import (
     ConversionOptions,
@@ -119,7 +119,7 @@ def _convert_graph(
             lambda form: _lower(reference.copy(), form, options.formats),
             destination,
         )
-        final.source_digest = source_digest
+        final.lineage = lineage(source_digest, as_read, final) if source_digest else None
         lowering = functools.partial(_lower, writer=writer, options=options.formats)
         if is_copy:
             legs, quantized = [Leg("copying", as_read, final, [])], None

@@ -64,7 +64,10 @@ def test_each_command_writes_a_page_that_needs_nothing_else(tmp_path, net, int8,
     for arguments, sections in [
         (["inspect", int8], {*CHARTS, "runtimes"}),
         (["compare", net, int8], compared),
-        (["convert", net, tmp_path / "net.tflite", "--quantize", "int8", "--calibration", labelled], {*compared, "runtimes"}),
+        (
+            ["convert", net, tmp_path / "net.tflite", "--quantize", "int8", "--calibration", labelled],
+            {*compared, "runtimes"},
+        ),
     ]:
         assert command(*arguments, "--report", page, "--json").json
         parsed = Parsed(text := page.read_text())
@@ -89,7 +92,10 @@ def test_it_lists_what_each_runtime_would_not_take(tmp_path):
     graph = graph_of(lambda b, x: b.Relu(b.Gelu(b.Dense(x, normal(3, 4)))), (1, 4))
     conversion, page = tensorferry.save(graph, tmp_path / "net.tflite", verify=False), tmp_path / "page.html"
     tensorferry.save(graph, tmp_path / "net.onnx", verify=False)
-    inspections = [tensorferry.inspect(tmp_path / "net.tflite"), tensorferry.inspect(tmp_path / "net.onnx", target="tflite")]
+    inspections = [
+        tensorferry.inspect(tmp_path / "net.tflite"),
+        tensorferry.inspect(tmp_path / "net.onnx", target="tflite"),
+    ]
     for result in (conversion, *inspections):
         tensorferry.report(result, page)
         assert "micro 1 GELU TFLite Micro has no GELU" in " ".join(page_text(page).split())

@@ -68,6 +68,8 @@ def profiled(tmp_path_factory):
     def layers(b, x):
         b.name = ODD_NAME
         y = b.Conv(x, normal(4, 2, 3))
+        b.name = "fused into it"
+        y = b.Relu(y)
         b.name = "long/" * 60
         return b.Tanh(y)
 

@@ -12,7 +12,11 @@ from support.fused_graphs import RandomNetwork
 
 STARTUP = Path(__file__).parents[2] / "examples/cortex_m/startup.c"
 MEMORY = """
-MEMORY { FLASH : ORIGIN = 0, LENGTH = 256K  RAM : ORIGIN = 0x20000000, LENGTH = 256K  QSPI : ORIGIN = 0x21000000, LENGTH = 1M }
+MEMORY {
+    FLASH : ORIGIN = 0, LENGTH = 256K
+    RAM : ORIGIN = 0x20000000, LENGTH = 256K
+    QSPI : ORIGIN = 0x21000000, LENGTH = 1M
+}
 ENTRY(reset)
 SECTIONS {
     .text : { KEEP(*(.vectors)) *(.text* .rodata*) } > FLASH

@@ -11,7 +11,9 @@ from tensorferry.cli.flags import PATH
 from tensorferry.errors import UsageError
 
 report_flag = click.option("--report", type=PATH, metavar="FILE.html", help="Write a page with the graph and charts.")
-timings_flag = click.option("--timings", type=PATH, metavar="LOG", help="Show the times that code with --profile printed.")
+timings_flag = click.option(
+    "--timings", type=PATH, metavar="LOG", help="Show the times that code with --profile printed."
+)
 
 
 def check_report(path: Path | None, *models: Path) -> None:

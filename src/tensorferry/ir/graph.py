@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorferry.ir.nodes import Node, Origin, Value
 from tensorferry.ir.types import (
@@ -20,6 +20,13 @@ class State:
     value: Value
     updated: Value
     initial: Array
+
+
+class Lineage(NamedTuple):
+    digest: str
+    """Of the model as it was read."""
+    main_layers: dict[str, str]
+    """Fused layers bear the name of their last, such as an activation. For that name, the one that does the work."""
 
 
 class Graph:
@@ -44,8 +51,8 @@ class Graph:
         """For a layer that was fused away, the layer whose nodes took its work over."""
         self.example_sizes: dict[str, int] = {}
         """Numbers for the open sizes of the inputs that are known to fit together."""
-        self.source_digest = ""
-        """For a writer that names the model in its file: the digest of the graph as it was read."""
+        self.lineage: Lineage | None = None
+        """For a writer that names the source and its layers in its file."""
         for entry in self.state:
             entry.updated = _as_output(entry.updated)
         self.set_outputs(outputs)

@@ -96,7 +96,7 @@ def crc_of(array: Array, crc: int = 0) -> int:
 
 def known_answer(graph: Graph) -> KnownAnswer:
     """On the first inputs that make every output telling, or else on the best."""
-    executor, found = Perturbed(graph), []
+    executor, found = Perturbed(graph), list[KnownAnswer]()
     for inputs in _choices_of_inputs(graph):
         with contextlib.suppress(ExecutionError), np.errstate(all="ignore"):
             found += filter(None, [_answer_to(inputs, executor)])

@@ -49,12 +49,13 @@ def timed_layers(program: Program) -> dict[Node | None, TimedLayer]:
     steps = program.layers.steps
     stored = {value for node, step in steps.items() for value in (*node.outputs, *step.tensors)}
     stages = {member.stage.nodes[-1]: member.stage.nodes for group in program.groups for member in group.members}
+    main_layers = program.graph.lineage.main_layers if program.graph.lineage else {}
     layers: dict[Node | None, TimedLayer] = {}
     for node, step in program.steps.items():
         if step.calls:
             nodes = stages.get(node) or [*nodes_between(stored, node.inputs), node]
             main, ops = max(reversed(nodes), key=macs), list(dict.fromkeys(n.op.rpartition("::")[2] for n in nodes))
-            name = printed_name(main.name or main.output.label)
+            name = printed_name(main_layers.get(main.name, main.name) or main.output.label)
             layers[node] = TimedLayer("+".join(ops), node.output.stored_dtype.name, name, sum(map(macs, nodes)))
     return {**layers, None: STATE} if program.graph.state else layers
 
@@ -95,6 +96,12 @@ def _fields(line: re.Match[str]) -> dict[str, str]:
     return {key: unquote(item) for key, _, item in (field.partition("=") for field in line[2].split())}
 
 
+def _number(text: str) -> int:
+    if not 0 <= (number := int(text)) < 2**64:
+        raise ValueError(text)
+    return number
+
+
 def _parsed(lines: list[re.Match[str]], end: re.Match[str]) -> Printout | Unreadable:
     head, *layers = map(_fields, lines)
     if head.get("version") != str(VERSION):
@@ -102,7 +109,7 @@ def _parsed(lines: list[re.Match[str]], end: re.Match[str]) -> Printout | Unread
     if _fields(end).get("crc") != str(zlib.crc32("".join(f"{line[0]}\n" for line in lines).encode())):
         return Unreadable("lines or characters of it were lost or changed")
     try:
-        timed = [(TimedLayer(f["op"], f["type"], f["name"], int(f["macs"])), int(f["ticks"])) for f in layers]
-        return Printout(head["model"], head["cpu"], int(head["runs"]), int(head["hertz"]), timed)
+        timed = [(TimedLayer(f["op"], f["type"], f["name"], _number(f["macs"])), _number(f["ticks"])) for f in layers]
+        return Printout(head["model"], head["cpu"], _number(head["runs"]), _number(head["hertz"]), timed)
     except (KeyError, ValueError):
         return Unreadable("a field is missing or is no number")

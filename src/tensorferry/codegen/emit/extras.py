@@ -25,4 +25,4 @@ def extras_for(graph: Graph, options: FormatOptions) -> Extras:
     labels = () if options.labels is None else labels_for(graph, options.labels)
     answer = known_answer(graph) if options.self_test else None
     graph.notes += answer.notes(graph) if answer else []
-    return Extras(answer, graph.source_digest if options.profile else None, labels)
+    return Extras(answer, graph.lineage.digest if graph.lineage else None, labels)

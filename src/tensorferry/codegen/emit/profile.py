@@ -23,7 +23,9 @@ class Profile:
         self._fields = [layer.fields() for layer in layers.values()]
         self._head = f"{MARK} begin version={VERSION} model={model} cpu={program.processor.name}"
         self.parameter = f"struct {prefix}_profile *profile"
-        self._start = f"void {prefix}_profile_start({self.parameter}, uint32_t (*clock)(void), int bits, uint32_t hertz)"
+        self._start = (
+            f"void {prefix}_profile_start({self.parameter}, uint32_t (*clock)(void), int bits, uint32_t hertz)"
+        )
         self._print = f"void {prefix}_profile_print(const {self.parameter}, void (*print)(const char *line))"
 
     def declarations(self) -> list[str]:

@@ -48,7 +48,7 @@ class SelfTest:
         return function(self_test_signature(self._prefix), lines)
 
     def _helper(self, name: str, value: Value | None = None) -> str:
-        return self._calls.library.function("board/self_test.c", name, value and {"TYPE": value.stored_dtype})
+        return self._calls.library.function("board/self_test.c", name, {"TYPE": value.stored_dtype} if value else {})
 
     def _checking_constants(self) -> list[str]:
         """They come first, since a wrong table could make the model write outside its arena."""

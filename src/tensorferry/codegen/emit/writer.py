@@ -36,7 +36,9 @@ def results_of(graph: Graph) -> list[Value]:
 
 def write_c(program: Program, path: Path, extras: Extras = NO_EXTRAS) -> None:
     header, source = header_beside(path), _Source(program, prefix_of(path), extras)
-    header.write_text(header_text(program, source.prefix, source.calls.weights, extras, source.profile), encoding="ascii")
+    header.write_text(
+        header_text(program, source.prefix, source.calls.weights, extras, source.profile), encoding="ascii"
+    )
     with path.open("w", encoding="utf-8", errors="surrogateescape") as file:
         file.writelines(f"{part}\n\n" for part in source.parts(header.name))
     if source.calls.weights:
@@ -99,7 +101,10 @@ class _Source:
         name = f"{self.prefix}_{verb}"
         if not self.profile:
             return [function_on_arena(f"{result} {name}(void *arena)", lines)]
-        head, call = f"{result} {name}_profiled(void *arena, {self.profile.parameter})", f"{name}_profiled(arena, NULL);"
+        head, call = (
+            f"{result} {name}_profiled(void *arena, {self.profile.parameter})",
+            f"{name}_profiled(arena, NULL);",
+        )
         return [
             function_on_arena(head, ["(void)memory;", *self.profile.starting(), *lines]),
             function(f"{result} {name}(void *arena)", [call if result == "void" else f"return {call}"]),

@@ -21,9 +21,9 @@ from tensorferry.formats.reading.translation import parse_source, read_graph, su
 from tensorferry.formats.registry import check_pairing, source_format, target_format
 from tensorferry.formats.runtimes import runtimes_json, runtimes_row
 from tensorferry.ir import Graph, Value
-from tensorferry.ir.digest import digest
 from tensorferry.ir.facts import macs
 from tensorferry.ir.graph import nodes_between
+from tensorferry.ir.lineage import digest
 from tensorferry.ir.types import format_shape
 from tensorferry.keywords import InspectKeywords, accept
 from tensorferry.options import FormatOptions, StrPath, WriteOptions
@@ -148,7 +148,12 @@ def _shape(entry: Entry) -> str:
 
 
 def inspect(
-    model: StrPath, *, target: str | None = None, tensorboard: StrPath | None = None, timings: StrPath | None = None, **options: Unpack[InspectKeywords]
+    model: StrPath,
+    *,
+    target: str | None = None,
+    tensorboard: StrPath | None = None,
+    timings: StrPath | None = None,
+    **options: Unpack[InspectKeywords],
 ) -> Inspection:
     """Describe a model, even one that cannot be converted. With a `target` format, try the conversion too.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,7 +46,13 @@ class Timings:
         if not self.printout.hertz:
             return f"{ticks:,.0f} ticks"
         seconds = ticks / self.printout.hertz
-        return f"{seconds:,.2f} s" if seconds >= 1 else f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+        return (
+            f"{seconds:,.2f} s"
+            if seconds >= 1
+            else f"{seconds * 1e3:.2f} ms"
+            if seconds >= 1e-3
+            else f"{seconds * 1e6:.1f} us"
+        )
 
     def row(self) -> tuple[str, str]:
         runs = f"the mean of {self.printout.runs:,} runs" if self.printout.runs > 1 else "in one run"
@@ -62,15 +68,17 @@ class Timings:
         for *figures, kind, name in rows:
             yield "  ".join([*map(str.rjust, figures, widths), kind.ljust(widths[3]), name])
 
-    def places_among(self, operators: Sequence[Entry], heir_of: Callable[[str], str] = str) -> list[int | None]:
-        """For each layer, the operator that it stands for: of those that went into it, the one with the most work."""
+    def places_among(self, operators: Sequence[Entry], main_layers: Mapping[str, str] = {}) -> list[int | None]:
+        """For each layer, the operator that it stands for: of those that bear its name, the one with the most work."""
         named, kinds = defaultdict(list), {}
         for place, entry in enumerate(operators):
             own = entry.get("layer") or entry["name"]
-            kinds[printed_name(own), entry["op"], entry["macs"]] = place
-            for name in {own, heir_of(own)}:
-                named[printed_name(name)].append(place)
-        heaviest = {name: max(places, key=lambda place: operators[place]["macs"] or 0) for name, places in named.items()}
+            name = printed_name(main_layers.get(own, own))
+            kinds[name, entry["op"], entry["macs"]] = place
+            named[name].append(place)
+        heaviest = {
+            name: max(places, key=lambda place: operators[place]["macs"] or 0) for name, places in named.items()
+        }
         layers = (layer for layer, _ in self.printout.layers)
         return [kinds.get((layer.name, layer.op, layer.macs), heaviest.get(layer.name)) for layer in layers]
 

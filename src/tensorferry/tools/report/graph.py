@@ -33,7 +33,9 @@ def graph_data(operators: Sequence[Entry], remarks: Sequence[Mapping[str, Any]])
 
 
 def _plain(member: Group | int) -> Any:
-    return {"label": member.label, "members": list(map(_plain, member.members))} if isinstance(member, Group) else member
+    return (
+        {"label": member.label, "members": list(map(_plain, member.members))} if isinstance(member, Group) else member
+    )
 
 
 def _read_by(entry: Entry) -> list[Entry]:

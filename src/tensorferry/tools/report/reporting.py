@@ -34,13 +34,15 @@ def check_name(path: Path) -> None:
         raise UsageError(f"the report's name must end in .html, which {path.name} does not")
 
 
-def report(result: Conversion | Inspection | Comparison, destination: StrPath, *, timings: StrPath | None = None) -> None:
+def report(
+    result: Conversion | Inspection | Comparison, destination: StrPath, *, timings: StrPath | None = None
+) -> None:
     """Write one HTML page that needs no other file and no network.
 
     `timings` is for a conversion with `profile=True`: a log with the profile that its code printed.
     """
     check_name(Path(destination))
-    if timings and not (isinstance(result, Conversion) and result.graph.source_digest):
+    if timings and not (isinstance(result, Conversion) and result.graph.lineage):
         raise UsageError("timings= is for a conversion with profile=True", hint="inspect() takes it too")
     if isinstance(result, Inspection):
         page = _inspected(result)
@@ -76,17 +78,19 @@ def _inspected(inspection: Inspection) -> Page:
     else:
         _add_runtimes(page, inspection.runtimes)
     if timings := inspection._timings:
-        page.timings, page.timed_places = timings, timings.places_among(page.operators, graph.heir_of if graph else str)
+        page.timings, page.timed_places = timings, timings.places_among(page.operators)
     return page
 
 
 def _add_timings(page: Page, program: Program, log: StrPath) -> None:
-    timings = read_timings(log, program.graph.source_digest)
+    lineage = program.graph.lineage
+    assert lineage
+    timings = read_timings(log, lineage.digest)
     printed = timings.printout.cpu, [layer for layer, _ in timings.printout.layers]
     if printed != (program.processor.name, list(timed_layers(program).values())):
         hint = "convert with the flags that its code was written with, or give it to `inspect`"
         raise TensorferryError(f"the profile in {log} is of this model, but of other code", hint=hint)
-    page.timings, page.timed_places = timings, timings.places_among(page.operators)
+    page.timings, page.timed_places = timings, timings.places_among(page.operators, lineage.main_layers)
     page.rows += [timings.row(), *(("note", note) for note in timings.notes)]
 
 

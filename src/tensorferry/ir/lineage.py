@@ -1,4 +1,4 @@
-"""A short text that tells one model from another."""
+"""How a rewritten graph can name the model and the layers that it came from."""
 
 from __future__ import annotations
 
@@ -6,13 +6,21 @@ import hashlib
 
 import numpy as np
 
-from tensorferry.ir.graph import Graph
+from tensorferry.ir.graph import Graph, Lineage
+from tensorferry.ir.semantics.families import MOVEMENT, UNARY, WEIGHTED
+from tensorferry.ir.semantics.registry import MACS
 
 _LETTERS = 16
 
 
+def lineage(model: str, as_read: Graph, rewritten: Graph) -> Lineage:
+    """`model` is the digest of the source."""
+    nodes = sorted(as_read.nodes, key=lambda n: (n.op in MACS or n.op in WEIGHTED, n.op not in UNARY | MOVEMENT))
+    return Lineage(model, {rewritten.heir_of(node.name): node.name for node in nodes if node.name})
+
+
 def digest(graph: Graph) -> str:
-    """Of the operators with their names, the shapes, the wiring and the constants."""
+    """Tells one model from another: by the operators with their names, the shapes, the wiring and the constants."""
     state, places = hashlib.sha256(), {value: place for place, value in enumerate(graph.values)}
     for node in graph.nodes:
         state.update(ascii((node.op, node.name, [places[value] for value in node.inputs])).encode())
