@@ -172,6 +172,10 @@ class Graph:
             seen.add(layer := heir)
         return layer
 
+    def main_layer(self, node: Node) -> str:
+        """The source's layer that a node does the work of, as far as `lineage` tells."""
+        return self.lineage.main_layers.get(node.name, node.name) if self.lineage else node.name
+
     def take_settings(self, other: Graph) -> None:
         self.half_weights, self.absorbed = other.half_weights, dict(other.absorbed)
         self.example_sizes = other.example_sizes

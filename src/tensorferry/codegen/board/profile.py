@@ -49,13 +49,12 @@ def timed_layers(program: Program) -> dict[Node | None, TimedLayer]:
     steps = program.layers.steps
     stored = {value for node, step in steps.items() for value in (*node.outputs, *step.tensors)}
     stages = {member.stage.nodes[-1]: member.stage.nodes for group in program.groups for member in group.members}
-    main_layers = program.graph.lineage.main_layers if program.graph.lineage else {}
     layers: dict[Node | None, TimedLayer] = {}
     for node, step in program.steps.items():
         if step.calls:
             nodes = stages.get(node) or [*nodes_between(stored, node.inputs), node]
             main, ops = max(reversed(nodes), key=macs), list(dict.fromkeys(n.op.rpartition("::")[2] for n in nodes))
-            name = printed_name(main_layers.get(main.name, main.name) or main.output.label)
+            name = printed_name(program.graph.main_layer(main) or main.output.label)
             layers[node] = TimedLayer("+".join(ops), node.output.stored_dtype.name, name, sum(map(macs, nodes)))
     return {**layers, None: STATE} if program.graph.state else layers
 

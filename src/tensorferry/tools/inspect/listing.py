@@ -95,5 +95,5 @@ def list_nodes(graph: Graph) -> list[Entry]:
     for node in graph.nodes:
         inputs, outputs = ([names[value] for value in side] for side in (node.inputs, node.outputs))
         layer = Layer(node.op.rpartition("::")[2], node.output.label or outputs[0], inputs, outputs)
-        entries.append({**_entry(layer, tensors, [node]), "layer": node.name})
+        entries.append({**_entry(layer, tensors, [node]), "layer": graph.main_layer(node)})
     return entries

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -68,12 +68,11 @@ class Timings:
         for *figures, kind, name in rows:
             yield "  ".join([*map(str.rjust, figures, widths), kind.ljust(widths[3]), name])
 
-    def places_among(self, operators: Sequence[Entry], main_layers: Mapping[str, str] = {}) -> list[int | None]:
+    def places_among(self, operators: Sequence[Entry]) -> list[int | None]:
         """For each layer, the operator that it stands for: of those that bear its name, the one with the most work."""
         named, kinds = defaultdict(list), {}
         for place, entry in enumerate(operators):
-            own = entry.get("layer") or entry["name"]
-            name = printed_name(main_layers.get(own, own))
+            name = printed_name(entry.get("layer") or entry["name"])
             kinds[name, entry["op"], entry["macs"]] = place
             named[name].append(place)
         heaviest = {

@@ -83,14 +83,13 @@ def _inspected(inspection: Inspection) -> Page:
 
 
 def _add_timings(page: Page, program: Program, log: StrPath) -> None:
-    lineage = program.graph.lineage
-    assert lineage
-    timings = read_timings(log, lineage.digest)
+    assert program.graph.lineage
+    timings = read_timings(log, program.graph.lineage.digest)
     printed = timings.printout.cpu, [layer for layer, _ in timings.printout.layers]
     if printed != (program.processor.name, list(timed_layers(program).values())):
         hint = "convert with the flags that its code was written with, or give it to `inspect`"
         raise TensorferryError(f"the profile in {log} is of this model, but of other code", hint=hint)
-    page.timings, page.timed_places = timings, timings.places_among(page.operators, lineage.main_layers)
+    page.timings, page.timed_places = timings, timings.places_among(page.operators)
     page.rows += [timings.row(), *(("note", note) for note in timings.notes)]
 
 
