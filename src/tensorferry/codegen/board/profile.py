@@ -52,7 +52,8 @@ def timed_layers(program: Program) -> dict[Node | None, TimedLayer]:
     layers: dict[Node | None, TimedLayer] = {}
     for node, step in program.steps.items():
         if step.calls:
-            nodes = stages.get(node) or [*nodes_between(stored, node.inputs), node]
+            own = stages.get(node, [node])
+            nodes = [*nodes_between(stored, (x for each in own for x in each.inputs)), *own]
             main, ops = max(reversed(nodes), key=macs), list(dict.fromkeys(n.op.rpartition("::")[2] for n in nodes))
             name = printed_name(program.graph.main_layer(main) or main.output.label)
             layers[node] = TimedLayer("+".join(ops), node.output.stored_dtype.name, name, sum(map(macs, nodes)))
