@@ -47,7 +47,7 @@ def written(graph, folder, **options):
 def change_a_weight_unseen(folder):
     """As a wrong kernel would: the checksum of the constants is no longer looked at."""
     text = re.sub(r"if \(crc != \d+u\) return 1;", "(void)crc;", (folder / "net.c").read_text())
-    longest = max(re.finditer(r"constant\d+\[(\d+)\].*\n +([^,]+)", text), key=lambda found: int(found[1]))
+    longest = max(re.finditer(r"constant\d+\[(\d+)\].*\n +[^,]+,([^,]+)", text), key=lambda found: int(found[1]))
     is_unsigned = text[: longest.start()].endswith("uint8_t ")
     wrong = "3.0f" if longest[2].endswith("f") else str(int(longest[2]) ^ (128 if is_unsigned else -128))
     (folder / "net.c").write_text(text[: longest.start(2)] + wrong + text[longest.end(2) :])
