@@ -11,6 +11,7 @@ SECTIONS = {
     "Sound and sensors": "--state --stream",
     "Tuning quantization": "--recipe --min-sqnr --keep-float --sensitivity --no-equalize --encodings --save-encodings",
     "C and WebAssembly": "--max-ram --rows --max-flash --threads --external-weights --prune-channels",
+    "On your own board": "--self-test --profile --timings --labels",
     "Other targets": "--opset --fused-lstm --ffmpeg-legacy --nnef-borders",
     "The check": "--check-data --verify-with --verify --skip-rule --verbose",
 }
