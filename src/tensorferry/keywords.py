@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from tensorferry import plugins
-from tensorferry.options import Data, InputShapes, MaxRam, StatePairs, StreamAxis, StrPath
+from tensorferry.options import Data, Definitions, InputShapes, MaxRam, StatePairs, StreamAxis, StrPath
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -17,6 +17,7 @@ class ReadKeywords(TypedDict, total=False):
     state: StatePairs
     weights: StrPath
     signature: str
+    define: Definitions
     verify_with: str
 
 
@@ -63,6 +64,7 @@ class SaveKeywords(WriteKeywords, QuantizeKeywords, total=False):
     layout: str
     quantize: str
     io_type: str
+    raw_input: bool
     stream: StreamAxis
     skip_rules: Collection[str]
     verify: bool

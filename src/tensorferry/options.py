@@ -19,6 +19,7 @@ SourceModel: TypeAlias = StrPath | Any
 """A file or a folder; or PyTorch's `ExportedProgram`, or a module with `example_inputs=`."""
 InputShapes: TypeAlias = str | Sequence[str] | Mapping[str, Sequence[int | None] | None]
 StatePairs: TypeAlias = str | Sequence[str] | Mapping[str, str]
+Definitions: TypeAlias = str | Sequence[str] | Mapping[str, str]
 Data: TypeAlias = StrPath | Iterable[Any] | Callable[[], Iterable[Any]]
 """A file or a folder; an array, or arrays by input name; or an iterable of samples or batches."""
 
@@ -30,6 +31,7 @@ IoType: TypeAlias = Literal["int8", "uint8", "int16", "float32"]
 RecipeName: TypeAlias = Literal["best", "minmax", "percentile", "mse"]
 Framework: TypeAlias = Literal["tensorflow", "torch"]
 _MOST_THREADS = 256
+_NORMALIZATION = ("mean", "std", "bgr")
 _CHOICES = {"layout": ImageLayout, "io_type": IoType, "recipe": RecipeName, "verify_with": Framework}
 
 
@@ -77,6 +79,8 @@ class ReadOptions(Options):
     """Outputs that are the next call's inputs: "h=h_out,c=c_out", a list of such pairs, or {"h": "h_out"}."""
     weights: StrPath | None = None
     signature: str | None = None
+    define: Definitions | None = None
+    """What Keras's Lambda and custom layers compute: "lambda=x/255", a list of those, or {"lambda": "x/255"}."""
     verify_with: Framework | None = None
 
 
@@ -120,6 +124,8 @@ class FormatOptions(ReadOptions, WriteOptions, Mapping[str, Any]):
     quantize: str | None = None
     """The scheme."""
     io_type: IoType | None = None
+    raw_input: bool = False
+    """The model takes uint8 pixels, and applies `mean`, `std` and `bgr` itself."""
 
     def __getitem__(self, key: str) -> Any:
         return self.given()[key]
@@ -155,6 +161,14 @@ class DataOptions(Options):
     @property
     def normalizes(self) -> bool:
         return self.mean is not None or self.std is not None
+
+    def normalization(self) -> dict[str, Any]:
+        """Those of the fields that `--raw-input` builds into a model which were given."""
+        return {key: item for key, item in self.given().items() if key in _NORMALIZATION}
+
+    def for_pixels(self) -> Self:
+        """For the data of such a model."""
+        return dataclasses.replace(self, mean=None, std=None, bgr=False)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -206,15 +220,20 @@ class ConversionOptions:
     verify: bool = True
     check_data: Data | None = None
     """The user's own inputs for the check. They are prepared like those for calibration."""
+    normalization: DataOptions | None = None
+    """What `--raw-input` builds into the model. Its data is then pixels, so `quantization` has none of it."""
 
     @classmethod
     def parse(cls, keywords: Mapping[str, Any]) -> ConversionOptions:
         keywords = {"quantize": "int8", **keywords} if "encodings" in keywords else keywords
         quantizing = QuantizeOptions.names() - (DataOptions.names() if "check_data" in keywords else set())
+        normalization = DataOptions.among(keywords).normalization() if keywords.get("raw_input") else None
+        if normalization is not None:
+            keywords = {key: item for key, item in keywords.items() if key not in _NORMALIZATION}
         if "check_data" in keywords and not keywords.get("verify", True):
             raise UsageError("--check-data is for the check, which --no-verify skips")
         if not keywords.get("quantize") and (stray := sorted(keywords.keys() & quantizing)):
-            raise UsageError(f"{flag(stray[0])} needs --quantize")
+            raise UsageError(f"{flag(stray[0])} needs --quantize{' or --raw-input' * (stray[0] in _NORMALIZATION)}")
         return cls(
             formats=FormatOptions.among(keywords),
             quantization=QuantizeOptions.among(keywords),
@@ -222,4 +241,5 @@ class ConversionOptions:
             skip_rules=keywords.get("skip_rules", ()),
             verify=keywords.get("verify", True),
             check_data=keywords.get("check_data"),
+            normalization=None if normalization is None else DataOptions(**normalization),
         )

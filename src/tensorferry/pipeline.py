@@ -19,9 +19,11 @@ from tensorferry.errors import UsageError
 from tensorferry.formats.base import Format
 from tensorferry.formats.keeping import lower_keeping_runtimes
 from tensorferry.formats.lowering import lower_for
+from tensorferry.formats.reading.classical import refusing_classical_models
 from tensorferry.formats.reading.source import Source
 from tensorferry.formats.reading.translation import read_graph
-from tensorferry.formats.registry import check_pairing, source_format, writer_for
+from tensorferry.formats.reading.wrappers import Found, opened
+from tensorferry.formats.registry import check_pairing, writer_for
 from tensorferry.formats.writing.written import Written, WrittenByPlugin
 from tensorferry.ir import Graph
 from tensorferry.ir.float16 import widen_halves
@@ -37,6 +39,9 @@ from tensorferry.rewrite.engine.journal import journal
 from tensorferry.rewrite.engine.rules import REGISTRY
 from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_batch_of_one
 from tensorferry.rewrite.layout.images import change_layout
+from tensorferry.rewrite.pixels.folding import fold_normalization
+from tensorferry.rewrite.pixels.integers import pixel_ranges, take_pixels_as_quantized
+from tensorferry.rewrite.pixels.interface import with_raw_input
 from tensorferry.rewrite.simplify import CLEAN_UP, settle, simplify
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import Conversion, Findings, ModelFile, size_on_disk
@@ -48,46 +53,51 @@ if TYPE_CHECKING:
 
 def convert(source: SourceModel, destination: StrPath, **options: Unpack[ConvertKeywords]) -> Conversion:
     """Convert a model and check the result. The keywords are the flags of `tensorferry convert`."""
-    with _as_file(source, accept(options, ConvertKeywords)) as (path, keywords):
-        parsed = ConversionOptions.parse(keywords)
-        reader = source_format(path, parsed.formats.source_format)
+    with _as_file(source, accept(options, ConvertKeywords)) as (found, keywords):
+        parsed, reader, path = ConversionOptions.parse(keywords), found.form, found.path
         writer = writer_for(Path(destination), parsed.formats, reader)
-        check_destination(Path(destination), [path], writer.is_replaceable_folder)
+        check_destination(Path(destination), found.protected, writer.is_replaceable_folder)
         model, graph = read_graph(reader, path, parsed.formats)
         files = [path, *model.files]
-        conversion = _convert_graph(File(reader, path, graph, files), graph, writer, Path(destination), parsed, model)
-        name = str(source) if isinstance(source, str | PathLike) else type(source).__name__
+        graph = with_raw_input(graph, parsed.normalization) if parsed.normalization else graph
+        file = File(reader, path, graph, [*files, *found.protected])
+        with refusing_classical_models(graph, reader, writer):
+            conversion = _convert_graph(file, graph, writer, Path(destination), parsed, model)
+        if conversion.verification.source_runtime:
+            conversion.graph.notes = list(map(model.once_checked, conversion.graph.notes))
+        name = found.name if isinstance(source, str | PathLike) else type(source).__name__
         conversion.source = ModelFile(name, reader.name, len(model.layers), size_on_disk(files))
     return conversion
 
 
 def load(source: SourceModel, **options: Unpack[LoadKeywords]) -> Graph:
     """A model as a graph, as it is in the file."""
-    with _as_file(source, accept(options, LoadKeywords)) as (path, keywords):
+    with _as_file(source, accept(options, LoadKeywords)) as (found, keywords):
         parsed = FormatOptions.among(keywords)
-        reader = source_format(path, parsed.source_format)
-        check_pairing(parsed, reader, None)
-        return read_graph(reader, path, parsed)[1]
+        check_pairing(parsed, found.form, None)
+        return read_graph(found.form, found.path, parsed)[1]
 
 
 @contextlib.contextmanager
-def _as_file(source: SourceModel, keywords: dict[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
+def _as_file(source: SourceModel, keywords: dict[str, Any]) -> Iterator[tuple[Found, dict[str, Any]]]:
     """A PyTorch model in memory is saved. That file is our own, so PyTorch may load it for the check."""
     if isinstance(source, str | PathLike):
         if "example_inputs" in keywords:
             raise UsageError("example_inputs= is for a PyTorch module, not for a file")
-        yield Path(source), keywords
+        with opened(Path(source), keywords.get("source_format")) as found:
+            yield found, keywords
         return
     from tensorferry.formats.pytorch.exporting import saved
 
     with saved(source, keywords.get("example_inputs")) as path:
-        yield path, {"verify_with": "torch", **keywords}
+        yield Found(path, keywords.get("source_format")), {"verify_with": "torch", **keywords}
 
 
 def save(graph: Graph, destination: StrPath, **options: Unpack[SaveKeywords]) -> Conversion:
     """Like `convert`, from a graph, which is left as it is."""
     parsed = ConversionOptions.parse(accept(options, SaveKeywords))
     writer = writer_for(Path(destination), parsed.formats, None)
+    graph = with_raw_input(graph, parsed.normalization) if parsed.normalization else graph
     return _convert_graph(None, graph.with_origins(), writer, Path(destination), parsed)
 
 
@@ -215,6 +225,8 @@ def _simplify(graph: Graph, writer: Format, options: ConversionOptions) -> Graph
     if formats.layout:
         change_layout(graph, formats.layout)
     simplify(graph)
+    if formats.raw_input and fold_normalization(graph, for_integers=bool(_pixel_bits(graph, writer, formats))):
+        settle(graph, CLEAN_UP)
     if not options.quantization.names_inner_tensors:
         writer.arrange(graph, formats)
     if not options.stream:  # Or that waits until the layers carry their state.
@@ -230,8 +242,11 @@ def _quantize(graph: Graph, writer: Format, options: ConversionOptions, given: G
     from tensorferry.quantization.quantizer import quantize_graph
     from tensorferry.quantization.result import Quantized
 
+    quantizing = options.quantization
+    if (bits := _pixel_bits(graph, writer, options.formats)) and quantizing.calibration is not None:
+        quantizing = replace(quantizing, ranges={**pixel_ranges(graph, bits), **(quantizing.ranges or {})})
     result = (
-        quantize_graph(graph, _scheme(name, graph, writer, options.formats), options.quantization)
+        quantize_graph(graph, _scheme(name, graph, writer, options.formats), quantizing)
         if name
         else Quantized(graph.copy())
     )
@@ -253,9 +268,18 @@ def _scheme(name: str, graph: Graph, writer: Format, options: FormatOptions) -> 
     return scheme if options.io_type in (None, "float32") else with_integer_boundary(scheme)
 
 
+def _pixel_bits(graph: Graph, writer: Format, options: FormatOptions) -> int | None:
+    """Those of the integers that the pixels of `--raw-input` will be held in, if they have one scale."""
+    if not (options.raw_input and options.quantize):
+        return None
+    grid = _scheme(options.quantize, graph, writer, options).activations
+    return grid.bits if grid and not grid.is_per_channel else None
+
+
 def _lower(graph: Graph, writer: Format, options: FormatOptions) -> Graph:
     if options.io_type:
         set_io_type(graph, options.io_type)
+    take_pixels_as_quantized(graph)
     return lower_for(writer, graph, options)
 
 

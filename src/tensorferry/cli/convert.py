@@ -24,6 +24,7 @@ from tensorferry.options import ImageLayout, IoType
     help="The layout of image inputs and outputs.",
 )
 @click.option("--stream", metavar="AXIS[:FRAMES]", help="Take the new frames along this axis, in place of a window.")
+@click.option("--raw-input", is_flag=True, default=None, help="Take uint8 pixels; build in --mean, --std and --bgr.")
 @quantizing
 @click.option(
     "--io-type",

@@ -85,6 +85,9 @@ reading = together(
         metavar="NAME=VALUE",
         help="Give an input one value for good, such as a sample rate or a training flag.",
     ),
+    click.option(
+        "--define", multiple=True, metavar="LAYER=x/255", help="What a Keras Lambda or custom layer computes."
+    ),
     click.option("--state", multiple=True, metavar="IN=OUT", help="This output is the next call's input."),
 )
 runtime = click.option(

@@ -142,7 +142,7 @@ class Slot:
             if self.options.normalizes:
                 mean, std = (
                     self._per_channel(key, numbers, samples, axis)
-                    for key, numbers in _mean_and_std(self.options).items()
+                    for key, numbers in mean_and_std(self.options).items()
                 )
                 samples = (samples.astype(np.result_type(self.dtype, np.float32)) - mean) / std
             prepared = np.ascontiguousarray(samples, self.dtype)
@@ -182,13 +182,13 @@ def slots_of(graph: Graph, options: DataOptions, layouts: Mapping[Value, Perm]) 
     ]
 
 
-def _mean_and_std(options: DataOptions) -> dict[str, Array]:
+def mean_and_std(options: DataOptions) -> dict[str, Array]:
     mean, std = 0 if options.mean is None else options.mean, 1 if options.std is None else options.std
     return {"mean": np.asarray(mean, float), "std": np.asarray(std, float)}
 
 
 def _check(options: DataOptions) -> None:
-    mean, std = _mean_and_std(options).values()
+    mean, std = mean_and_std(options).values()
     if not (np.isfinite(mean).all() and np.isfinite(std).all() and std.all()):
         raise UsageError("--mean and --std must be finite, and --std cannot be 0")
     if options.hop is not None and options.hop < 1:

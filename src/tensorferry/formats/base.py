@@ -36,6 +36,17 @@ class Probe:
         with self.path.open("rb") as file:
             return file.read(_HEAD_BYTES)
 
+    @functools.cached_property
+    def members(self) -> list[str]:
+        """The names in a ZIP file; none for anything else, or for one that is damaged."""
+        import zipfile
+
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.namelist()
+        except (zipfile.BadZipFile, IsADirectoryError, NotImplementedError, ValueError):
+            return []
+
 
 class Format:
     """A reader overrides `recognises` and `parse`; a writer `lower` and `write`."""

@@ -69,7 +69,7 @@ def _interface(graph: Graph) -> list[tuple[object, ...]]:
 
 def _copy(source: Source, writer: Format, options: FormatOptions, runtimes: list[str]) -> Lowered | None:
     is_changed = options.quantize or options.io_type or options.layout or options.constants or REGISTRY.user_rules
-    if is_changed or not (verbatim := source.verbatim()):
+    if is_changed or options.raw_input or not (verbatim := source.verbatim()):
         return None
     graph = build_graph(verbatim, options)
     if not verbatim.has_stated_sizes(graph):

@@ -47,6 +47,10 @@ def format_named(name: str) -> Format:
     return all_formats()[name]
 
 
+def recognised_format(probe: Probe) -> Format | None:
+    return next((item for item in all_formats().values() if item.recognises(probe)), None)
+
+
 def source_format(path: Path, name: str | None = None) -> Format:
     """The format of an existing model, by its content unless `name` is given."""
     probe, chosen = Probe(path), name and format_named(name)
@@ -57,7 +61,7 @@ def source_format(path: Path, name: str | None = None) -> Format:
             raise InvalidModelError(f"{path} is neither a file nor a folder")
         if sure := explain(probe, surely=True):
             raise sure
-        found = chosen or next((item for item in all_formats().values() if item.recognises(probe)), None)
+        found = chosen or recognised_format(probe)
         if not found:
             readable = ", ".join(sorted(item.name for item in all_formats().values() if item.can_read))
             hint = f"if it is one of {readable}, say which with --from to learn what is wrong with it"

@@ -12,6 +12,9 @@ from tensorferry.ir.types import (
     Array,
 )
 
+RAW_INPUT = "tensorferry.raw_input"
+"""The key, in a graph's metadata and in a file's, of the normalization that `--raw-input` has built in, as JSON."""
+
 
 @dataclass
 class State:

@@ -22,6 +22,9 @@ LARGEST_JOINED_CONSTANT_BYTES = 256 * 2**20
 """What folding may make of several constants, which could otherwise double at every node."""
 LARGEST_UNPACKED_BYTES = 16 * 2**30
 """What an archive may hold once it is decompressed."""
+MOST_ARCHIVED_FILES, DEEPEST_ARCHIVES = 20_000, 3
+LARGEST_C_SOURCE_BYTES = 256 * 2**20
+"""Of a file that holds a model as an array."""
 
 
 def check_tensor_size(shape: Sequence[int], dtype: npt.DTypeLike) -> None:

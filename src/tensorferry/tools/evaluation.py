@@ -27,6 +27,7 @@ from tensorferry.tools.compare.comparison import compare, describe_agreement
 from tensorferry.tools.compare.metrics import format_sqnr
 from tensorferry.tools.models import Model
 from tensorferry.tools.opening import open_model
+from tensorferry.tools.pixels import share_pixels
 
 _TOP = 5
 
@@ -92,6 +93,7 @@ def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[
     if len(paths) > 1 and isinstance(data, Iterator):
         raise UsageError("an iterator can feed only one model", hint="give the function that makes it")
     opened = [open_model(path, reading) for path in paths]
+    preparing = share_pixels(opened, preparing)
     if len(paths) > 1 and not _is_labelled_classifier(opened[0], data, preparing):
         return _agreement_with_the_first(paths, data, keywords)
     datasets = [_labelled(model, data, preparing) for model in opened]
@@ -144,7 +146,7 @@ def _agreement_with_the_first(paths: Sequence[StrPath], data: Data, keywords: di
 def _labelled(model: Model, data: Data, options: DataOptions) -> Dataset:
     if len(outputs := model.graph.outputs) > 1:
         hint = f"choose the scores with --outputs: {', '.join(value.name for value in outputs)}"
-        raise TensorferryError(f"{model.path} has {len(outputs)} outputs", hint=hint)
+        raise TensorferryError(f"{model.name} has {len(outputs)} outputs", hint=hint)
     dataset = model.dataset(data, options)
     if not dataset.has_labels:
         hint = "give an .npz file with one class for each sample in y, a folder for each class, or a column 'label'"

@@ -19,7 +19,8 @@ from tensorferry.execute.samples import Sample
 from tensorferry.formats.base import Format
 from tensorferry.formats.reading.constants import source_runtime
 from tensorferry.formats.reading.translation import read_graph
-from tensorferry.formats.registry import check_pairing, source_format
+from tensorferry.formats.reading.wrappers import Found, opened
+from tensorferry.formats.registry import check_pairing
 from tensorferry.ir import Array, Graph
 from tensorferry.options import Data, DataOptions, FormatOptions
 from tensorferry.progress import progress
@@ -40,6 +41,12 @@ class Model:
     """Whether `graph` is the one that the file was written from, and not one that was read from it."""
     runs_in_its_own: bool | None = None
     """Settled when it is first opened, so that no worker can choose otherwise."""
+    found: Found | None = None
+    """It keeps a model that was unpacked on disk."""
+
+    @property
+    def name(self) -> str:
+        return self.found.name if self.found else str(self.path)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**{key: item for key, item in self.__dict__.items() if key != "side"}, "path": self.path.absolute()}
@@ -56,7 +63,7 @@ class Model:
                 if isinstance(error, TensorferryError) and self.runs_in_its_own:
                     raise
                 if self.runs_in_its_own or self.options.verify_with:
-                    raise ExecutionError(f"{self.path} does not load in its runtime: {reason}") from None
+                    raise ExecutionError(f"{self.name} does not load in its runtime: {reason}") from None
                 self.notes.append(f"{self.path.name} ran as we read it, not in its own runtime: {reason}")
         self.runs_in_its_own = False
         return Side(self.graph, FloatExecutor(self.graph, optimize=not self.graph.is_quantized))
@@ -74,7 +81,7 @@ class Model:
         except TensorferryError:
             raise
         except Exception as error:
-            raise ExecutionError(f"{self.path} does not run in {side.runtime.name}: {first_line(error)}") from None
+            raise ExecutionError(f"{self.name} does not run in {side.runtime.name}: {first_line(error)}") from None
 
     def call(self, sample: Sample) -> list[Array]:
         return list(map(to_source, self.graph.outputs, self.call_stored(sample)))
@@ -106,7 +113,7 @@ class Model:
 
 def open_file(path: Path, options: FormatOptions) -> Model:
     """A model in any format that can be read."""
-    form = source_format(path, options.source_format)
-    check_pairing(options, form, None)
-    parsed, graph = read_graph(form, path, options)
-    return Model(form, path, graph, options, [path, *parsed.files])
+    with opened(path, options.source_format) as found:
+        check_pairing(options, found.form, None)
+        parsed, graph = read_graph(found.form, found.path, options)
+    return Model(found.form, found.path, graph, options, [*found.protected, *parsed.files], found=found)

@@ -19,6 +19,7 @@ from tensorferry.staging import check_destination, staged
 from tensorferry.summary import format_rows, format_tensor
 from tensorferry.tools.models import Model
 from tensorferry.tools.opening import open_model
+from tensorferry.tools.pixels import share_pixels
 
 _MOST_OUTPUTS_SHOWN = 16
 _MOST_NUMBERS_SHOWN = 12
@@ -79,7 +80,7 @@ def run(
     if keep_state and preparing.cluster:
         raise UsageError("--keep-state runs the samples one after another, which a cluster cannot")
     opened = open_model(model, reading)
-    values = opened.graph.outputs
+    preparing, values = share_pixels([opened], preparing), opened.graph.outputs
     if odd := [value.name for value in values if value.container is not None]:
         raise UnsupportedError(f"the output '{odd[0]}' is a sequence or a map", hint="choose tensors with --outputs")
     if path and path.suffix.lower() == ".npy" and len(values) > 1:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import IO
+
+import numpy as np
 
 from tensorferry.errors import InvalidModelError, UsageError
 from tensorferry.formats.base import Probe
@@ -20,6 +23,7 @@ from tensorferry.text import uncommented
 
 _SHARD_INDEX, _WEIGHTS_GROUP = "model.weights.json", "model_weights"
 _VARIABLE = re.compile(r"(?!_?optimizer|_?metrics|_?compile)(.+/)?vars/\d+")
+_VOCABULARY = re.compile(r"assets/(.+)/vocabulary\.txt")
 
 
 def open_model(path: Path, weights: Path | None = None) -> SavedKeras:
@@ -103,7 +107,7 @@ def _open_folder(folder: Path) -> SavedKeras:
         files.append(path)
         return io.BytesIO(map_file(path))
 
-    saved = _open_members(member)
+    saved = _open_members(member, [path.relative_to(folder).as_posix() for path in folder.glob("assets/**/*.txt")])
     saved.files = files
     return saved
 
@@ -111,10 +115,12 @@ def _open_folder(folder: Path) -> SavedKeras:
 def _open_zip(path: Path) -> SavedKeras:
     with open_zip(path, hint="if you trust it, unpack it and give the folder") as archive:
         members = archive.NameToInfo
-        return _open_members(lambda name: io.BytesIO(unpacked(archive, members[name])) if name in members else None)
+        return _open_members(
+            lambda name: io.BytesIO(unpacked(archive, members[name])) if name in members else None, list(members)
+        )
 
 
-def _open_members(member: Callable[[str], IO[bytes] | None]) -> SavedKeras:
+def _open_members(member: Callable[[str], IO[bytes] | None], names: list[str]) -> SavedKeras:
     def needed(name: str) -> IO[bytes]:
         if (found := member(name)) is None:
             raise InvalidModelError(f"{name} is missing from it", hint="save it again with model.save('model.keras')")
@@ -129,5 +135,9 @@ def _open_members(member: Callable[[str], IO[bytes] | None]) -> SavedKeras:
     for name in shards:
         with open_hdf5(needed(name)) as file:
             stored += _variables(file)
+    for found in filter(None, map(_VOCABULARY.fullmatch, names)):
+        with contextlib.suppress(ValueError, OverflowError):  # Those of words are of layers that are not read.
+            tokens = np.array(list(map(int, needed(found[0]).read().split())), np.int64)
+            stored.append(Stored(f"{found[1]}/vars/vocabulary", tokens))
     version = str(metadata["keras_version"])
     return SavedKeras(config, _by_attribute(stored, version), version)

@@ -18,13 +18,15 @@ if TYPE_CHECKING:
 
 class Keras(Format):
     name, title = "keras", "Keras"
-    options = ("verify_with", "weights")
+    options = ("verify_with", "weights", "define")
     runtime_package = "keras"
 
     def recognises(self, probe: Probe) -> bool:
         if probe.path.is_dir():
             return all((probe.path / name).is_file() for name in (CONFIG, METADATA))
         if probe.head.startswith(ZIP_SIGNATURE):
+            if probe.members and CONFIG not in probe.members:  # Other bundles have a metadata.json too.
+                return probe.path.suffix == ".keras"
             first_member = probe.head[30:].decode("latin-1")
             return probe.path.suffix == ".keras" or first_member.startswith((CONFIG, METADATA, WEIGHTS))
         return probe.head.startswith(HDF5_SIGNATURE) or is_json(probe.head)
@@ -33,7 +35,7 @@ class Keras(Format):
         from tensorferry.formats.keras.containers import open_model
         from tensorferry.formats.keras.reader import KerasSource
 
-        return KerasSource(open_model(path, _weights(options)))
+        return KerasSource(open_model(path, _weights(options)), options.define)
 
     def runtime(self, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
         from tensorferry.execute.runtime import MissingRuntimeError
@@ -42,7 +44,7 @@ class Keras(Format):
             raise MissingRuntimeError("Keras is used only with --verify-with tensorflow")
         from tensorferry.formats.keras.runner import KerasRuntime
 
-        return KerasRuntime(path, _weights(options), graph)
+        return KerasRuntime(path, _weights(options), graph, options.define)
 
     def reader_table(self) -> ReaderTable:
         from tensorferry.formats.keras.layers import reads

@@ -128,6 +128,8 @@ def _masked_outputs(layer: Layer, keras: Keras) -> int:
         spec = layer.raw.spec
         inner = spec.inner("layer") if layer.op == "Bidirectional" else spec
         return results_before_states(spec) if inner.config.get("return_sequences") else 0
+    if layer.op == "Lambda":
+        return int(layer.raw.spec.config.get("mask") is not None)
     if layer.op == "Identity" and layer.raw.spec is None:  # The boundary of a nested model.
         return 1
     op = layer.raw.spec.inner("layer").class_name if layer.op == "SpectralNormalization" and keras.is_3 else layer.op

@@ -7,6 +7,7 @@ import importlib
 import json
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -26,6 +27,7 @@ from tensorferry.formats.keras.layers.table import BUILT_IN, ONLY_FOR_TRAINING, 
 from tensorferry.formats.keras.reader import KerasSource
 from tensorferry.formats.keras.specs import Spec
 from tensorferry.ir import Array, Graph
+from tensorferry.options import Definitions
 
 _HARMLESS = re.compile(
     r"__(tuple|slice|ellipsis|numpy|tensor|keras_tensor)__|TensorShape|\w*Policy|InputLayer|TimeDistributed"
@@ -36,10 +38,10 @@ _TRAINING_MODULES = re.compile(r"\.(initializers|regularizers|constraints|init_o
 
 
 class KerasRuntime(Runtime):
-    def __init__(self, path: Path, weights: Path | None, graph: Graph) -> None:
+    def __init__(self, path: Path, weights: Path | None, graph: Graph, define: Definitions | None = None) -> None:
         saved = open_model(path, weights)
-        source = KerasSource(saved)
-        if unknown := next(_code_in(saved.config, source.keras), None):
+        source = KerasSource(saved, define)
+        if unknown := next(_code_in(saved.config, source.keras, _registered_classes(source)), None):
             raise MissingRuntimeError(f"loading it would run the code of {unknown}")
         if [x.name for x in graph.inputs] != source.inputs or {y.name for y in graph.outputs} - set(source.outputs):
             raise MissingRuntimeError("Keras runs the model only between its own inputs and outputs")
@@ -81,7 +83,15 @@ def _imported(name: str) -> Any:
         raise MissingRuntimeError(f"it needs `pip install {package}` ({first_line(error)})") from None
 
 
-def _code_in(config: Any, keras: Keras) -> Iterator[str]:
+def _registered_classes(source: KerasSource) -> list[Any]:
+    """The entries of defined layers whose class the user gave Keras. That code is the user's, and not the file's."""
+    keras = sys.modules.get("keras" if source.keras.is_3 else "tf_keras")
+    known = keras.utils.get_custom_objects() if keras else {}
+    entries = [layer.raw.spec.entry for layer in source.defined if layer.op != "Lambda"]
+    return [entry for entry in entries if (entry.get("registered_name") or entry["class_name"]) in known]
+
+
+def _code_in(config: Any, keras: Keras, trusted: Sequence[Any]) -> Iterator[str]:
     """The names of all the objects in a config that are not known to be Keras's own."""
     pending = [("", config)]
     while pending:
@@ -90,7 +100,7 @@ def _code_in(config: Any, keras: Keras) -> Iterator[str]:
             pending += [(key, part) for part in item]
         elif isinstance(item, dict):
             pending += [pair for pair in item.items() if pair[0] != "compile_config"]
-            if "class_name" in item and not _is_own(key, item, keras):
+            if "class_name" in item and item not in trusted and not _is_own(key, item, keras):
                 yield str(item["class_name"])
 
 

@@ -14,11 +14,13 @@ from tensorferry.formats.onnx.lifting import lift, opset_of
 from tensorferry.formats.onnx.module_paths import module_path
 from tensorferry.formats.onnx.reads import reads
 from tensorferry.formats.onnx.storage import StoredModel, array_of
+from tensorferry.formats.reading.classical import ML_DOMAIN
 from tensorferry.formats.reading.integer_views import IntegerViews
 from tensorferry.formats.reading.module_paths import layer_names, result_of_module
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.ir import Builder, Graph, Value
 from tensorferry.ir.dims import dim_label, open_dim
+from tensorferry.ir.graph import RAW_INPUT
 from tensorferry.ir.nodes import REFUSAL, UNTYPED_INPUT
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.onnx.functions import add_standard
@@ -42,7 +44,7 @@ class OnnxSource(Source):
         }
         self.files = list(stored.files)
         self._views = IntegerViews()
-        self._kept = {
+        self._kept: dict[str, Any] = {
             "opset": opset_of(original),
             "properties": {entry.key: entry.value for entry in original.metadata_props},
             "fields": {name: getattr(original, name) for name in ("doc_string", "domain", "model_version")},
@@ -112,6 +114,8 @@ class OnnxSource(Source):
                 results, refusal = [None], error.message
             if results[0] is not None:
                 return results
+        if op.startswith(f"{ML_DOMAIN}::"):
+            refusal = f"it is of {ML_DOMAIN}, for models that are no neural networks, and passes only from ONNX to ONNX"
         if "::" in op or protos.schema_of(op, self._opset) is None:
             return self._opaque(b, layer, inputs, refusal)
         if "sparse_value" in attrs:
@@ -152,6 +156,7 @@ class OnnxSource(Source):
         if protos.STANDARD_DOMAIN in domains:
             graph.opsets = {**self._domains, protos.STANDARD_DOMAIN: max(self._opset, OPSET)}  # Bodies may use any.
         graph.metadata["onnx"] = self._kept
+        graph.metadata |= {key: text for key, text in self._kept["properties"].items() if key == RAW_INPUT}
         graph.half_weights = any(
             layer.op == "Cast"
             and (value := self.tensors.get(layer.inputs[0]))

@@ -15,6 +15,7 @@ from tensorferry.formats.writing.sharing import SharedArrays
 from tensorferry.formats.writing.table import WriterTable
 from tensorferry.ir import Array, Graph, Node, Value
 from tensorferry.ir.float16 import as_half
+from tensorferry.ir.graph import RAW_INPUT
 from tensorferry.ir.nodes import REFUSAL
 from tensorferry.ir.onnx import protos
 from tensorferry.ir.types import OPSET
@@ -158,7 +159,8 @@ def _store_equal_weights_once(graph: Graph) -> None:
 
 def _restore_metadata(model: onnx.ModelProto, graph: Graph) -> None:
     kept = graph.metadata.get("onnx", {})
-    onnx.helper.set_model_props(model, kept.get("properties", {}))
+    own = {RAW_INPUT: graph.metadata[RAW_INPUT]} if RAW_INPUT in graph.metadata else {}
+    onnx.helper.set_model_props(model, kept.get("properties", {}) | own)
     for owner, fields in ((model, kept.get("fields", {})), (model.graph, kept.get("graph", {}))):
         for name, value in fields.items():
             if value:

@@ -22,6 +22,7 @@ _FIRST_MEMBERS = (
     b"/models/",
     b"serialized_exported_program.json",
 )
+_SURE_MEMBERS = ("archive_format", "serialized_exported_program.json")
 
 
 class ExportedProgram(Format):
@@ -31,6 +32,8 @@ class ExportedProgram(Format):
 
     def recognises(self, probe: Probe) -> bool:
         is_zip, is_checkpoint = probe.head.startswith(b"PK\x03\x04"), b"/data.pkl" in probe.head[:_FIRST_HEADER_BYTES]
+        if is_zip and probe.members and not any(name.endswith(_SURE_MEMBERS) for name in probe.members):
+            return probe.path.suffix == ".pt2"  # Any zip may have a folder of models, or a .pt2 file.
         return is_zip and not is_checkpoint and any(member in probe.head for member in _FIRST_MEMBERS)
 
     def parse(self, path: Path, options: FormatOptions) -> Source:

@@ -13,6 +13,7 @@ from tensorferry.errors import UsageError
 from tensorferry.execute.runtime import Runtime
 from tensorferry.formats.base import Format
 from tensorferry.formats.reading.feedback import as_in_the_file, with_feedback
+from tensorferry.formats.reading.pixels import fed_with_pixels
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.types import compatible, format_shape
 from tensorferry.options import FormatOptions
@@ -42,7 +43,9 @@ def remember_constants(graph: Graph, inputs: Sequence[Value]) -> None:
 
 def source_runtime(form: Format, path: Path, graph: Graph, options: FormatOptions) -> Runtime:
     """The runtime of the file that `graph` was read from."""
-    return with_feedback(_with_constants(form, path, as_in_the_file(graph), options), graph)
+    return fed_with_pixels(
+        graph, lambda own: with_feedback(_with_constants(form, path, as_in_the_file(own), options), own)
+    )
 
 
 def _with_constants(form: Format, path: Path, graph: Graph, options: FormatOptions) -> Runtime:

@@ -74,7 +74,7 @@ def as_in_the_file(graph: Graph) -> Graph:
     if not (feedback := graph.metadata.get(_KEY)):
         return graph
     whole = copy.copy(graph)
-    by_name = {value.name: value for value in graph.values}
+    by_name = {value.name: value for value in (*graph.values, *graph.inputs)}
     whole.inputs, whole.outputs = ([by_name.get(v.name, v) for v in side] for side in feedback[:2])
     whole.state = graph.state[: len(graph.state) - len(feedback.pairs)]
     return whole

@@ -89,5 +89,9 @@ class Source(ABC):
         """For each of the format's runtimes, what that one does not take of the file."""
         return {}
 
+    def once_checked(self, note: str) -> str:
+        """A note of the reader's, as it stands once the model's own runtime has agreed."""
+        return note
+
     def finish(self, graph: Graph) -> None:  # noqa: B027
         """Last touches to the graph that was built."""

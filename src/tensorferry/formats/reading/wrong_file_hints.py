@@ -45,5 +45,5 @@ def _likely_sign(head: bytes) -> tuple[str, str] | None:
     if head.startswith(b"\x93NUMPY"):
         return "a NumPy array, not a model", "give samples with --calibration or --data"
     if head.startswith((b"PK\x03\x04", b"\x1f\x8b")):
-        return "an archive that is damaged or holds no model at its top", "unpack it and give the model inside"
+        return "an archive that is damaged, or is no zip", "unpack it and give the model inside"
     return None

@@ -19,6 +19,7 @@ _SIGN = r'"modelTopology"|"weightsManifest"|"(graph|layers)-model"'
 
 class TensorFlowJs(Format):
     name, title = "tfjs", "TF.js"
+    options = ("define",)
 
     def recognises(self, probe: Probe) -> bool:
         text = uncommented(Probe(probe.path / MODEL_FILE).head if probe.path.is_dir() else probe.head)

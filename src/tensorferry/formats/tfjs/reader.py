@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tensorferry.errors import InvalidModelError
+from tensorferry.errors import InvalidModelError, UsageError
 from tensorferry.formats.io.files import file_inside, map_file
 from tensorferry.formats.keras.saved import SavedKeras, parse_json
 from tensorferry.formats.reading.source import Source
@@ -23,13 +23,15 @@ def read_tfjs(path: Path, options: FormatOptions) -> Source:
     if not isinstance(model, dict) or not isinstance(topology := model.get("modelTopology"), dict):
         raise InvalidModelError("it has no modelTopology", hint="give the model.json that the TF.js converter wrote")
     weights, files = read_weights(file, model.get("weightsManifest") or ())
-    source = _graph_model(model, weights, options) if "node" in topology else _layers_model(topology, weights)
+    if "node" in topology and options.define:
+        raise UsageError("--define is for layers models, and this is a graph model")
+    source = _graph_model(model, weights, options) if "node" in topology else _layers_model(topology, weights, options)
     source.files = files if file == path else [file, *files]
     source.details |= {key: str(model[key]) for key in ("format", "generatedBy", "convertedBy") if model.get(key)}
     return source
 
 
-def _layers_model(topology: Any, weights: Mapping[str, Array]) -> Source:
+def _layers_model(topology: Any, weights: Mapping[str, Array], options: FormatOptions) -> Source:
     from tensorferry.formats.keras.layers.table import TFJS
     from tensorferry.formats.keras.reader import KerasSource
     from tensorferry.formats.keras.weights import ByName, Stored
@@ -38,7 +40,7 @@ def _layers_model(topology: Any, weights: Mapping[str, Array]) -> Source:
     # A model that TF.js itself saved states TF.js's version, and is written like one of Keras 2.
     version = "3" if str(topology.get("keras_version")).startswith("3") else "2"
     config = topology.get("model_config", topology)
-    return KerasSource(SavedKeras(config, ByName(stored), version, TFJS))
+    return KerasSource(SavedKeras(config, ByName(stored), version, TFJS), options.define)
 
 
 def _graph_model(model: Any, weights: Mapping[str, Array], options: FormatOptions) -> Source:

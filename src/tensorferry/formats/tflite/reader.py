@@ -26,6 +26,7 @@ from tensorferry.formats.tflite.runtimes.survey import problems_by_runtime
 from tensorferry.formats.tflite.schema import CUSTOM, DOMAIN, fb, indices, operator_name, tensor_value
 from tensorferry.formats.tflite.stand_ins import WHY_OPAQUE, StandIn, held_by
 from tensorferry.ir import Builder, Graph, Value, limits
+from tensorferry.ir.graph import RAW_INPUT
 from tensorferry.ir.naming import Namer
 from tensorferry.ir.nodes import REFUSAL
 from tensorferry.ir.ops import control
@@ -240,6 +241,9 @@ class TFLiteSource(Source):
             entry.updated.name = f"{entry.value.name}/updated"
         graph.half_weights = any(v.is_constant and v.dtype == "float16" for v in self.tensors.values())
         self._kept.boundary = boundary_of(graph)
+        for named in self._kept.model.metadata or ():
+            if named.name == RAW_INPUT.encode():
+                graph.metadata[RAW_INPUT] = bytes(self._kept.buffers[named.buffer]).decode(errors="replace")
         graph.metadata["tflite"] = self._without_unrolled_graphs(graph)
 
     def _without_unrolled_graphs(self, graph: Graph) -> Kept:

@@ -16,6 +16,7 @@ from tensorferry.formats.tflite.schema import fb
 from tensorferry.formats.tflite.subgraph import SubgraphWriter
 from tensorferry.formats.tflite.writes.table import OperatorTable
 from tensorferry.ir import Graph, Shape, Value, limits
+from tensorferry.ir.graph import RAW_INPUT
 from tensorferry.rewrite.input_shapes import with_input_shapes
 
 _STALE_METADATA = (b"min_runtime_version", b"OfflineMemoryAllocation", b"COMPRESSION_METADATA", b"debug_metadata")
@@ -58,8 +59,10 @@ def pack(graph: Graph, table: OperatorTable) -> Packed:
     for entry in (kept.model.metadata or ()) if kept else ():
         if entry.name == _DESCRIBES_BOUNDARY and not is_same:
             notes.append("the source's TFLITE_METADATA describes other inputs and outputs, and was left out")
-        elif kept and entry.name not in _STALE_METADATA:
+        elif kept and entry.name not in (*_STALE_METADATA, RAW_INPUT.encode()):
             container.metadata.append(fb.MetadataT(entry.name, container.add_bytes(kept.buffers[entry.buffer])))
+    if record := graph.metadata.get(RAW_INPUT):
+        container.metadata.append(fb.MetadataT(RAW_INPUT, container.add_bytes(record.encode())))
     return Packed(container, len(main.subgraph.operators), sorted(notes))
 
 

@@ -28,6 +28,7 @@ from tensorferry.tools.compare.matching import Match, Seen, match_layers, match_
 from tensorferry.tools.compare.metrics import Closeness, format_sqnr
 from tensorferry.tools.models import Model
 from tensorferry.tools.opening import open_model
+from tensorferry.tools.pixels import share_pixels
 
 _MOST_TRACED = 8
 _TRACED_BYTES = 2**27
@@ -113,9 +114,10 @@ def compare(a: StrPath, b: StrPath, data: Data | None = None, **options: Unpack[
     reading, preparing = FormatOptions.among(keywords), DataOptions.among(keywords)
     if preparing.cluster:
         raise UsageError("compare runs in one process")
+    first, second = open_model(a, reading), open_model(b, FormatOptions())
+    preparing = share_pixels([first, second], preparing)
     if data is None and (stray := sorted(preparing.given())):
         raise UsageError(f"{flag(stray[0])} needs --data")
-    first, second = open_model(a, reading), open_model(b, FormatOptions())
     alignment = InputAlignment(first.graph, second.graph)
     if data is not None:
         dataset = open_dataset(data, alignment.common, preparing, image_layouts(alignment.common))
@@ -157,7 +159,7 @@ def compare_models(a: Model, b: Model, few: Sequence[Sample], samples: Iterable[
         )
     for side, model in zip("AB", (a, b), strict=True):
         notes += [f"only {side} has the output '{v.label}'" for v in model.graph.outputs if v not in matched]
-    models = [{"path": str(m.path), "format": m.form.name, "runtime": m.side.runtime.name} for m in (a, b)]
+    models = [{"path": m.name, "format": m.form.name, "runtime": m.side.runtime.name} for m in (a, b)]
     return Comparison(models, inputs, count, outputs, notes, findings, (a.graph, b.graph))
 
 

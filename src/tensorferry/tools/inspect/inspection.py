@@ -18,7 +18,8 @@ from tensorferry.errors import InvalidModelError, TensorferryError, UsageError
 from tensorferry.formats.base import Format
 from tensorferry.formats.reading.source import Layer, Source
 from tensorferry.formats.reading.translation import parse_source, read_graph, survey
-from tensorferry.formats.registry import check_pairing, source_format, target_format
+from tensorferry.formats.reading.wrappers import Found, opened
+from tensorferry.formats.registry import check_pairing, target_format
 from tensorferry.formats.runtimes import runtimes_json, runtimes_row
 from tensorferry.ir import Graph, Value
 from tensorferry.ir.facts import macs
@@ -144,7 +145,14 @@ def inspect(
     if found := manifest.find(path):
         parts = ", ".join(part.get("model", part["file"]) for part in manifest.read(found)["parts"])
         raise TensorferryError(f"{path} is the manifest of a split model", hint=f"inspect its parts: {parts}")
-    reader, writer = source_format(path, parsed.source_format), target_format(path, target) if target else None
+    with opened(path, parsed.source_format) as file:
+        result = _inspect(file, parsed, target, tensorboard)
+    result.path = file.name
+    return result
+
+
+def _inspect(file: Found, parsed: FormatOptions, target: str | None, tensorboard: StrPath | None) -> Inspection:
+    reader, path, writer = file.form, file.path, target_format(file.path, target) if target else None
     check_pairing(parsed, reader, writer)
     try:
         source, graph = read_graph(reader, path, parsed)

@@ -20,7 +20,8 @@ from tensorferry.formats.base import Format
 from tensorferry.formats.reading.selection import chosen_outputs
 from tensorferry.formats.reading.source import Source
 from tensorferry.formats.reading.translation import read_graph
-from tensorferry.formats.registry import check_pairing, format_named, source_format, target_format
+from tensorferry.formats.reading.wrappers import Found
+from tensorferry.formats.registry import check_pairing, format_named, target_format
 from tensorferry.ir import Graph, Origin, Value
 from tensorferry.ir.naming import assign_names
 from tensorferry.keywords import FormatKeywords, accept
@@ -89,12 +90,14 @@ def split(
         raise UsageError("--for chooses the format of the parts, so leave out --to")
     if chosen.fused_lstm:
         raise UsageError("parts cannot have --fused-lstm, since their manifest does not say when to reset them")
-    reader = source_format(path, chosen.source_format)
+    found = Found(path, chosen.source_format)
+    reader, path = found.form, found.path
     local = target_format(destination, target or chosen.target_format or _default(reader))
     check_pairing(chosen, reader, format_named("onnx") if target and chosen.opset else local)
-    check_destination(destination, [path], _is_earlier_result)
-    parsed, as_read = read_graph(reader, path, chosen)
-    whole = Model(reader, path, as_read, chosen.for_reading(), [path, *parsed.files])
+    check_destination(destination, found.protected, _is_earlier_result)
+    with found.named_in_errors():
+        parsed, as_read = read_graph(reader, path, chosen)
+    whole = Model(reader, path, as_read, chosen.for_reading(), [*found.protected, *parsed.files], found=found)
     graph, reasons = _prepared(as_read, local, chosen, bool(target))
     reasons = {**dict.fromkeys(_layers_named(parsed, graph, _items(remote)), "named by --remote"), **reasons}
     cuts = [_tensors_named(parsed, graph, cut) for cut in ([at] if isinstance(at, str) else at)]
