@@ -15,7 +15,7 @@ from tensorferry.check.blame import Leg
 from tensorferry.check.inputs import GivenInputs, calibration_inputs, users_inputs
 from tensorferry.check.sides import from_source
 from tensorferry.check.verification import Checked, File, Verification, verify
-from tensorferry.errors import UsageError
+from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.formats.base import Format
 from tensorferry.formats.keeping import lower_keeping_runtimes
 from tensorferry.formats.lowering import lower_for
@@ -41,7 +41,7 @@ from tensorferry.rewrite.input_shapes import require_fixed_inputs, with_batch_of
 from tensorferry.rewrite.layout.images import change_layout
 from tensorferry.rewrite.pixels.folding import fold_normalization
 from tensorferry.rewrite.pixels.integers import pixel_ranges, take_pixels_as_quantized
-from tensorferry.rewrite.pixels.interface import with_raw_input
+from tensorferry.rewrite.pixels.interface import is_pixels, replaced_inputs, with_raw_input
 from tensorferry.rewrite.simplify import CLEAN_UP, settle, simplify
 from tensorferry.staging import check_destination, staged
 from tensorferry.summary import Conversion, Findings, ModelFile, size_on_disk
@@ -279,8 +279,11 @@ def _pixel_bits(graph: Graph, writer: Format, options: FormatOptions) -> int | N
 def _lower(graph: Graph, writer: Format, options: FormatOptions) -> Graph:
     if options.io_type:
         set_io_type(graph, options.io_type)
-    take_pixels_as_quantized(graph)
-    return lower_for(writer, graph, options)
+    take_pixels_as_quantized(graph, may_cast=writer.casts_uint8)
+    lowered = lower_for(writer, graph, options)
+    if not all(is_pixels(lowered.inputs[place]) for place in replaced_inputs(lowered)):
+        raise UnsupportedError(f"{writer.title} cannot take uint8 pixels", hint="leave out --raw-input")
+    return lowered
 
 
 def _write(graph: Graph, writer: Format, path: Path, options: FormatOptions) -> Written:

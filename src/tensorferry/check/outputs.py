@@ -23,6 +23,7 @@ from tensorferry.execute.samples import Sample
 from tensorferry.execute.sizes import bytes_of_results, sizes_in
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.ir.walks import source_of
+from tensorferry.rewrite.pixels.interface import PIXELS
 
 Outputs = list[list[Array]]
 """For each sample, each output."""
@@ -148,7 +149,12 @@ def _drift(side: Side, sample: Sample, outputs: list[Array], compared: Sequence[
 
 
 def is_rounded_coarsely(graph: Graph) -> bool:
-    return graph.is_quantized or any(map(_has_few_bits, graph.values))
+    return any((value.quant and not _holds_pixels(value)) or _has_few_bits(value) for value in graph.values)
+
+
+def _holds_pixels(value: Value) -> bool:
+    """Whether it is an input of whole numbers, which nothing has rounded."""
+    return value.quant == PIXELS and not (source_of(value).producer or value.is_constant)
 
 
 def _has_few_bits(value: Value) -> bool:
@@ -200,7 +206,8 @@ def _by_layers(
 
 def rounds(graph: Graph) -> bool:
     """Whether anything is rounded to integers as the model runs."""
-    return any(value.quant and (value.quant.is_hybrid or not value.is_constant) for value in graph.values)
+    values = (value for value in graph.values if not _holds_pixels(value))
+    return any(value.quant and (value.quant.is_hybrid or not value.is_constant) for value in values)
 
 
 def _quantizes_dynamically(graph: Graph) -> bool:

@@ -71,6 +71,8 @@ class Format:
     needs_fixed_shapes = False
     has_float16 = True
     """If not, a float16 model gets inputs and outputs in float32."""
+    casts_uint8 = True
+    """If not, a float model dequantizes the pixels of `--raw-input`."""
     keeps_order = True
     """Whether a file states its inputs and outputs in an order."""
     prunes_channels = False

@@ -31,6 +31,7 @@ class TFLite(Format):
     options = ("signature", "runtime", "fused_lstm")
     schemes: tuple[str, ...] = ("int8", "uint8", "int16x8", "int4", "int4-weights", "dynamic", "float16")
     runtimes, strict_runtimes = tuple(TITLES), ("micro",)
+    casts_uint8 = False  # TFLite Micro and XNNPACK cannot.
     runtime_package = "ai-edge-litert"
 
     def __init__(self, runtime: str | None = None) -> None:

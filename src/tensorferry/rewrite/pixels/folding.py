@@ -14,9 +14,10 @@ import numpy as np
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.arguments import output_channel_axis
 from tensorferry.rewrite.engine.passes import graph_pass
-from tensorferry.rewrite.pixels.interface import BRIGHTEST, LAYER, PIXELS
+from tensorferry.rewrite.pixels.interface import BRIGHTEST, LAYER, PIXELS, WIDE_PIXELS
 from tensorferry.rewrite.pixels.prefix import Prefix, prefixes
 
+_MIDDLE = BRIGHTEST // 2
 _WHOLE = 1e-4
 """A mean that is this near to an integer is one. The rest is the rounding of float32."""
 
@@ -68,15 +69,17 @@ def _folded(b: Builder, layer: Node, prefix: Prefix, x: Value, for_integers: boo
 
 def _centred_on_integers(b: Builder, x: Value, filters: Array, mean: Array) -> tuple[Value, Array]:
     centre = float(np.clip(np.rint(mean.mean()), 0, BRIGHTEST))
-    x, rest = b.Sub(x, centre) if centre else x, centre - mean
+    rest = centre - mean
     if np.abs(rest).max() < _WHOLE:
-        return x, filters
+        return b.Sub(x, centre) if centre else x, filters
     # At this level the new weights are no larger than the others, whose scale they share.
     wanted = np.ceil(np.abs(rest).sum())
-    level = min(wanted, BRIGHTEST - centre) if centre <= BRIGHTEST / 2 else -min(wanted, centre)
+    level = -min(wanted, centre) if centre >= min(wanted, _MIDDLE) else min(wanted, _MIDDLE)
     inside = (filters * _along_channels(rest, filters.ndim)).sum(1, keepdims=True) / level
-    widths = [(0, axis == 1) for axis in range(x.rank)]
-    return b.pad(x, widths, np.float32(level)), np.concatenate([filters, inside], 1)
+    # Every runtime can pad with zeros, and the Sub then makes the level of those.
+    wider = b.pad(x, [(0, axis == 1) for axis in range(x.rank)])
+    subtracted = np.array([*[centre] * len(mean), -level], np.float32)
+    return b.Sub(wider, _along_channels(subtracted, x.rank)), np.concatenate([filters, inside], 1)
 
 
 def _mixing(prefix: Prefix) -> Array:
@@ -112,17 +115,15 @@ def _whole_mean(prefix: Prefix) -> int | None:
 
 def _fold_into_quantized(b: Builder, graph: Graph, prefix: Prefix, quant: Quantization) -> None:
     """The source rounds its input as `quant` says, and its layers were fitted to that."""
-    if quant.bits != 8:
-        return
     steps = quant.changed(scale=1, zero_point=quant.limits[0])
     stored = quant.quantize(np.arange(BRIGHTEST + 1) * prefix.scale[0] + prefix.shift[0])
-    if prefix.is_uniform and np.array_equal(stored, steps.quantize(np.arange(BRIGHTEST + 1))):
+    if prefix.is_uniform and quant.bits == 8 and np.array_equal(stored, steps.quantize(np.arange(BRIGHTEST + 1))):
         _relabel(b, graph, prefix, prefix.moved(b, b.requantize(prefix.start, steps)), quant)
     elif _is_image(prefix):
-        x = prefix.moved(b, b.requantize(prefix.start, PIXELS.with_other_sign()))
+        x = prefix.moved(b, b.requantize(prefix.start, PIXELS.with_other_sign() if quant.bits == 8 else WIDE_PIXELS))
         exact = Quantization(np.abs(prefix.scale) / 127, 0, "int8", axis=0)
         y = _pointwise(b, prefix, x, Value.constant(exact.quantize(_mixing(prefix)), quant=exact))
-        signed = quant if quant.dtype == "int8" else quant.with_other_sign()
+        signed = quant.with_other_sign() if quant.dtype == "uint8" else quant
         graph.replace(prefix.end, b.requantize(b.stored_as(y, signed), quant))
     graph.prune()
 

@@ -9,14 +9,13 @@ from tensorferry.ir.naming import assign_names
 from tensorferry.ir.walks import moves, readers_of, source_of
 from tensorferry.rewrite import rules_in
 from tensorferry.rewrite.boundary import wrap_input
-from tensorferry.rewrite.pixels.interface import BRIGHTEST, LAYER, PIXELS
+from tensorferry.rewrite.pixels.interface import BRIGHTEST, LAYER, PIXELS, WIDE_PIXELS
 from tensorferry.rewrite.pixels.prefix import pixel_casts
 from tensorferry.rewrite.rules import quantized
 from tensorferry.rewrite.simplify import CLEAN_UP, settle
 
 Range = tuple[float, float]
-_WIDE_REACH = 32767 / 128
-"""Sixteen symmetric bits that reach so far have 128 steps to a pixel's one."""
+_WIDE_REACH = float(WIDE_PIXELS.scale) * WIDE_PIXELS.limits[1]
 
 
 def pixel_ranges(graph: Graph, bits: int) -> dict[str, Range]:
@@ -35,7 +34,8 @@ def _range_after(node: Node, bounds: Range) -> Range | None:
         return bounds
     if node.name != LAYER:
         return None
-    if node.op in ("Add", "Sub") and (number := node.inputs[1].scalar) is not None:
+    if node.op in ("Add", "Sub") and node.inputs[1].is_constant:
+        number = float(node.inputs[1].array.flat[0])
         shift = number if node.op == "Add" else -number
         return bounds[0] + shift, bounds[1] + shift
     if node.op == "Conv":
@@ -45,12 +45,12 @@ def _range_after(node: Node, bounds: Range) -> Range | None:
     return None
 
 
-def take_pixels_as_quantized(graph: Graph) -> None:
-    """Where a Cast leads to a rounding, the input is declared as uint8 with a scale of 1, and the Cast goes."""
+def take_pixels_as_quantized(graph: Graph, *, may_cast: bool) -> None:
+    """Declare the input as uint8 with a scale of 1, in place of a Cast. With `may_cast`, only before a rounding."""
     for cast in pixel_casts(graph):
         image, readers = source_of(cast.inputs[0]), readers_of(cast.output)
         is_rounded = any(node and node.op == "Requantize" for node in readers)
-        if is_rounded and image in graph.inputs and readers_of(image) == [cast]:
+        if (is_rounded or not may_cast) and image in graph.inputs and readers_of(image) == [cast]:
             outer = image.detached()
             outer.dtype, outer.quant = cast.output.dtype, PIXELS
             _store_as_pixels(cast)

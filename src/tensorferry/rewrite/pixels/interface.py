@@ -19,7 +19,8 @@ from tensorferry.rewrite.boundary import wrap_input
 from tensorferry.rewrite.layout.images import image_layouts
 
 PIXELS = Quantization(1, 0, "uint8")
-"""How a quantized model takes them. A float model takes plain uint8."""
+"""How a quantized model takes them. A float model takes plain uint8, if its target can cast that."""
+WIDE_PIXELS = Quantization(1 / 128, 0, "int16")
 BRIGHTEST = 255
 LAYER = "raw_input"
 """The name of the nodes that normalize."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorferry.data.slots import slots_of
-from tensorferry.ir import Array, Builder, Graph, Node, Value
+from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.ir.walks import moves, readers_of
 from tensorferry.options import DataOptions
@@ -61,7 +61,7 @@ def prefixes(graph: Graph) -> list[Prefix]:
         axis = slots_of(view, DataOptions(), image_layouts(view))[0].channel_axis or start.rank - 1
         if isinstance(channels := start.shape[axis], int):
             prefix = _unchanged(start, axis, channels)
-            while (node := prefix.end.sole_consumer) and not prefix.end.quant and (longer := _extended(prefix, node)):
+            while (node := prefix.end.sole_consumer) and (longer := _extended(prefix, node)):
                 prefix = longer
             found.append(prefix)
     return found
@@ -71,9 +71,17 @@ def _unchanged(start: Value, axis: int, channels: int) -> Prefix:
     return Prefix(start, start, axis, np.arange(channels), np.ones(channels), np.zeros(channels))
 
 
+def _keeps_numbers(node: Node, quant: Quantization) -> bool:
+    """A prefix has one rounding at most."""
+    alike = (quant, quant.with_other_sign()) if quant.bits == 8 else (quant,)
+    return node.op in ("Requantize", "Reshape", "Transpose") and node.output.quant in alike
+
+
 def _extended(prefix: Prefix, node: Node) -> Prefix | None:
     y = node.output
     if y.dims is None or (y.quant and y.quant.axis is not None):
+        return None
+    if prefix.end.quant and not _keeps_numbers(node, prefix.end.quant):
         return None
     if node.op == "Requantize":
         return replace(prefix, end=y)
