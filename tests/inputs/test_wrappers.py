@@ -104,7 +104,9 @@ def test_a_model_of_several_files_is_one(tmp_path, name, form):
 
 def test_several_models_are_listed_and_chosen_by_path(tmp_path, lite):
     model, bundle = lite.read_bytes(), tmp_path / "hands.task"
-    bundle.write_bytes(zipped({"a.tflite": model, "b.task": zipped({"b.tflite": model}), "c.keras": DIGITS.read_bytes()}))
+    bundle.write_bytes(
+        zipped({"a.tflite": model, "b.task": zipped({"b.tflite": model}), "c.keras": DIGITS.read_bytes()})
+    )
     names = [bundle / "a.tflite", bundle / "b.task/b.tflite", bundle / "c.keras"]
     for wrong in (bundle, bundle / "d.tflite"):
         assert all(f"  {name}\n" in command("inspect", wrong).err for name in names)

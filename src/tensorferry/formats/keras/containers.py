@@ -22,7 +22,7 @@ from tensorferry.formats.keras.weights import ByAttribute, ByGroup, ByPlace, Sto
 from tensorferry.text import uncommented
 
 _SHARD_INDEX, _WEIGHTS_GROUP = "model.weights.json", "model_weights"
-_VARIABLE = re.compile(r"(?!_?optimizer|_?metrics|_?compile)(.+/)?vars/\d+")
+_VARIABLE = re.compile(r"(?!_?optimizer|_?metrics|_?compile)(.+/)?vars/(\d+|idf_weights)")
 _VOCABULARY = re.compile(r"assets/(.+)/vocabulary\.txt")
 
 

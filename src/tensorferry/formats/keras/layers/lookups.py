@@ -83,11 +83,11 @@ def _places(b: Builder, x: Value, tokens: Array, first: int, unknown: Value | in
 
 
 def _rank_among(b: Builder, x: Value, ascending: Array) -> Value:
-    """The place of the last token that is not above x, or 0."""
+    """The place of x. For a number that is not there, some other place."""
     last = len(ascending) - 1
     if last < _MOST_COMPARED:
-        reached = b.ReduceSum(b.cast(b.GreaterOrEqual(b.Unsqueeze(x, [-1]), ascending), "int32"), [-1], keepdims=0)
-        return b.Max(b.Sub(reached, 1), 0)
+        hits = b.cast(b.Equal(b.Unsqueeze(x, [-1]), ascending), "float32")  # More runtimes sum floats than integers.
+        return b.cast(b.ReduceSum(b.Mul(hits, np.arange(last + 1, dtype=np.float32)), [-1], keepdims=0), "int32")
     table, rank = Value.constant(ascending), Value.constant(np.int32(0))
     for power in reversed(range(last.bit_length())):
         further = b.Min(b.Add(rank, 2**power), last)
