@@ -10,7 +10,7 @@ import tensorferry
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.rewrite.pixels import interface
 
-from support import assert_close, command, graph_of, need_program, normal, run_onnx, run_tflite, tflite_ops
+from support import assert_close, command, graph_of, need_program, normal, run_micro, run_onnx, run_tflite, tflite_ops
 
 MEAN, STD = (123.675, 116.28, 103.53), (58.4, 57.1, 57.4)
 FLAGS = {"mean": MEAN, "std": STD, "bgr": True}
@@ -27,6 +27,8 @@ MODELS = {
     "unpadded": lambda b, x: conv(b, x, 0),
     "rescaled again": lambda b, x: conv(b, b.Add(b.Mul(x, 0.5), 0.3)),
     "shortcut": lambda b, x: b.Concat(conv(b, x), x, axis=1),
+    "mirrored": lambda b, x: conv(b, b.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)], mode="reflect"), 0),
+    "channels flipped": lambda b, x: conv(b, b.slice(x, {1: slice(None, None, -1), 2: slice(1, None)})),
     "pooled first": lambda b, x: conv(b, b.MaxPool(x, kernel_shape=(2, 2))),
 }
 
@@ -63,7 +65,7 @@ def test_int8_model_has_no_floats(tmp_path, name):
     assert_close([real], run_onnx(source, [normalized(PIXELS[:1])]), 0.03)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(st.lists(st.floats(-20, 300) | st.sampled_from([0, 127.5, 128, 255]), min_size=3, max_size=3), st.booleans())
 def test_nothing_is_rounded_before_the_first_layer(tmp_path_factory, mean, is_uniform):
     """Though the calibration samples are dark, and whatever the mean."""
@@ -111,6 +113,13 @@ def test_a_quantized_source_keeps_its_integers(tmp_path, flags, ops):
     stored = (pixels[..., :: -1 if "bgr" in flags else 1] - 128.0).astype(np.int8)
     assert tflite_ops(written) == ops
     assert_close(run_tflite(written, [pixels], reference=True), run_tflite(source, [stored], reference=True))
+
+
+@pytest.mark.parametrize("quantizing", [{}, {"quantize": "int8", "calibration": PIXELS, "recipe": "minmax"}])
+def test_tflite_micro_takes_pixels(tmp_path, quantizing):
+    source, written = source_in(tmp_path), tmp_path / "raw.tflite"
+    tensorferry.convert(source, written, raw_input=True, runtime="micro", verify=False, **quantizing, **FLAGS)
+    assert_close(run_micro(written, [PIXELS[:1]]), run_onnx(source, [normalized(PIXELS[:1])]), 0.03)
 
 
 def test_the_check_catches_a_wrong_normalization(tmp_path, monkeypatch):

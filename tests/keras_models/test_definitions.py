@@ -47,6 +47,15 @@ def test_the_error_shows_the_flag_and_the_summary_whose_word_it_is(single):
     assert "your word" in command("convert", single, single.with_suffix(".onnx"), "--define", "f=x/2").out
 
 
+def test_a_source_is_evaluated_beside_its_result(single):
+    tensorferry.convert(single, written := single.with_suffix(".onnx"), define="f=mean(x, axis=1)", verify=False)
+    data = {"x": X, "y": X.mean(1).argmax(1)}
+    assert [score.top1 for score in tensorferry.evaluate([single, written], data, define="f=mean(x, 1)").scores] == [
+        1,
+        1,
+    ]
+
+
 @pytest.mark.parametrize(
     ("given", "reason"),
     [
@@ -58,6 +67,7 @@ def test_the_error_shows_the_flag_and_the_summary_whose_word_it_is(single):
         ("f=x.shape", "cannot have x.shape"),
         ("f=[i for i in x]", "cannot have"),
         ("f=x*offset", "unknown name offset"),
+        ("f=sum([x, x])", "list of tensors"),
         ("f=1+1", "does not depend"),
         ("f=sum(x, dim=1)", "dim=1 is not understood"),
         ("f=" + "-" * 100 + "x", "nested at most"),

@@ -13,7 +13,7 @@ from tensorferry.data.arrays import Rows
 from tensorferry.data.dataset import Batch, Part
 from tensorferry.data.slots import Fit, Slot
 from tensorferry.errors import TensorferryError
-from tensorferry.ir import Array
+from tensorferry.ir import Array, Quantization
 
 LABEL_NAME = re.compile(r"(?:y|labels?|class(?:es)?|targets?)(?:[_ ]\w+)?", re.IGNORECASE)
 _NUMBERED_STEMS = ("arr_", "in", "x")
@@ -73,7 +73,7 @@ class ArrayPart(Part):
         for array, slot, fit in self.columns:
             if fit.perm:
                 notes.append(f"the data for '{slot.name}' is in the other layout, and was transposed")
-            if slot.takes_as_stored(array.dtype):
+            if slot.takes_as_stored(array.dtype) and slot.quant != Quantization(1, 0, array.dtype):
                 notes.append(f"the {array.dtype} data for '{slot.name}' was taken as already quantized")
         return notes
 

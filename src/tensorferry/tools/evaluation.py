@@ -92,7 +92,7 @@ def evaluate(models: StrPath | Sequence[StrPath], data: Data, **options: Unpack[
         raise UsageError("there is no model to evaluate")
     if len(paths) > 1 and isinstance(data, Iterator):
         raise UsageError("an iterator can feed only one model", hint="give the function that makes it")
-    opened = [open_model(path, reading) for path in paths]
+    opened = [open_model(path, reading, is_one_of_many=len(paths) > 1) for path in paths]
     preparing = share_pixels(opened, preparing)
     if len(paths) > 1 and not _is_labelled_classifier(opened[0], data, preparing):
         return _agreement_with_the_first(paths, data, keywords)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -111,9 +111,11 @@ class Model:
         return open_dataset(data, self.graph, options, image_layouts(self.graph))
 
 
-def open_file(path: Path, options: FormatOptions) -> Model:
-    """A model in any format that can be read."""
+def open_file(path: Path, options: FormatOptions, *, is_one_of_many: bool = False) -> Model:
+    """A model in any format that can be read. Among many, only those that can have definitions are given them."""
     with opened(path, options.source_format) as found:
+        if is_one_of_many and "define" not in found.form.options:
+            options = replace(options, define=None)
         check_pairing(options, found.form, None)
         parsed, graph = read_graph(found.form, found.path, options)
     return Model(found.form, found.path, graph, options, [*found.protected, *parsed.files], found=found)

@@ -10,9 +10,9 @@ from tensorferry.tools.models import Model, open_file
 from tensorferry.tools.split import manifest
 
 
-def open_model(source: StrPath, options: FormatOptions) -> Model:
+def open_model(source: StrPath, options: FormatOptions, *, is_one_of_many: bool = False) -> Model:
     if found := manifest.find(Path(source)):
         if stray := sorted(options.keys() - {"outputs"}):
             raise UsageError(f"a manifest takes no {stray[0].replace('_', ' ')}; only its outputs can be chosen")
         return manifest.open_parts(found, options.outputs)
-    return open_file(Path(source), options)
+    return open_file(Path(source), options, is_one_of_many=is_one_of_many)

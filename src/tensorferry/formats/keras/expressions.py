@@ -218,8 +218,6 @@ class _Building(NamedTuple):
 
     def _operate(self, op: ast.AST, *parts: ast.AST) -> Any:
         operands = list(map(self.value, parts))
-        if any(isinstance(item, list) and any(isinstance(x, Value) for x in item) for item in operands):
-            raise UsageError("it has several inputs, so x is a list", hint="they are x0, x1 and so on")
         if isinstance(op, ast.Pow) and not isinstance(operands[0], Value):
             operands[0] = self.b.cast(tensor(self.b, operands[0]), "float32")
         result = self._apply(_OPERATORS[type(op)], operands, {})
@@ -242,5 +240,10 @@ class _Building(NamedTuple):
         return self._apply(function.op, given[: function.operands], settings)
 
     def _apply(self, op: str, operands: Sequence[Any], settings: Mapping[str, Any]) -> Value:
+        is_list = any(isinstance(x, Value) for item in operands if isinstance(item, list) for x in item)
+        if is_list and op not in ("Concatenate", "Stack", "GetItem"):
+            raise UsageError(
+                "its definition computes with a list of tensors", hint="several inputs are x0, x1 and so on"
+            )
         result: Value = reads.translate(self.b, f"ops.{op}", operands, settings)[0]
         return result

@@ -87,10 +87,12 @@ class KerasSource(Source):
     def finish(self, graph: Graph) -> None:
         """A quantization-aware model returns floats."""
         return_floats(graph)
+        for definition in dict.fromkeys(self.defined.values()):
+            first, *others = dict.fromkeys(str(layer) for layer, own in self.defined.items() if own is definition)
+            subject = f"{first} and {len(others)} more compute" if others else f"{first} computes"
+            graph.notes.append(f"by --define, {subject} {definition.text}; {_UNCONFIRMED}")
         for layer in self.layers:
-            if definition := self.defined.get(layer):
-                graph.notes.append(f"{layer} computes {definition.text} by --define; {_UNCONFIRMED}")
-            elif layer.op == "IntegerLookup" and refuses_unknown_tokens(layer.raw.spec.config):
+            if layer.op == "IntegerLookup" and refuses_unknown_tokens(layer.raw.spec.config):
                 graph.notes.append(f"warning: {layer} gives -1, or zeros, for an unknown token, where Keras stops")
 
 

@@ -62,6 +62,15 @@ def l2_norm_on_last_axis(b: Builder, root: Node, x: Value) -> list[Value] | Valu
     return b.L2Normalization(x if is_same else b.Mul(x, L2_FLOOR / floor), floor=L2_FLOOR)
 
 
+@rule(op.Requantize(op.Transpose(var.x).named("moving")))
+def transpose_signed_bytes(b: Builder, root: Node, moving: Node, x: Value) -> Value | None:
+    """Requantize(Transpose(a uint8 input)) -> Transpose(Requantize(it)), since TFLite Micro transposes no uint8"""
+    quant = root.output.quant
+    if x.producer or x.stored_dtype != "uint8" or not quant or quant.axis is not None:
+        return None
+    return b.rebuild(moving, [b.requantize(x, quant)])[0]
+
+
 def _keep_halves(graph: Graph) -> None:
     graph.half_weights |= any(value.is_constant and value.dtype == "float16" for value in graph.values)
 
@@ -93,6 +102,6 @@ TARGET = Target(
     schemes={"uint8": dataclasses.replace(SCHEMES["uint8"], has_groups=False)},
     holds="blocks",
     prepare=[applying(look_up_before_dequantizing), _keep_halves, _show_hybrid_layers, rescale_pools],
-    integers=IntegerKernels(runs_quantized, [_sign_if_needed, align_operands]),
+    integers=IntegerKernels(runs_quantized, [_sign_if_needed, applying(transpose_signed_bytes), align_operands]),
     finish=[note_widened],
 )

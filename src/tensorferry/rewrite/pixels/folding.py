@@ -11,9 +11,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
+from tensorferry.ir import Array, Builder, Graph, Node, Origin, Quantization, Value
 from tensorferry.ir.semantics.arguments import output_channel_axis
 from tensorferry.rewrite.engine.passes import graph_pass
+from tensorferry.rewrite.layout.images import as_permutation
 from tensorferry.rewrite.pixels.interface import BRIGHTEST, LAYER, PIXELS, WIDE_PIXELS
 from tensorferry.rewrite.pixels.prefix import Prefix, prefixes
 
@@ -58,7 +59,10 @@ def _folded(b: Builder, layer: Node, prefix: Prefix, x: Value, for_integers: boo
     filters = w.stored[:, np.argsort(prefix.order)] * _along_channels(gain, w.rank)
     is_padded = layer.op == "Conv" and any(layer.attrs.get("pads", [1]))
     if not is_padded:
-        offsets = (filters * _along_channels(mean, w.rank)).reshape(len(filters), -1).sum(1)
+        # The error of a rounded weight grows with what it multiplies, so integers are centred here too.
+        centre = _centre(mean) if for_integers else 0.0
+        x = b.Sub(x, centre) if centre else x
+        offsets = (filters * _along_channels(mean - centre, w.rank)).reshape(len(filters), -1).sum(1)
         bias = Value.constant(((bias.stored if bias else 0) - offsets).astype(np.float32), bias.name if bias else "")
     elif for_integers:
         x, filters = _centred_on_integers(b, x, filters, mean)
@@ -67,8 +71,12 @@ def _folded(b: Builder, layer: Node, prefix: Prefix, x: Value, for_integers: boo
     return Builder(layer.name).rebuild(layer, [x, Value.constant(filters.astype(np.float32), w.name), bias])[0]
 
 
+def _centre(mean: Array) -> float:
+    return float(np.clip(np.rint(mean.mean()), 0, BRIGHTEST))
+
+
 def _centred_on_integers(b: Builder, x: Value, filters: Array, mean: Array) -> tuple[Value, Array]:
-    centre = float(np.clip(np.rint(mean.mean()), 0, BRIGHTEST))
+    centre = _centre(mean)
     rest = centre - mean
     if np.abs(rest).max() < _WHOLE:
         return b.Sub(x, centre) if centre else x, filters
@@ -124,8 +132,18 @@ def _fold_into_quantized(b: Builder, graph: Graph, prefix: Prefix, quant: Quanti
         exact = Quantization(np.abs(prefix.scale) / 127, 0, "int8", axis=0)
         y = _pointwise(b, prefix, x, Value.constant(exact.quantize(_mixing(prefix)), quant=exact))
         signed = quant.with_other_sign() if quant.dtype == "uint8" else quant
+        prefix.end.origin = _origin_of(prefix.end)  # So that the check sees this rounding.
         graph.replace(prefix.end, b.requantize(b.stored_as(y, signed), quant))
     graph.prune()
+
+
+def _origin_of(value: Value) -> Origin | None:
+    """Through the Transposes after the tensor that has one."""
+    perm = value.producer and as_permutation(value.producer)
+    if value.origin or not value.producer or not perm:
+        return value.origin
+    earlier = _origin_of(value.producer.inputs[0])
+    return earlier and earlier.transposed(perm)
 
 
 def _relabel(b: Builder, graph: Graph, prefix: Prefix, x: Value, quant: Quantization) -> None:

@@ -6,17 +6,19 @@ import contextlib
 import dataclasses
 import functools
 import json
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tensorferry.data.slots import Slot, mean_and_std, slots_of
 from tensorferry.errors import UnsupportedError, UsageError
 from tensorferry.ir import Array, Builder, Graph, Origin, Quantization, Value
 from tensorferry.ir.graph import RAW_INPUT
 from tensorferry.options import DataOptions
 from tensorferry.rewrite.boundary import wrap_input
 from tensorferry.rewrite.layout.images import image_layouts
+
+if TYPE_CHECKING:
+    from tensorferry.data.slots import Slot
 
 PIXELS = Quantization(1, 0, "uint8")
 """How a quantized model takes them. A float model takes plain uint8, if its target can cast that."""
@@ -90,6 +92,8 @@ def _kind(slot: Slot) -> str:
 
 def _image_slots(graph: Graph, options: DataOptions) -> dict[int, Slot]:
     """The inputs that `--mean` and `--std` apply to in data. A lone input may be an image without channels."""
+    from tensorferry.data.slots import slots_of
+
     slots = dict(enumerate(slots_of(graph, options, image_layouts(graph))))
     images = {place: slot for place, slot in slots.items() if slot.channel_axis} or (slots if len(slots) == 1 else {})
     if not images or any(graph.inputs[place].container for place in images):
@@ -105,6 +109,8 @@ def _image_slots(graph: Graph, options: DataOptions) -> dict[int, Slot]:
 
 def _factors(slot: Slot) -> tuple[Array, Array]:
     """The mean and the std, shaped to broadcast against the input."""
+    from tensorferry.data.slots import mean_and_std
+
     axis = slot.channel_axis or -1
     channels = slot.dims[axis] if slot.dims else 1
     for key, numbers in mean_and_std(slot.options).items():

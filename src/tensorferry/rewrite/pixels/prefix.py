@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorferry.data.slots import slots_of
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
 from tensorferry.ir.semantics.families import RESHAPES
-from tensorferry.ir.walks import moves, readers_of
+from tensorferry.ir.facts import axes
+from tensorferry.ir.semantics.axes import Role
+from tensorferry.ir.walks import readers_of
 from tensorferry.options import DataOptions
 from tensorferry.rewrite.affine import affine_of
 from tensorferry.rewrite.layout.images import as_permutation, image_layouts
@@ -53,6 +54,8 @@ def pixel_casts(graph: Graph) -> list[Node]:
 
 
 def prefixes(graph: Graph) -> list[Prefix]:
+    from tensorferry.data.slots import slots_of
+
     found = []
     for start in (cast.output for cast in pixel_casts(graph) if cast.output.dims):
         # The Cast may lie behind a Transpose, so its result is asked for its own layout.
@@ -97,9 +100,12 @@ def _extended(prefix: Prefix, node: Node) -> Prefix | None:
     movements = [*prefix.movements, node]
     if perm := node.attrs["perm"] if node.op == "Transpose" else as_permutation(node):
         return replace(prefix, end=y, axis=list(perm).index(prefix.axis), movements=movements)
+    copies_pixels = node.op == "Slice" or (node.op == "Pad" and node.attrs["mode"] != "constant")
+    if copies_pixels and axes(node)[prefix.axis].role is Role.KEPT:
+        return replace(prefix, end=y, movements=movements)
     reader = y.sole_consumer
     axis = 1 if reader and reader.op == "Conv" else y.rank - 1
-    is_rearranged = node.op in RESHAPES or (moves(node) and node.op in ("Slice", "SpaceToDepth"))
+    is_rearranged = node.op in RESHAPES or node.op == "SpaceToDepth"
     if is_rearranged and prefix.is_uniform and y.rank and isinstance(channels := y.shape[axis], int):
         scale, shift = np.full(channels, prefix.scale[0]), np.full(channels, prefix.shift[0])
         return Prefix(prefix.start, y, axis, np.arange(channels), scale, shift, movements)

@@ -18,7 +18,7 @@ from tensorferry.formats.tflite.runtimes.integers import (
 )
 from tensorferry.formats.tflite.runtimes.schemes import SCHEMES_BY_RUNTIME
 from tensorferry.formats.tflite.runtimes.table import DelegateTable, RuntimeTable
-from tensorferry.formats.tflite.target import TARGET, concat_in_batches, l2_norm_on_last_axis
+from tensorferry.formats.tflite.target import TARGET, concat_in_batches, l2_norm_on_last_axis, transpose_signed_bytes
 from tensorferry.formats.writing.target import IntegerKernels, Step, Target
 from tensorferry.ir import Graph, Node
 from tensorferry.ir.ops.fused_lstm import FUSED_LSTM
@@ -67,7 +67,9 @@ def _strict(table: RuntimeTable, own_rules: Sequence[Rule], integer_steps: Seque
         holds="integers",
         prepare=[narrow_boundary, to_signed, *TARGET.prepare],
         refine=[functools.partial(apply_rules, rules=(), repairs=_MOVING, is_legal=table.moves_integers)],
-        integers=IntegerKernels(table.runs_quantized, [align_operands, *integer_steps]),
+        integers=IntegerKernels(
+            table.runs_quantized, [applying(transpose_signed_bytes), align_operands, *integer_steps]
+        ),
     )
 
 
