@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tensorferry.ir import Array, Builder, Graph, Node, Quantization, Value
-from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.ir.facts import axes
 from tensorferry.ir.semantics.axes import Role
+from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.ir.walks import readers_of
 from tensorferry.options import DataOptions
 from tensorferry.rewrite.affine import affine_of
