@@ -17,7 +17,7 @@ def share_pixels(models: Sequence[Model], options: DataOptions) -> DataOptions:
     """
     records = [recorded_normalization(model.graph) for model in models]
     takes_pixels = [any(map(is_pixels, model.graph.inputs)) for model in models]
-    is_mixed = bool(options.normalization()) and any(takes_pixels) and not all(takes_pixels)
+    is_mixed = options.normalizes and any(takes_pixels) and not all(takes_pixels)
     if not (any(records) or is_mixed):
         return options
     chosen = options if options.normalization() else next(filter(None, records))
@@ -29,7 +29,7 @@ def share_pixels(models: Sequence[Model], options: DataOptions) -> DataOptions:
             )
         if record:
             model.notes.append(f"{model.name} is given pixels, and applies {described(record)} itself")
-        elif is_raw and is_mixed:
+        elif is_raw and chosen.normalizes:
             model.notes.append(f"{model.name} takes uint8, so it is given the pixels as they are")
         else:
             model.graph = with_raw_input(model.graph, chosen)
