@@ -86,7 +86,7 @@ BOUNDARY = {
 }
 
 
-@pytest.mark.parametrize("pair", itertools.combinations(BOUNDARY, 2), ids=" + ".join)
+@pytest.mark.parametrize("pair", list(itertools.combinations(BOUNDARY, 2)), ids=" + ".join)
 def test_every_pair_of_changes_to_the_boundary_is_checked(tmp_path, pair):
     options = {**BOUNDARY[pair[1]], **BOUNDARY[pair[0]]}
     assert tensorferry.convert(cnn(tmp_path), tmp_path / "net.tflite", **options).verification.status == "passed"
