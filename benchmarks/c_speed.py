@@ -16,14 +16,11 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 import tensorferry
-from tensorferry.codegen.emit.literals import comment
 from tensorferry.codegen.run.runner import CompiledRuntime
 from tensorferry.codegen.run.toolchain import host_compiler
 from tensorferry.codegen.select.processors import processor_named
 from tensorferry.execute.runtime import MissingRuntimeError
 from tensorferry.ir import Builder, Graph, Value
-from tensorferry.ir.facts import macs
-from tensorferry.ir.types import format_shape
 
 HEADLINE = {
     "KWS int8": "kws-tflite-int8",
@@ -134,13 +131,13 @@ def random_input(value):
 
 
 class Compiled:
-    def __init__(self, model, folder, build, edit=str):
+    def __init__(self, model, folder, build):
         source = Path(tempfile.mkdtemp(dir=folder), "net.c")
         options = {"cpu": build.cpu, **model.options, **({"threads": build.threads} if build.threads > 1 else {})}
         self.conversion = tensorferry.convert(model.source, source, verify=False, **options)
         self.inputs = model.inputs or [random_input(value) for value in self.conversion.graph.inputs]
         copies = "".join(f"memcpy(net_input_{n}(arena), inputs[{n}], {x.nbytes}), " for n, x in enumerate(self.inputs))
-        source.write_text(edit(source.read_text()) + SHIM.format(copies=copies))
+        source.write_text(source.read_text() + SHIM.format(copies=copies))
         flags = [*processor_named(build.cpu).flags, *shlex.split(build.flags), *["-fopenmp"] * (build.threads > 1)]
         library = source.with_suffix(".so")
         subprocess.run([*host_compiler(), *flags, "-shared", "-fPIC", source, "-o", library, "-lm"], check=True)
@@ -220,35 +217,6 @@ def compare(models, folder, build):
         print(f"Geometric mean of {len(ratios)}: {statistics.geometric_mean(ratios):.2f}; the worst: {max(ratios):.2f}")
 
 
-def profile(model, folder, build):
-    """Each call of a kernel between two readings of x86's time-stamp counter."""
-
-    def instrumented(source):
-        head, opening, rest = source.partition("void net_run(")
-        body, count = re.subn(r"(\w+_layer\d+)\(.*;", r'\g<0> LAP("\1")', rest)
-        lap = "#define LAP(name) now = __builtin_ia32_rdtsc(), laps[lap++] = now - then, then = now;"
-        body = body.replace("{", "{ long long then = __builtin_ia32_rdtsc(), now; int lap = 0;", 1)
-        calls.extend(re.findall(r"(?:/\* (.*) \*/\s+)?(\w+)_layer\d+\(.*;", rest))
-        return f"{head}{lap}\nlong long laps[{count}];\n{opening}{body}"
-
-    calls, laps = [], []
-    compiled = Compiled(model, folder, build, instrumented)
-    (total,) = microseconds(compiled)
-    for _ in range(ROUNDS):
-        compiled(3)
-        laps.append(list((ctypes.c_longlong * len(calls)).in_dll(compiled.library, "laps")))
-    shares = np.min(laps, 0) / np.min(laps, 0).sum()
-    nodes, rows = {}, []
-    for node in compiled.conversion.graph.nodes:
-        nodes.setdefault(comment(str(node))[3:-3], []).append(node)
-    for (title, kernel), share in zip(calls, shares, strict=True):
-        node = nodes[title].pop(0) if title else node
-        shapes = " to ".join(format_shape(value.shape) for value in (node.inputs[0], node.output))
-        rate = macs(node) / (share * total) / 1e3
-        rows.append((kernel, shapes, f"{share * total:.2f}", f"{rate:.0f}" if rate else ""))
-    measure.print_table(["Kernel", "Shapes", "µs", "MACs per ns"], rows)
-
-
 def exactness(models, folder):
     """The arena, and how many of 200 inputs, half of them noise and half smooth, give other outputs in TFLite Micro."""
     from tflite_micro.python.tflite_micro.runtime import Interpreter as Micro
@@ -285,7 +253,6 @@ def main():
     parser.add_argument("--large", action="store_true", help="ResNet-18 and MobileNetV2 instead")
     parser.add_argument("--zoo", type=Path, help="the models that torch_zoo.py has written to this folder instead")
     parser.add_argument("--quantize", help="the scheme for those")
-    parser.add_argument("--profile", action="store_true", help="the time of each layer instead")
     parser.add_argument("--exact", action="store_true", help="arenas, and outputs beside TFLite Micro, instead")
     arguments = parser.parse_args()
     if arguments.cpu == "avx2" and processor_named("native").name != "avx2":
@@ -298,9 +265,7 @@ def main():
             models = large_models(folder, arguments.only)
         else:
             models = (model for model in small_models(arguments.shared) if arguments.only in model.title)
-        if arguments.profile:
-            profile(next(models), folder, arguments)
-        elif arguments.exact:
+        if arguments.exact:
             exactness(models, folder)
         else:
             compare(models, folder, arguments)

@@ -44,10 +44,8 @@ class C(Format):
         from tensorferry.codegen.plan.layers import Build
         from tensorferry.codegen.plan.program import compile_graph
 
-        processor, build = (
-            processors.processor_named(options.cpu),
-            Build(options.threads or 1, options.external_weights),
-        )
+        processor = processors.processor_named(options.cpu)
+        build = Build(options.threads or 1, options.external_weights)
         program = compile_graph(graph, processor, options.max_ram, options.rows, build)
         program.require_flash_within(options.max_flash)
         write_c(program, path, extras_for(graph, options))

@@ -165,12 +165,14 @@ def inspect(
         parts = ", ".join(part.get("model", part["file"]) for part in manifest.read(found)["parts"])
         raise TensorferryError(f"{path} is the manifest of a split model", hint=f"inspect its parts: {parts}")
     with opened(path, parsed.source_format) as file:
-        result = _inspect(file, parsed, target, tensorboard)
+        result = _inspect(file, parsed, target, tensorboard, timings)
     result.path = file.name
     return result
 
 
-def _inspect(file: Found, parsed: FormatOptions, target: str | None, tensorboard: StrPath | None) -> Inspection:
+def _inspect(
+    file: Found, parsed: FormatOptions, target: str | None, tensorboard: StrPath | None, timings: StrPath | None
+) -> Inspection:
     reader, path, writer = file.form, file.path, target_format(file.path, target) if target else None
     check_pairing(parsed, reader, writer)
     try:
