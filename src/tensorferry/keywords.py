@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypedDict
 
 from tensorferry import plugins
-from tensorferry.options import Data, InputShapes, MaxRam, StatePairs, StreamAxis, StrPath
+from tensorferry.options import Data, Definitions, InputShapes, Labels, MaxRam, StatePairs, StreamAxis, StrPath
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -17,6 +17,7 @@ class ReadKeywords(TypedDict, total=False):
     state: StatePairs
     weights: StrPath
     signature: str
+    define: Definitions
     verify_with: str
 
 
@@ -30,6 +31,9 @@ class WriteKeywords(TypedDict, total=False):
     threads: int
     external_weights: bool
     rows: bool
+    self_test: bool
+    profile: bool
+    labels: Labels
     fused_lstm: bool
     ffmpeg_legacy: bool
     nnef_borders: bool
@@ -63,6 +67,7 @@ class SaveKeywords(WriteKeywords, QuantizeKeywords, total=False):
     layout: str
     quantize: str
     io_type: str
+    raw_input: bool
     stream: StreamAxis
     skip_rules: Collection[str]
     verify: bool

@@ -85,6 +85,9 @@ reading = together(
         metavar="NAME=VALUE",
         help="Give an input one value for good, such as a sample rate or a training flag.",
     ),
+    click.option(
+        "--define", multiple=True, metavar="LAYER=x/255", help="What a Keras Lambda or custom layer computes."
+    ),
     click.option("--state", multiple=True, metavar="IN=OUT", help="This output is the next call's input."),
 )
 runtime = click.option(
@@ -106,6 +109,9 @@ writing = together(
     click.option(
         "--external-weights", is_flag=True, default=None, help="C: put the weights in a binary file beside the source."
     ),
+    click.option("--self-test", is_flag=True, default=None, help="C: add a test with a known answer, for the board."),
+    click.option("--profile", is_flag=True, default=None, help="C: add a run that times each layer with your clock."),
+    click.option("--labels", type=PATH, metavar="FILE", help="C: put these class names, one a line, in the header."),
     click.option(
         "--fused-lstm", is_flag=True, default=None, help="TFLite: the fused LSTM, whose state the caller must reset."
     ),

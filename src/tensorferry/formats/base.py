@@ -36,6 +36,17 @@ class Probe:
         with self.path.open("rb") as file:
             return file.read(_HEAD_BYTES)
 
+    @functools.cached_property
+    def members(self) -> list[str]:
+        """The names in a ZIP file; none for anything else, or for one that is damaged."""
+        import zipfile
+
+        try:
+            with zipfile.ZipFile(self.path) as archive:
+                return archive.namelist()
+        except (zipfile.BadZipFile, IsADirectoryError, NotImplementedError, ValueError):
+            return []
+
 
 class Format:
     """A reader overrides `recognises` and `parse`; a writer `lower` and `write`."""
@@ -60,6 +71,8 @@ class Format:
     needs_fixed_shapes = False
     has_float16 = True
     """If not, a float16 model gets inputs and outputs in float32."""
+    casts_uint8 = True
+    """If not, a float model dequantizes the pixels of `--raw-input`."""
     keeps_order = True
     """Whether a file states its inputs and outputs in an order."""
     prunes_channels = False

@@ -5,12 +5,15 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensorferry.ir.nodes import Node, Origin, Value
 from tensorferry.ir.types import (
     Array,
 )
+
+RAW_INPUT = "tensorferry.raw_input"
+"""The key, in a graph's metadata and in a file's, of the normalization that `--raw-input` has built in, as JSON."""
 
 
 @dataclass
@@ -20,6 +23,13 @@ class State:
     value: Value
     updated: Value
     initial: Array
+
+
+class Lineage(NamedTuple):
+    digest: str
+    """Of the model as it was read."""
+    main_layers: dict[str, str]
+    """Fused layers bear the name of their last, such as an activation. For that name, the one that does the work."""
 
 
 class Graph:
@@ -44,6 +54,8 @@ class Graph:
         """For a layer that was fused away, the layer whose nodes took its work over."""
         self.example_sizes: dict[str, int] = {}
         """Numbers for the open sizes of the inputs that are known to fit together."""
+        self.lineage: Lineage | None = None
+        """For a writer that names the source and its layers in its file."""
         for entry in self.state:
             entry.updated = _as_output(entry.updated)
         self.set_outputs(outputs)
@@ -163,6 +175,10 @@ class Graph:
             seen.add(layer := heir)
         return layer
 
+    def main_layer(self, node: Node) -> str:
+        """The source's layer that a node does the work of, as far as `lineage` tells."""
+        return self.lineage.main_layers.get(node.name, node.name) if self.lineage else node.name
+
     def take_settings(self, other: Graph) -> None:
         self.half_weights, self.absorbed = other.half_weights, dict(other.absorbed)
         self.example_sizes = other.example_sizes
@@ -184,7 +200,7 @@ def _as_output(value: Value) -> Value:
 
 def nodes_between(inputs: Iterable[Value], outputs: Iterable[Value]) -> list[Node]:
     """The nodes that compute `outputs` from `inputs`, in an order of execution."""
-    known = set(inputs)
+    known = inputs if isinstance(inputs, set | dict) else set(inputs)
     order: list[Node] = []
     seen: set[Node] = set()
     stack: list[tuple[Node | None, Iterator[Value | None]]] = [(None, iter(outputs))]
