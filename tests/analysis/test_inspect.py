@@ -86,7 +86,8 @@ def test_a_model_that_cannot_be_read_is_still_listed(tmp_path, net):
 def test_for_a_target_says_what_is_in_the_way_and_writes_nothing(tmp_path, net, monkeypatch):
     monkeypatch.chdir(tmp_path)
     path = detector(tmp_path / "detector.onnx")
-    finished = command("inspect", path, "--for", "c")
+    assert tensorferry.inspect(path, target="c").target["converts"]
+    finished = command("inspect", path, "--for", "nnef")
     assert finished.status == 0
     assert "NonMaxSuppression 'suppress'" in finished.out
     target = tensorferry.inspect(net, target="c").target

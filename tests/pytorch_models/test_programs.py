@@ -338,8 +338,11 @@ def test_non_max_suppression(path):
         return boxes[_nms(boxes, scores, 0.3)]
 
     inputs = seeded(20, 2), seeded(20)
-    assert 1 < len(function(*inputs)) < 15
-    assert_like_torch(exported(path, function, *inputs), function, *inputs)
+    kept, written = function(*inputs).numpy(), path.with_suffix(".onnx")
+    assert 1 < len(kept) < 15
+    tensorferry.convert(exported(path, function, *inputs), written)
+    expected = [np.pad(kept, [(0, 20 - len(kept)), (0, 0)]), np.int32([len(kept)])]
+    assert_close(run_onnx(written, [x.numpy() for x in inputs]), expected)
 
 
 class Namesakes(nn.Module):

@@ -222,6 +222,9 @@ CASES = {
     "transpose_as_reshape": lambda b, x, hit: b.Transpose(
         b.ReduceMax(x, [1]), perm=(0, 2, 3, 1) if hit else (0, 3, 2, 1)
     ),
+    "split_what_was_joined": lambda b, x, hit: b.split(
+        b.to_channels_last(b.Concat(x, b.Tanh(x), axis=1)), (4, 4) if hit else (3, 5), 3
+    ),
     "fuse_pixel_shuffle": lambda b, x, hit: rearranged(
         b, x, [2, 1, 2, 2, 6, 6], (0, 1, 4, 2, 5, 3), [2, 1, 12, 12] if hit else [2, 1, 6, 24]
     ),

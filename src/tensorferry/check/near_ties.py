@@ -12,7 +12,7 @@ import numpy as np
 from tensorferry.execute.floating import ExecutionError, FloatExecutor
 from tensorferry.ir import Array, Builder, Graph, Node, Value
 from tensorferry.ir.heads import SUPPRESSIONS, find_head
-from tensorferry.ir.ops.detection import POSTPROCESS
+from tensorferry.ir.ops.detection import POSTPROCESS, SELECT
 from tensorferry.ir.semantics.arguments import keeps_quantization
 from tensorferry.rewrite.subgraphs import CONTROL_FLOW
 
@@ -21,7 +21,10 @@ FLOAT_NOISE, INTEGER_NOISE = 1e-5, 0.1
 _TRIALS = 24
 """A tie stays as it is in half of them."""
 _TIE_BREAKER = np.float32(1e-30)
-_MOVED_PER_NOISE = 6
+_MOVED_PER_NOISE = 2.5
+"""TopK passes the noise on, which is no change of choice."""
+_CHOICES = {SELECT: 0, "TopK": 1}
+"""The result that says which entry each row holds."""
 _COMPARING = SUPPRESSIONS | CONTROL_FLOW | {"ArgMax", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "TopK"}
 _EXACT = ("Cast", "Concat", "Requantize", "TopK", "Where")
 
@@ -66,8 +69,16 @@ def _merged(mask: Array, wanted: Array, found: Array) -> Array:
 
 def _unsettled(head: Graph, inputs: Sequence[Array], noise: float, are_exact: bool) -> list[Array]:
     """For each output, a mask; a single True if even its shape changes."""
-    plain = FloatExecutor(head).evaluate(inputs)
-    noisy, masks = FloatExecutor(_with_noise(head, noise, are_exact)), [np.zeros(y.shape, bool) for y in plain]
+    graph, count = head.copy(), len(head.outputs)
+    for node in graph.nodes:
+        if node.op == POSTPROCESS:
+            are_exact &= node.attrs["max_classes_per_detection"] == 1  # LiteRT lists equal classes in any order.
+            for old, new in zip(node.outputs, Builder(node.name).expand(node), strict=True):
+                graph.replace(old, new)
+    fetch = [*graph.outputs, *(node.outputs[_CHOICES[node.op]] for node in graph.nodes if node.op in _CHOICES)]
+    plain = FloatExecutor(graph, fetch).evaluate(inputs)
+    _add_noise(graph, noise, are_exact)
+    noisy, masks = FloatExecutor(graph, fetch), [np.zeros(y.shape, bool) for y in plain]
     for _ in range(_TRIALS):
         for place, (before, after) in enumerate(zip(plain, noisy.evaluate(inputs), strict=True)):
             if before.shape != after.shape or masks[place].shape != before.shape:
@@ -75,16 +86,21 @@ def _unsettled(head: Graph, inputs: Sequence[Array], noise: float, are_exact: bo
             else:
                 reach = _MOVED_PER_NOISE * noise * (before.dtype.kind == "f")
                 masks[place] = masks[place] | ~np.isclose(after, before, rtol=reach, atol=0, equal_nan=True)
-    return masks
+    return [_with_whole_rows(masks[place], plain[place], masks[count:]) for place in range(count)]
 
 
-def _with_noise(head: Graph, noise: float, are_exact: bool) -> Graph:
-    graph = head.copy()
-    for node in graph.nodes:
-        if node.op == POSTPROCESS:
-            are_exact &= node.attrs["max_classes_per_detection"] == 1  # LiteRT lists equal classes in any order.
-            for old, new in zip(node.outputs, Builder(node.name).expand(node), strict=True):
-                graph.replace(old, new)
+def _with_whole_rows(mask: Array, y: Array, choices: Sequence[Array]) -> Array:
+    """Other boxes may share a class or an edge by chance. Of a row that changes hands, only a sorted score holds."""
+    for rows in choices:
+        if mask.shape == y.shape and y.size and rows.ndim and rows.size in np.cumprod(y.shape):
+            table = y.reshape(*rows.shape, -1).astype(np.float64)
+            is_falling = (np.diff(table, axis=-2) <= 0).all(-2, keepdims=True)
+            is_score = is_falling & (table != np.round(table)).any(-2, keepdims=True)
+            mask = mask | (rows[..., None] & ~is_score).reshape(y.shape)
+    return mask
+
+
+def _add_noise(graph: Graph, noise: float, are_exact: bool) -> None:
     inexact: set[Value] = set() if are_exact else set(graph.inputs)
     for seed, node in enumerate(graph.nodes):
         if not (_is_exact(node) and inexact.isdisjoint(node.inputs)):
@@ -95,7 +111,6 @@ def _with_noise(head: Graph, noise: float, are_exact: bool) -> Graph:
                 b = Builder(node.name)
                 draws = b.RandomUniformLike(x, low=-1.0, high=1.0, seed=float(8 * seed + place))
                 node.set_argument(place, b.Add(b.Mul(x, b.Add(b.Mul(draws, noise), 1)), b.Mul(draws, _TIE_BREAKER)))
-    return graph
 
 
 def _is_exact(node: Node) -> bool:

@@ -59,7 +59,7 @@ class Verification:
     def record(self, verdict: Verdict) -> None:
         self.method, self.layers, self.steps = verdict.method, verdict.layers, verdict.steps
         self.error = max(self.error or 0, verdict.error)
-        self.notes += filter(None, [verdict.note])
+        self.notes += [verdict.note] if verdict.note and verdict.note not in self.notes else []
 
 
 class File(NamedTuple):
