@@ -131,3 +131,8 @@ def test_offsets_that_are_shares_of_the_prior(tmp_path):
 def test_an_adaptive_threshold_is_refused(tmp_path):
     source, _ = ssd_head(tmp_path, USUAL + " nms_param { eta: 0.9 }")
     assert "eta" in command("convert", source, tmp_path / "net.onnx").err
+
+
+def test_an_absurd_number_of_detections_is_refused(tmp_path):
+    source = postprocess_model(tmp_path, max_detections=2 * 10**9)
+    assert "above 8 GiB" in command("convert", source, tmp_path / "net.onnx").err

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorferry.errors import InvalidModelError
 from tensorferry.ir.builder import Builder
+from tensorferry.ir.limits import check_tensor_size
 from tensorferry.ir.nodes import NON_NEGATIVE, Value
 from tensorferry.ir.semantics.registry import operator
 from tensorferry.ir.types import INT64, compatible
@@ -47,6 +48,7 @@ def select_boxes(
     images, anchors, classes = scores.shape[0], scores.shape[1], scores.size(2)
     if boxes.rank != 4 or boxes.shape[2] not in (1, classes) or not compatible(boxes.shape[1::2], (anchors, 4)):
         raise InvalidModelError(f"its boxes {boxes} do not fit its scores {scores}")
+    check_tensor_size((total, 4), INT64)
     by_class = _eligible(b, b.transpose(b.requantize(scores, None), (0, 2, 1)), candidates, background)
     corners, sets = b.transpose(b.requantize(boxes, None), (0, 2, 1, 3)), boxes.size(2)
     rows = b.reshape(by_class, (-1, classes // sets, anchors), scores)
