@@ -73,10 +73,10 @@ def main():
     parser.add_argument("model", type=Path)
     parser.add_argument("--cpu", default="native", help="one of C's, or of WebAssembly's")
     arguments = parser.parse_args()
-    is_c, cpu = arguments.cpu in NAMES, arguments.cpu
-    processor, name, timed = (
-        (processor_named(cpu), "net.c", natively) if is_c else (wasm_processor(cpu), "net.wasm", in_node)
-    )
+    if (cpu := arguments.cpu) in NAMES:
+        processor, name, timed = processor_named(cpu), "net.c", natively
+    else:
+        processor, name, timed = wasm_processor(cpu), "net.wasm", in_node
     with tempfile.TemporaryDirectory() as folder:
         graph = tensorferry.convert(arguments.model, Path(folder, name), cpu=cpu, verify=False).graph
         program = compile_graph(graph, processor)
@@ -88,9 +88,8 @@ def main():
         (layer.name[-40:], layer.op, f"{ns / 1e3:.1f}", f"{layer.macs / ns:.0f}" if layer.macs else "")
         for layer, ns in zip(layers, times, strict=True)
     ]
-    measure.print_table(
-        ["Layer", "Operators", "µs", "MACs per ns"], [*rows, ("All", "", f"{sum(times) / 1e3:.1f}", "")]
-    )
+    rows.append(("All", "", f"{sum(times) / 1e3:.1f}", ""))
+    measure.print_table(["Layer", "Operators", "µs", "MACs per ns"], rows)
 
 
 if __name__ == "__main__":

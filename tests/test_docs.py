@@ -1,5 +1,6 @@
 """The commands and the code that the manual shows do run."""
 
+import importlib.util
 import os
 import re
 import shutil
@@ -23,6 +24,8 @@ def blocks(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
+    if any("import torch" in command[-1] for command in blocks(page)) and not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for command in blocks(page):
