@@ -225,3 +225,13 @@ def test_it_compiles_as_cpp_in_clang_without_a_warning(cpu, scheme, tmp_path):
     tensorferry.save(graph, tmp_path / "net.c", cpu=cpu, verify=False, external_weights=True, threads=2, **scheme)
     compiler = [need_program("clang-19"), "-xc++", "-std=c++11", "-pedantic", *WARNINGS.split(), "-fsyntax-only"]
     assert not output_of([*compiler, *processor_named(cpu).flags, tmp_path / "net.c"])
+
+
+@pytest.mark.parametrize("is_dense", [True, False])
+def test_a_residual_that_is_the_layers_own_input_is_not_written_over(is_dense, tmp_path):
+    def residual(b, x):
+        if is_dense:
+            return b.Add(x, b.Dense(x, normal(16, 16) / 4))
+        return b.Add(x, b.to_channels_last(b.Conv(b.to_channels_first(x), normal(16, 16, 3, 3) / 12, pads=(1,) * 4)))
+
+    assert_matches_executor(graph_of(residual, (1, 40, 40, 16)), tmp_path, "avx2", calls=1)

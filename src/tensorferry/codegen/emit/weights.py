@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorferry.codegen.emit.literals import LONG_ARRAY
+from tensorferry.errors import UsageError
 from tensorferry.ir import Array
 
 ALIGNMENT, _VERSION = 64, 1
@@ -44,4 +45,6 @@ class WeightsFile:
 
 
 def weights_beside(path: Path) -> Path:
-    return path.with_name(f"{path.stem}.weights")
+    if path.suffix.lower() == ".weights":
+        raise UsageError(f"{path.name} would be the name of the weights", hint="end the name in .c")
+    return path.with_suffix(".weights")

@@ -46,7 +46,8 @@ def kernels(instructions: InstructionSet) -> list[Kernel]:
     def with_epilogue(root: Node) -> Step:
         ending = ending_at(root)
         _is_packable(ending.layer)
-        return with_room(_convolution(instructions, ending), instructions)
+        step = with_room(_convolution(instructions, ending), instructions)
+        return Step(step.calls) if ending.other in step.footprints else step  # It is read after the sums are written.
 
     return [Kernel(ACTIVATIONS | JOINS, with_epilogue, is_composite=True), Kernel(PRODUCTS, alone, [_is_packable])]
 
