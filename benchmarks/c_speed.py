@@ -181,13 +181,17 @@ def microseconds(*contenders, threads=1):
     """The best of each, over rounds in which they take turns. Other work on the machine only ever adds time."""
     clock = time.thread_time if threads == 1 else time.perf_counter
 
-    def timed(repeat, calls):
-        if threads > 1:  # The other's threads spin for a while before they sleep.
-            time.sleep(0.05)
-        repeat(1)
+    def once(repeat, calls):
         start = clock()
         repeat(calls)
         return (clock() - start) / calls
+
+    def timed(repeat, calls):
+        """The other's threads spin for a while before they sleep. Both cores are seldom undisturbed at once."""
+        if threads > 1:
+            time.sleep(0.04)
+        repeat(1)
+        return min(once(repeat, calls) for _ in range(1 if threads == 1 else 15))
 
     counts = [max(int(ROUND_SECONDS / timed(repeat, 3)), 1) for repeat in contenders]
     rounds = [list(map(timed, contenders, counts)) for _ in range(ROUNDS)]

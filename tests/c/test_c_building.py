@@ -38,7 +38,7 @@ def test_results_do_not_depend_on_the_threads(cpu, kind, tmp_path, monkeypatch):
         conversion = tensorferry.save(graph, tmp_path / "net.c", threads=count, **options)
         runtime = load_compiled(conversion, cpu)
         results.append(runtime.run(random_inputs(graph)))
-    assert "OpenMP" in runtime.name and (tmp_path / "net.c").read_text().count("TF_ON_THREADS for") > 5
+    assert "OpenMP" in runtime.name and (tmp_path / "net.c").read_text().count("TF_ON_THREADS(3) for") > 5
     for alone, together in zip(*results, strict=True):
         np.testing.assert_array_equal(alone, together)
 

@@ -12,7 +12,7 @@ from tensorferry.codegen.emit.literals import LONG_ARRAY, TYPES, comment
 from tensorferry.codegen.emit.weights import WeightsFile
 from tensorferry.codegen.plan.memory import WEIGHTS_ADDRESS
 from tensorferry.codegen.plan.program import Program
-from tensorferry.codegen.select.steps import Call, Operand, Part, Scratch, size_of
+from tensorferry.codegen.select.steps import Call, Division, Operand, Part, Scratch, size_of
 from tensorferry.ir import Array, Node, Value
 
 _MOST_NUMBERS = 500_000
@@ -68,10 +68,8 @@ class Calls:
         passed = {name: self._argument(node, name, operand, row) for name, operand in call.operands.items()}
         arguments = ["&p"] * (call.constants is not None) + [_own_share(name, call) for name in passed]
         lines = [] if call.constants is None else [self._declaration(call.constants)]
-        if call.cuts:
-            lines.append(f"    static const int cuts[] = {{{', '.join(map(str, call.cuts))}}};")
-            lines.append(f"    TF_ON_THREADS for (int part = 0; part < {len(call.cuts) - 1}; part++)")
-            lines.append(f"        {function}({', '.join(arguments)}, cuts[part], cuts[part + 1]);")
+        if call.division:
+            lines += self._on_threads(call.division, f"{function}({', '.join(arguments)}")
         else:
             rows = "row, row + 1" if call.follows_row else f"{call.rows.start}, {call.rows.stop}"
             lines.append(f"    {function}({', '.join(arguments)}, {rows});")
@@ -120,6 +118,18 @@ class Calls:
         in_file = [(self.constant(array, ""), array) for array in self.weights.arrays] if self.weights else []
         return [*self._defined.values(), *in_file]
 
+    def _on_threads(self, division: Division, opened_call: str) -> list[str]:
+        (threads, workers, cuts), count = division, len(division.cuts) - 1
+        next_range = self.library.function("threads.h", "next_range")
+        taking = f"{next_range}(claims, {count}, {count // workers}, worker, &tried)"
+        return [
+            f"    static const int cuts[] = {{{', '.join(map(str, cuts))}}};",
+            f"    struct claim claims[{count}] = {{{{0, {{0}}}}}};",
+            f"    TF_ON_THREADS({threads}) for (int worker = 0; worker < {threads}; worker++)",
+            f"        for (int tried = 0, range; (range = {taking}) >= 0;)",
+            f"            if (cuts[range] < cuts[range + 1]) {opened_call}, cuts[range], cuts[range + 1]);",
+        ]
+
     def _declaration(self, constants: object) -> str:
         struct = type(constants)
         if struct not in self._structs:
@@ -146,6 +156,6 @@ class Calls:
 def _own_share(name: str, call: Call) -> str:
     """An operand as the kernel gets it. Each thread has its own scratch memory."""
     operand = call.operands[name]
-    if call.cuts and isinstance(operand, Scratch):
-        return f"(char *){name} + part * {operand.size // (len(call.cuts) - 1)}"
+    if call.division and isinstance(operand, Scratch):
+        return f"(char *){name} + worker * {operand.size // call.division.workers}"
     return name

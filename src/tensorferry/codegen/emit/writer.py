@@ -21,13 +21,6 @@ from tensorferry.codegen.select.steps import Part, repeated_byte, size_of
 from tensorferry.codegen.select.window import Window
 from tensorferry.ir import Graph, Node, State, Value
 
-_THREADS = """\
-#ifdef _OPENMP
-#define TF_ON_THREADS _Pragma("omp parallel for num_threads({}) schedule(static)")
-#else
-#define TF_ON_THREADS
-#endif"""
-
 
 def results_of(graph: Graph) -> list[Value]:
     """An observer is told a tensor's place in this list."""
@@ -69,7 +62,6 @@ class _Source:
             *([f'#if !({processor.guard})\n#error "{advice}"\n#else'] if processor.guard else []),
             *(["#include <math.h>"] if has_floats else []),
             *(["\n".join(f"#define {name} {text}" for name, text in macros.items())] if macros else []),
-            *([_THREADS.format(threads)] if (threads := program.layers.build.threads) > 1 else []),
             *self.calls.definitions(),
             *entries,
             *(["#endif"] if processor.guard else []),

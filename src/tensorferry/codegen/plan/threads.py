@@ -4,27 +4,33 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tensorferry.codegen.select.steps import Call, Scratch, Step
+from tensorferry.codegen.select.steps import Call, Division, Scratch, Step
 
 _LEAST_WORK = 100_000
-"""For each thread, in multiply-accumulates. Starting and joining the threads takes about as long."""
+"""For each range, in multiply-accumulates. Starting and joining the threads takes about as long."""
+_STARTS = (0, 5 / 8, 7 / 8)
+"""Of the ranges in a thread's share. Large ones are efficient, and small last ones let the threads end together."""
 _CACHE_LINE = 64
 
 
 def divided(step: Step, work: int, threads: int) -> Step:
     """Ranges then run in any order, so the output cannot overlap an input."""
-    most = min(threads, work // (_LEAST_WORK * max(len(step.calls), 1)))
-    calls = [_divided(call, most) for call in step.calls]
-    return Step(calls) if any(call.cuts for call in calls) else step
+    most = work // (_LEAST_WORK * max(len(step.calls), 1))
+    calls = [_divided(call, most, threads) for call in step.calls]
+    return Step(calls) if any(call.division for call in calls) else step
 
 
-def _divided(call: Call, most: int) -> Call:
+def _divided(call: Call, most_ranges: int, threads: int) -> Call:
     grains = len(call.rows) // call.grain
-    if (parts := min(most, grains)) < 2:
+    most_ranges = min(most_ranges, grains)
+    if (workers := min(threads, most_ranges)) < 2:
         return call
-    cuts = [call.rows.start + grains * part // parts * call.grain for part in range(parts)]
+    share = min(most_ranges // workers, len(_STARTS))
+    shares = ((worker + start) / workers for worker in range(workers) for start in _STARTS[:share])
+    starts = (min(round(part * len(call.rows) / call.grain), grains - 1) for part in shares)
+    cuts = (*(call.rows.start + start * call.grain for start in starts), call.rows.stop)
     operands = {
-        name: Scratch(parts * (item.size + -item.size % _CACHE_LINE)) if isinstance(item, Scratch) else item
+        name: Scratch(workers * (item.size + -item.size % _CACHE_LINE)) if isinstance(item, Scratch) else item
         for name, item in call.operands.items()
     }
-    return replace(call, operands=operands, cuts=(*cuts, call.rows.stop))
+    return replace(call, operands=operands, division=Division(threads, workers, cuts))

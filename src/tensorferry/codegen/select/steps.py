@@ -29,6 +29,16 @@ class Part(NamedTuple):
     """In a fused layer, how many elements further on it starts for each row. In a ring it wraps around."""
 
 
+class Division(NamedTuple):
+    """A call's rows among threads."""
+
+    threads: int
+    workers: int
+    """The threads that have work. Each has an equal share of the ranges, and of the scratch memory."""
+    cuts: tuple[int, ...]
+    """Where each range starts, and where the last ends. Some may be empty."""
+
+
 Operand: TypeAlias = Value | Part | Array | Scratch | int | float
 """An array becomes a constant, and equal ones are stored once. A number is passed at run time."""
 Placeholders: TypeAlias = Mapping[str, DType | str | int]
@@ -51,8 +61,7 @@ class Call:
     _: KW_ONLY
     grain: int = 1
     """The rows may be divided among several calls, if each starts at a multiple of this and has at least so many."""
-    cuts: tuple[int, ...] = ()
-    """If threads divide the rows, the ends of their ranges. Each thread has an equal share of the scratch memory."""
+    division: Division | None = None
     is_plain_copy: bool = False
     """It copies one run of bytes, so it is idle if its two operands turn out to be at one address."""
     follows_row: bool = False

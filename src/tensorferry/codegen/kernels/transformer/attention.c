@@ -1,4 +1,4 @@
-/* Attention, one query at a time. The mask has ${MASK_TYPE}. */
+/* Attention, one query of one head at a time, which is a row. The mask has ${MASK_TYPE}. */
 #include "transformer/dots.h"
 #include "transformer/heads.h"
 

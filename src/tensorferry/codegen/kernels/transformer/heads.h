@@ -1,4 +1,4 @@
-/* Attention. A row is one query of one head. `starts` says where each head begins in each of the five tensors. */
+/* Attention. `starts` says where each head begins in each of the five tensors. */
 #include <float.h>
 
 enum { QUERY_START, KEY_START, VALUE_START, MASK_START, RESULT_START, STARTS_OF_A_HEAD };

@@ -34,19 +34,19 @@ TF_INLINE float mask_scores(const struct attention *s, const ${MASK_TYPE} *mask,
     return greatest_of_lanes(largest)[0];
 }
 
-/* A last tile that would overhang is moved back, and computes some rows again. */
+/* A row of a call is one tile of queries. A head's last one is followed by another, moved back to end with the head. */
 TF_INLINE void attend_vectors(const struct attention_tiles *p, const float *q, const float *k, const float *v,
                               const ${MASK_TYPE} *mask, const int32_t *starts, void *scratch, float *y, int first_row,
                               int end_row) {
     const struct attention *s = &p->attention;
-    const int rows = p->scoring.rows, line = p->scoring.columns;
+    const int rows = p->scoring.rows, line = p->scoring.columns, tiles = s->queries / rows;
     float *const scores = (float *)scratch, *const panels = scores + rows * line, largest[28], shares[28];
     int transposed = -1; /* Neighbouring heads may share their keys. */
-    TF_ROLLED for (int n = first_row / s->queries; n * s->queries < end_row; n++) {
+    TF_ROLLED for (int n = first_row / tiles; n * tiles < end_row; n++) {
         const int32_t *head = starts + n * STARTS_OF_A_HEAD;
-        const int bottom = row_within(end_row, n, s->queries);
+        const int bottom = end_row < (n + 1) * tiles ? (end_row - n * tiles) * rows : s->queries;
         if (head[KEY_START] != transposed) transpose_keys(p, k + (transposed = head[KEY_START]), panels);
-        TF_ROLLED for (int start = row_within(first_row, n, s->queries); start < bottom; start += rows) {
+        TF_ROLLED for (int start = row_within(first_row, n, tiles) * rows; start < bottom; start += rows) {
             const int row = lesser(start, bottom - rows);
             row_of_tiles(&p->scoring, q + head[QUERY_START] + row * s->query_step, panels, NULL, scores);
             TF_ROLLED for (int i = 0; i < rows; i++)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensorferry.codegen.select.addressing import StridedMatrices, as_part_of, earliest_source
-from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step, tile_grain
+from tensorferry.codegen.select.steps import Call, Operand, Scratch, Step
 from tensorferry.codegen.select.table import Kernel
 from tensorferry.codegen.select.vector.instructions import InstructionSet
 from tensorferry.codegen.select.vector.products import Product, common_tiles, with_room
@@ -98,6 +98,6 @@ def _step(instructions: InstructionSet | None, node: Node, inputs: list[StridedM
     scoring = Product(tile_rows, depth, line, across_keys, q.row_step, panel, panel * depth, line)
     mixing = Product(tile_rows, keys, width, across_values, line, v.row_step, step, y.row_step)
     operands["scratch"] = Scratch(4 * (tile_rows * line + depth * (line + -line % panel)))
-    constants, grain = AttentionTiles(sizes, scoring, mixing), tile_grain(queries, batch * heads, tile_rows)
-    call = Call("transformer/vector_attention.c", "attend_vectors", constants, operands, rows, types, grain=grain)
+    constants, rows = AttentionTiles(sizes, scoring, mixing), range(batch * heads * (queries // tile_rows))
+    call = Call("transformer/vector_attention.c", "attend_vectors", constants, operands, rows, types)
     return with_room(Step([call]), instructions)
