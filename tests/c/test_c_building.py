@@ -43,23 +43,6 @@ def test_results_do_not_depend_on_the_threads(cpu, kind, tmp_path, monkeypatch):
         np.testing.assert_array_equal(alone, together)
 
 
-def test_a_block_that_outgrows_the_cache_goes_by_rows_with_the_same_result(tmp_path):
-    def inverted_residual(b, image):
-        x = b.to_channels_first(image)
-        wide = b.Swish(b.Conv(x, normal(72, 12, 1, 1) / 3))
-        wide = b.Relu(b.Conv(wide, normal(72, 1, 3, 3) / 3, group=72, pads=(1, 1, 1, 1)))
-        return b.to_channels_last(b.Add(x, b.Conv(wide, normal(12, 72, 1, 1) / 8)))
-
-    graph, arenas, results = graph_of(inverted_residual, (1, 50, 47, 12)), [], []
-    for count in (1, 2):
-        conversion = tensorferry.save(graph, tmp_path / "net.c", cpu="avx2", threads=count, verify=False)
-        arenas.append(conversion.facts["arena_bytes"])
-        results.append(load_compiled(conversion, "avx2").run(random_inputs(graph)))
-    assert arenas[0] < 4 * 50 * 47 * 72 < arenas[1]
-    np.testing.assert_array_equal(*results)
-    assert_close(results[0], FloatExecutor(graph).run(random_inputs(graph)), 1e-5)
-
-
 def build(folder, *flags):
     command = [
         need_program("gcc"),

@@ -8,6 +8,7 @@ import pytest
 import tensorferry
 from tensorferry.codegen.run.toolchain import output_of
 from tensorferry.codegen.select.processors import processor_named
+from tensorferry.codegen.select.vector import bottleneck
 from tensorferry.execute.floating import FloatExecutor
 from tensorferry.ir import Graph, Quantization, Value
 
@@ -235,3 +236,31 @@ def test_a_residual_that_is_the_layers_own_input_is_not_written_over(is_dense, t
         return b.Add(x, b.to_channels_last(b.Conv(b.to_channels_first(x), normal(16, 16, 3, 3) / 12, pads=(1,) * 4)))
 
     assert_matches_executor(graph_of(residual, (1, 40, 40, 16)), tmp_path, "avx2", calls=1)
+
+
+@pytest.mark.parametrize("cpu", CPUS[1:3])
+def test_inverted_residuals_that_outgrow_the_cache_hold_only_rows(cpu, tmp_path, monkeypatch):
+    def block(b, x, activation, size=3, *, expands=True, projects=True, **window):
+        wide = (
+            activation(b.Conv(x, normal(45, 12, 1, 1, seed=len(b.created)) / 3, normal(45)))
+            if expands
+            else b.Tile(x, [1, 3, 1, 1])
+        )
+        filters, pads = normal(wide.size(1), 1, size, size) / size, (size // 2,) * 4
+        y = activation(b.Conv(wide, filters, group=wide.size(1), **{"pads": pads, **window}))
+        y = b.Conv(y, normal(12, y.size(1), 1, 1) / 7, normal(12)) if projects else y
+        return b.Add(x, y) if x.shape == y.shape else y
+
+    def blocks(b, image):
+        x = block(b, b.to_channels_first(image), b.Swish)
+        others = [
+            block(b, x, b.Relu, 5, strides=(2, 2)),
+            block(b, x, b.HardSwish, projects=False, dilations=(2, 1), pads=(3, 1, 0, 1)),
+            block(b, x, b.Relu, expands=False),
+            block(b, x, b.Relu, 2, strides=(3, 1)),
+        ]
+        return list(map(b.to_channels_last, others))
+
+    monkeypatch.setattr(bottleneck, "_LARGE", 1000)
+    assert_matches_executor(graph_of(blocks, (1, 23, 37, 12)), tmp_path, cpu, calls=1, threads=3)
+    assert calls_in(tmp_path).count("bottleneck") == 5 and "dense" not in calls_in(tmp_path)

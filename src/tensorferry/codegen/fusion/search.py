@@ -125,19 +125,6 @@ class Search:
                 yield group, work
 
 
-def groups_for_the_cache(layers: Layers) -> list[Group]:
-    """Of the neighbouring layers between which lie the tensors that are to be kept in the cache."""
-    groups: list[Group] = []
-    for position, node in enumerate(layers.order):
-        reads, writes = (not layers.kept_in_cache.isdisjoint(side) for side in (node.inputs, node.outputs))
-        if stage := (reads or writes) and stage_of(node, layers.processor, {}):
-            if reads and groups and groups[-1].end == position and (longer := groups[-1].extended(stage)):
-                groups[-1] = longer
-            elif writes and (new := Group(layers, position).extended(stage)):
-                groups.append(new)
-    return [group for group in groups if len(group.members) > 1]
-
-
 def _stages(layers: Layers) -> list[Stage | None]:
     """One for each layer. None of them may write into a buffer that it reads."""
     stages: list[Stage | None] = []

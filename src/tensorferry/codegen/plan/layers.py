@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from tensorferry.codegen.plan.caching import kept_in_cache
 from tensorferry.codegen.plan.schedule import Task, best_order
 from tensorferry.codegen.plan.threads import divided
 from tensorferry.codegen.plan.views import Views
@@ -45,9 +44,7 @@ class Layers:
     ) -> None:
         self.graph, self.processor, self.build, self.views = graph, processor, build, Views(graph)
         self.steps: dict[Node, Step] = {}
-        is_free_to_fuse = processor.has_fast_floats and build.threads == 1 and not fuses
-        self.kept_in_cache = kept_in_cache(graph) if is_free_to_fuse else set()
-        for node, step in _needed_steps(graph, processor, graph.values if fuses else self.kept_in_cache).items():
+        for node, step in _needed_steps(graph, processor, alone=fuses).items():
             if calls := [call for call in step.calls if not _is_idle(call, self.views)]:
                 self.steps[node] = Step(calls, step.footprints)
                 if build.threads > 1:
@@ -155,14 +152,12 @@ def _is_idle(call: Call, views: Views) -> bool:
     return places[0] == places[1]
 
 
-def _needed_steps(graph: Graph, processor: Processor, by_rows: Iterable[Value]) -> dict[Node, Step]:
-    """From the outputs back, since a composite kernel spares the nodes whose work it does. None can go `by_rows`."""
-    steps, needed, alone = {}, set(graph.sinks), set(by_rows)
+def _needed_steps(graph: Graph, processor: Processor, *, alone: bool) -> dict[Node, Step]:
+    """From the outputs back, since a composite kernel spares the nodes whose work it does."""
+    steps, needed = {}, set(graph.sinks)
     for node in reversed(graph.nodes):
         if any(value.elements and value in needed for value in node.outputs):
-            is_alone = not alone.isdisjoint((*node.inputs, *node.outputs))
-            step = processor.table.step(node, alone=is_alone)
-            steps[node] = step if is_alone or alone.isdisjoint(step.tensors) else processor.table.step(node)
+            steps[node] = processor.table.step(node, alone=alone)
             needed.update(steps[node].tensors)
     return dict(reversed(steps.items()))
 

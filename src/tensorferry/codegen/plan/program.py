@@ -11,7 +11,6 @@ import numpy as np
 
 from tensorferry.codegen.fusion.fitting import Fitter, Fusion
 from tensorferry.codegen.fusion.group import Group
-from tensorferry.codegen.fusion.search import groups_for_the_cache
 from tensorferry.codegen.plan.layers import PLAIN_BUILD, Build, Layers
 from tensorferry.codegen.plan.memory import Memory, lay_out
 from tensorferry.codegen.select.processor import Processor
@@ -105,8 +104,7 @@ def compile_graph(
 
 
 def _fastest(layers: Layers) -> Program:
-    groups = groups_for_the_cache(layers)
-    return _program(layers, lay_out(layers, groups), groups, ())
+    return _program(layers, lay_out(layers), (), ())
 
 
 def _program(layers: Layers, memory: Memory, groups: Sequence[Group], trade_off: Sequence[Fusion]) -> Program:

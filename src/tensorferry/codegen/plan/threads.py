@@ -25,7 +25,7 @@ def _divided(call: Call, most_ranges: int, threads: int) -> Call:
     most_ranges = min(most_ranges, grains)
     if (workers := min(threads, most_ranges)) < 2:
         return call
-    share = min(most_ranges // workers, len(_STARTS))
+    share = 1 if call.has_halo else min(most_ranges // workers, len(_STARTS))
     shares = ((worker + start) / workers for worker in range(workers) for start in _STARTS[:share])
     starts = (min(round(part * len(call.rows) / call.grain), grains - 1) for part in shares)
     cuts = (*(call.rows.start + start * call.grain for start in starts), call.rows.stop)

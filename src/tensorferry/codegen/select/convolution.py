@@ -14,8 +14,8 @@ from tensorferry.ir import Array, Node
 class Convolution:
     """A Conv2D, a DepthwiseConv2D or a Dense, on float32, int8 or int16."""
 
-    def __init__(self, node: Node) -> None:
-        self.node, self.window, self.x, self.y = node, Window.of(node), node.inputs[0], node.output
+    def __init__(self, node: Node, part: Window | None = None) -> None:
+        self.node, self.window, self.x, self.y = node, part or Window.of(node), node.inputs[0], node.output
         self.is_depthwise, self.is_quantized = node.op == "DepthwiseConv2D", self.y.quant is not None
         w, bias, window = node.inputs[1], node.argument(2), self.window
         stored = np.moveaxis(w.stored, 3, 0) if self.is_depthwise else w.stored

@@ -61,6 +61,8 @@ class Call:
     _: KW_ONLY
     grain: int = 1
     """The rows may be divided among several calls, if each starts at a multiple of this and has at least so many."""
+    has_halo: bool = False
+    """Each range computes some of what its neighbours do, so there should be few."""
     division: Division | None = None
     is_plain_copy: bool = False
     """It copies one run of bytes, so it is idle if its two operands turn out to be at one address."""

@@ -2,7 +2,7 @@
 
    The loops go through bands of rows, slabs of the depth, panels of columns and tiles, so that a band's slab stays in
    the second cache and a panel's in the first. Weights are [panels][depth][the columns of a panel]. A row of a call is
-   one of the result, or one panel if `is_by_panels`. */
+   one of the result, or if `is_by_panels` one tile, counted down each panel in turn. */
 #include "vector/epilogue.h"
 #include "vector/matmul.c"
 
@@ -44,37 +44,43 @@ TF_INLINE void tile_plain(const struct dense *p, const struct dense_tile *t, con
         }
 }
 
-/* Only the layer's last tile may have fewer rows, since a range begins at a multiple of `tile_rows`. */
-TF_INLINE void dense_panel(const struct dense *p, struct dense_tile t, int rows, const void *band,
+/* From `t.row` to `bottom`. Only the layer's last tile may have fewer rows, since ranges begin with a whole tile. */
+TF_INLINE void dense_panel(const struct dense *p, struct dense_tile t, int bottom, const void *band,
                            const ${WEIGHT_TYPE} *w, const float *channels, const float *other, void *scratch, float *y) {
     const int rest = p->rows % p->tile_rows, padded = (t.columns + TF_LANES - 1) / TF_LANES * TF_LANES;
+    const int top = t.row, start = top * p->columns;
     w += (size_t)t.column * (size_t)p->stored_depth, channels += t.column, other += t.column, y += t.column;
     t.ahead = (uintptr_t)w + sizeof *w * (size_t)((p->stored_depth + t.start) * padded);
     w = panel_${KIND}(p, w, p->stored_depth * padded, scratch);
-    TF_ROLLED for (t.row = 0, t.rows = p->tile_rows; t.row + t.rows <= rows; t.row += t.rows) {
+    TF_ROLLED for (t.rows = p->tile_rows; t.row + t.rows <= bottom; t.row += t.rows) {
         tile_${KIND}(p, &t, band, w, channels, y + t.row * p->columns);
         t.ahead += (uintptr_t)p->ahead_share;
     }
     t.rows = rest;
-    if (rest && t.row < rows) tile_${KIND}(p, &t, band, w, channels, y + t.row * p->columns);
-    if (t.end == p->depth) finish_runs(&p->epilogue, rows, p->columns, t.columns, other, y);
+    if (rest && t.row < bottom) tile_${KIND}(p, &t, band, w, channels, y + t.row * p->columns);
+    if (t.end == p->depth) finish_runs(&p->epilogue, bottom - top, p->columns, t.columns, other + start, y + start);
 }
 
 TF_INLINE void dense_vectors(const struct dense *p, const float *x, const ${WEIGHT_TYPE} *w, const float *channels,
                              const float *other, void *scratch, float *y, int first_row, int end_row) {
-    const int width = p->vectors * TF_LANES, rest = p->columns % width, whole = p->columns - rest;
+    const int width = p->vectors * TF_LANES, rest = p->columns % width, tiles = (p->rows - 1) / p->tile_rows + 1;
     const int top = p->is_by_panels ? 0 : first_row, bottom = p->is_by_panels ? p->rows : end_row;
-    const int left = p->is_by_panels ? first_row * width : 0, right = p->is_by_panels ? end_row * width : p->columns;
+    const int first_panel = p->is_by_panels ? first_row / tiles : 0;
+    const int end_panel = p->is_by_panels ? (end_row - 1) / tiles + 1 : (p->columns - 1) / width + 1;
     struct dense_tile t = {0, 0, 0, 0, 0, 0, 0};
     TF_ROLLED for (int row = top; row < bottom; row += p->band_rows) {
         const int rows = lesser(p->band_rows, bottom - row), at = row * p->columns;
         const void *band = stage_${KIND}(p, x + row * p->depth, rows, scratch);
         TF_ROLLED for (t.start = 0; t.start < p->depth; t.start = t.end) {
-            t.end = lesser(t.start + p->slab, p->depth), t.columns = width;
-            TF_ROLLED for (t.column = left; t.column < lesser(right, whole); t.column += width)
-                dense_panel(p, t, rows, band, w, channels, other + at, scratch, y + at);
-            t.column = whole, t.columns = rest;
-            if (rest && right > whole) dense_panel(p, t, rows, band, w, channels, other + at, scratch, y + at);
+            t.end = lesser(t.start + p->slab, p->depth);
+            TF_ROLLED for (int panel = first_panel; panel < end_panel; panel++) {
+                const int end = p->is_by_panels ? lesser(row_within(end_row, panel, tiles) * p->tile_rows, rows) : rows;
+                t.row = p->is_by_panels ? row_within(first_row, panel, tiles) * p->tile_rows : 0;
+                t.column = panel * width;
+                if (!rest || t.column + width < p->columns)
+                    t.columns = width, dense_panel(p, t, end, band, w, channels, other + at, scratch, y + at);
+                else t.columns = rest, dense_panel(p, t, end, band, w, channels, other + at, scratch, y + at);
+            }
         }
     }
 }

@@ -41,18 +41,18 @@ class DepthwiseRows:
 
 def kernels(instructions: InstructionSet) -> list[Kernel]:
     def alone(node: Node) -> Step:
-        return _convolution(instructions, Ending.of(node))
+        return layer_step(instructions, Convolution(node), Ending.of(node))
 
     def with_epilogue(root: Node) -> Step:
         ending = ending_at(root)
-        _is_packable(ending.layer)
-        step = with_room(_convolution(instructions, ending), instructions)
+        require_packable(ending.layer)
+        step = with_room(layer_step(instructions, Convolution(ending.layer), ending), instructions)
         return Step(step.calls) if ending.other in step.footprints else step  # It is read after the sums are written.
 
-    return [Kernel(ACTIVATIONS | JOINS, with_epilogue, is_composite=True), Kernel(PRODUCTS, alone, [_is_packable])]
+    return [Kernel(ACTIVATIONS | JOINS, with_epilogue, is_composite=True), Kernel(PRODUCTS, alone, [require_packable])]
 
 
-def _is_packable(node: Node) -> None:
+def require_packable(node: Node) -> None:
     constant_weights(node)
     not_in_int16(node)
     w = node.inputs[1]
@@ -61,9 +61,8 @@ def _is_packable(node: Node) -> None:
         require(not is_tied(w), "packing would store its weights twice")
 
 
-def _convolution(instructions: InstructionSet, ending: Ending) -> Step:
-    layer, quant = Convolution(ending.layer), ending.layer.inputs[1].quant
-    window = layer.window
+def layer_step(instructions: InstructionSet, layer: Convolution, ending: Ending) -> Step:
+    window, quant = layer.window, layer.node.inputs[1].quant
     if dense.takes(layer, instructions):
         return dense.dense(layer, ending, instructions)
     if layer.is_quantized:

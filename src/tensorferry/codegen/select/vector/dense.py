@@ -77,7 +77,7 @@ def dense(layer: Convolution, ending: Ending, instructions: InstructionSet) -> S
     operands = ending.operands(packed.weights, packed.channels, p.band_start + p.band_rows * p.line)
     file, kind = ("vector/dynamic.c", "dynamic") if quant else ("vector/dense.c", "plain")
     placeholders = {"KIND": kind, **ending.placeholders, "WEIGHT_TYPE": packed.weights.dtype}
-    count, grain = (panels, 1) if p.is_by_panels else (rows, tile_rows)
+    count, grain = (panels * p.band_rows // tile_rows, 1) if p.is_by_panels else (rows, tile_rows)
     call = Call(file, "dense_vectors", p, operands, range(count), placeholders, grain=grain)
     edges = np.minimum(np.arange(0, rows + p.band_rows, p.band_rows), rows)
     return Step([call], {layer.x: Bursts(edges[1:] * columns, edges[:-1] * depth, edges[1:] * depth, bool(quant))})

@@ -57,19 +57,20 @@ class Ending(NamedTuple):
 
 
 def ending_at(root: Node) -> Ending:
-    """For `activation(layer)`, `layer + other` and `activation(layer) + other`, and the same with a product."""
+    """For `layer`, `activation(layer)`, and either of them plus or times another tensor."""
     if root.output.stored_dtype != "float32" or any(x.quant for x in root.inputs):
         raise Declined("an epilogue is for floats")
+    if root.op in PRODUCTS:
+        return Ending.of(root)
     if root.op in ACTIVATIONS:
         before = Ending.of(_sole_source(root.inputs[0], *PRODUCTS))
         epilogue = replace(before.epilogue, activates=True, function=Function.of(root))
         return Ending(before.layer, epilogue, root.output, root.output, function_name(root))
-    if any(x.elements != root.output.elements for x in root.inputs) or root.inputs[0] is root.inputs[1]:
-        raise Declined("an epilogue does not broadcast")
+    if root.op not in JOINS or len({x for x in root.inputs if x.elements == root.output.elements}) != 2:
+        raise Declined("it does not join two whole tensors")
     for x, other in (root.inputs[::-1], root.inputs):
         try:
-            node = _sole_source(x, *PRODUCTS, *ACTIVATIONS)
-            before = ending_at(node) if node.op in ACTIVATIONS else Ending.of(node)
+            before = ending_at(_sole_source(x, *PRODUCTS, *ACTIVATIONS))
         except Declined:
             continue
         adds = function_name(root) == "add"

@@ -10,7 +10,7 @@ from tensorferry.codegen.run.toolchain import Executable, HostExecutable
 from tensorferry.codegen.select import processor
 from tensorferry.codegen.select.portable import FILTER_BANK, tables
 from tensorferry.codegen.select.table import Kernel
-from tensorferry.codegen.select.vector import convolution, recurrent, unpacked
+from tensorferry.codegen.select.vector import bottleneck, convolution, recurrent, unpacked
 from tensorferry.codegen.select.vector.instructions import INSTRUCTION_SETS, InstructionSet
 from tensorferry.execute.runtime import MissingRuntimeError
 
@@ -36,7 +36,8 @@ class VectorProcessor(processor.Processor):
         return is_arm == self.instructions.is_arm and all(map(__cpu_features__.get, self.instructions.features))
 
     def own_kernels(self) -> list[Kernel]:
-        return [kernel for part in (convolution, unpacked, recurrent) for kernel in part.kernels(self.instructions)]
+        parts = bottleneck, convolution, unpacked, recurrent
+        return [kernel for part in parts for kernel in part.kernels(self.instructions)]
 
     def special_kernels(self) -> list[Kernel]:
         first = [*tables.kernels("vector/casts.c", "look_up_vectors"), FILTER_BANK]

@@ -16,6 +16,8 @@ LATENCY = 4
 NEAR_CACHE, FAR_CACHE = 24 * 1024, 256 * 1024
 """What a layer can count on, of the first and of the second level."""
 _FAR_BYTES_A_CYCLE = 32
+_DEEP = 512
+"""The steps of a tile whose layer is worth dividing."""
 
 
 class Work(NamedTuple):
@@ -137,4 +139,9 @@ def _tilings(shape: Shape) -> Iterator[TilePlan]:
 @functools.lru_cache(256)
 def best_tiling(work: Work, *, as_it_is: bool = False) -> TilePlan:
     shapes = [Shape(work, 1)] if as_it_is else _shapes(work)
-    return min((tiling for shape in shapes for tiling in _tilings(shape)), key=TilePlan.cycles)
+    return min((tiling for shape in shapes for tiling in _tilings(shape)), key=_cost)
+
+
+def _cost(plan: TilePlan) -> float:
+    """Threads divide an image by whole tiles, so of nearly equal ones the flattest is best."""
+    return plan.cycles() * (1 + (plan.rows - 1) / (4 * plan.shape.window.out_height) * (plan.shape.steps > _DEEP))
