@@ -102,6 +102,7 @@ RARE = "share_location: false background_label_id: 2 code_type: CORNER confidenc
     ],
 )
 def test_detection_output(tmp_path, parameters, images, targets):
+    pytest.importorskip("cv2")
     source, shapes = ssd_head(tmp_path, parameters, images, 1 if images == 1 else CLASSES)
     for target in targets:
         run, done = converted(source, tmp_path, target)

@@ -91,6 +91,8 @@ def test_every_command_opens_it_and_leaves_nothing(tmp_path, lite, monkeypatch):
     ("name", "form"), [("net.prototxt", "caffe"), ("saved", "savedmodel"), ("net.nnef", "nnef"), ("unpacked", "keras")]
 )
 def test_a_model_of_several_files_is_one(tmp_path, name, form):
+    if form == "nnef":
+        pytest.importorskip("nnef")
     folder = tmp_path / "files"
     if form == "keras":
         with zipfile.ZipFile(DIGITS) as archive:
