@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tensorferry.codegen.select.steps import Call, Division, Scratch, Step
+from tensorferry.codegen.select.steps import CACHE_LINE, Call, Division, Scratch, Step
 
 _LEAST_WORK = 100_000
 """For each range, in multiply-accumulates. Starting and joining the threads takes about as long."""
 _STARTS = (0, 5 / 8, 7 / 8)
 """Of the ranges in a thread's share. Large ones are efficient, and small last ones let the threads end together."""
-_CACHE_LINE = 64
 
 
 def divided(step: Step, work: int, threads: int) -> Step:
@@ -30,7 +29,7 @@ def _divided(call: Call, most_ranges: int, threads: int) -> Call:
     starts = (min(round(part * len(call.rows) / call.grain), grains - 1) for part in shares)
     cuts = (*(call.rows.start + start * call.grain for start in starts), call.rows.stop)
     operands = {
-        name: Scratch(workers * (item.size + -item.size % _CACHE_LINE)) if isinstance(item, Scratch) else item
+        name: Scratch(workers * (item.size + -item.size % CACHE_LINE)) if isinstance(item, Scratch) else item
         for name, item in call.operands.items()
     }
     return replace(call, operands=operands, division=Division(threads, workers, cuts))

@@ -13,6 +13,9 @@ from tensorferry.ir import Array, DType, Value
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
+CACHE_LINE = 64
+"""In bytes: what one prefetch brings, and what threads must not share."""
+
 
 class Scratch(NamedTuple):
     """Memory that a call has to itself while it runs. The kernel gets a void pointer."""

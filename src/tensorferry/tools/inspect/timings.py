@@ -46,13 +46,9 @@ class Timings:
         if not self.printout.hertz:
             return f"{ticks:,.0f} ticks"
         seconds = ticks / self.printout.hertz
-        return (
-            f"{seconds:,.2f} s"
-            if seconds >= 1
-            else f"{seconds * 1e3:.2f} ms"
-            if seconds >= 1e-3
-            else f"{seconds * 1e6:.1f} us"
-        )
+        if seconds >= 1:
+            return f"{seconds:,.2f} s"
+        return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
 
     def row(self) -> tuple[str, str]:
         runs = f"the mean of {self.printout.runs:,} runs" if self.printout.runs > 1 else "in one run"

@@ -167,12 +167,12 @@ def _depthwise(node: Node) -> Step:
 
 def _integer_depthwise(layer: Convolution) -> Step:
     window, w, (constants, terms) = layer.window, np.moveaxis(layer.weights, 0, -1), _requantization(layer, layer.bias)
-    kernel, footprint = ("int16/depthwise.c", "depthwise_s16"), window.footprint()
+    kernel = "int16/depthwise.c", "depthwise_s16"
     if not layer.is_wide:
         kernel, w = ("portable/int8/depthwise.c", "depthwise_s8"), np.pad(w.reshape(-1), (0, -len(layer.bias) % _BLOCK))
     operands = {"x": layer.x, "w": w, **terms, "y": layer.y}
     call = Call(*kernel, constants, operands, window.rows, {"HAS_WEIGHT_ZERO": layer.weight_zero != 0})
-    return Step([call], {layer.x: footprint})
+    return Step([call], {layer.x: window.footprint()})
 
 
 def float_depthwise(layer: Convolution, file: str = "portable/depthwise_f32.c", dialect: str = "plain") -> Step:

@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorferry.codegen.select.convolution import Convolution, nibbles, padded
 from tensorferry.codegen.select.footprints import Bursts
-from tensorferry.codegen.select.steps import Call, Step
+from tensorferry.codegen.select.steps import CACHE_LINE, Call, Step
 from tensorferry.codegen.select.structs import Interval
 from tensorferry.codegen.select.vector.epilogue import Ending, Epilogue
 from tensorferry.codegen.select.vector.instructions import InstructionSet
@@ -19,8 +19,8 @@ from tensorferry.ir import Array, Quantization
 
 _DEEPEST_SLAB = 1024
 _DEEPEST_BLOCK = 2**31 // (255 * 128)
-_ROW_HEAD, _CACHE_LINE = 8, 64
-"""The bytes of `struct staged_row`, and of what one prefetch brings."""
+_ROW_HEAD = 8
+"""The bytes of `struct staged_row`."""
 _ROWS_IF_SHARED = 96
 
 
@@ -123,7 +123,7 @@ def _integers(layer: Convolution, quant: Quantization, p: Dense, instructions: I
         weights, scales, panel = nibbles(upper, lower), scales / 16, (p.depth + 8) * p.vectors * lanes
     heads = padded(np.array([layer.bias, sums], np.float32), 1, lanes)
     staged = _ROW_HEAD + (p.depth + -p.depth % instructions.vector_bytes) * np.dtype(instructions.dot_input).itemsize
-    line, start = (size + -size % _CACHE_LINE for size in (staged, max(panel, staged)))
+    line, start = (size + -size % CACHE_LINE for size in (staged, max(panel, staged)))
     sizes = {"stored_depth": weights.size // heads.shape[1], "slab": p.depth, "line": line, "band_start": start}
     constants = replace(p, block=block, has_nibbles=has_nibbles, **sizes)
     channels = np.concatenate([heads.ravel(), _panels(scales, p.vectors, lanes)])
@@ -139,7 +139,7 @@ def _blocked(packed: _Packed, instructions: InstructionSet) -> Dense:
     band_rows = tiles * p.tile_rows
     is_by_panels = band_rows >= p.rows and p.depth * p.columns > p.rows * (p.depth + p.columns)
     panel = p.vectors * instructions.lanes * weights.itemsize * p.stored_depth * p.slab // p.depth
-    step = min(-(-panel // (tiles * packed.steps)), _CACHE_LINE) * (tiles > 1 and not are_few)
+    step = min(-(-panel // (tiles * packed.steps)), CACHE_LINE) * (tiles > 1 and not are_few)
     return replace(p, band_rows=band_rows, is_by_panels=is_by_panels, ahead_share=step * packed.steps, ahead_step=step)
 
 

@@ -63,9 +63,9 @@ def ending_at(root: Node) -> Ending:
     if root.op in PRODUCTS:
         return Ending.of(root)
     if root.op in ACTIVATIONS:
-        before = Ending.of(_sole_source(root.inputs[0], *PRODUCTS))
-        epilogue = replace(before.epilogue, activates=True, function=Function.of(root))
-        return Ending(before.layer, epilogue, root.output, root.output, function_name(root))
+        layer = _sole_source(root.inputs[0], *PRODUCTS)
+        epilogue = Epilogue(activates=True, function=Function.of(root))
+        return Ending(layer, epilogue, root.output, root.output, function_name(root))
     if root.op not in JOINS or len({x for x in root.inputs if x.elements == root.output.elements}) != 2:
         raise Declined("it does not join two whole tensors")
     for x, other in (root.inputs[::-1], root.inputs):
