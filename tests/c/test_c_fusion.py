@@ -76,6 +76,19 @@ def test_each_kind_of_block_needs_only_rows(block, tmp_path):
     assert assert_matches_executor(graph, tmp_path, calls=1, rows=True).facts["arena_bytes"] < 200 * 8 * 3
 
 
+@pytest.mark.parametrize(("cpu", "join"), [("portable", "Mul"), ("native", "Add"), ("cortex-m55", "Mul")])
+def test_a_gate_and_its_product_stay_one_table(cpu, join, tmp_path):
+    layers = RandomNetwork(1)
+    x = layers.input(1, 200, 7, 3)
+    for gate in ("Sigmoid", "Tanh"):
+        x = layers.same_size(x, 5)
+        x = layers.finish(layers.b.add(join, [layers.activation(x, gate), x])[0], 0.05, activation=False)
+    graph = layers.graph([layers.finish(layers.b.ReduceMean(x, [1, 2]), 0.03, activation=False)])
+    facts = assert_matches_executor(graph, tmp_path, cpu, calls=2, rows=True).facts
+    (group,) = facts["fusion"]["groups"]
+    assert facts["arena_bytes"] < 200 * 7 * 3 and len(group["layers"]) == 6
+
+
 def test_a_signal_goes_by_its_steps(tmp_path):
     def layers(b, x):
         x = b.Relu(b.Conv(b.to_channels_first(x), normal(32, 2, 5), pads=(4, 0)))

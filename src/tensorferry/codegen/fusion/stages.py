@@ -12,6 +12,7 @@ from tensorferry.codegen.fusion.reductions import running_stage
 from tensorferry.codegen.fusion.stage import Read, Stage, one_row, placed, row_axis, stand_in
 from tensorferry.codegen.select.portable.layers import POOLS, Resizing, interpolation_tables
 from tensorferry.codegen.select.portable.movement import Walk, copy_calls, strided_reads
+from tensorferry.codegen.select.portable.tables import gate_of
 from tensorferry.codegen.select.processor import Processor
 from tensorferry.codegen.select.steps import Call, Part, Step
 from tensorferry.codegen.select.window import FUSED_WINDOW, Window
@@ -34,6 +35,8 @@ def stage_of(node: Node, processor: Processor, heights: dict[Value, int]) -> Sta
         return None
     if walks := strided_reads(node):
         return _moving(node, walks, heights)
+    if gate := gate_of(node):
+        return _gated(gate, node, processor, heights)
     if node.op in WINDOWED and not Window.of(node).is_pointwise:
         return _windowed(node, processor)
     if node.op == "FramedSpectrum":
@@ -90,6 +93,17 @@ def _in_step(node: Node, processor: Processor, axis: int, heights: dict[Value, i
     alone = stand_in(node, [argument and next(present) for argument in node.arguments], result)
     step = placed(processor.table.step(alone), places)
     return Stage([node], rows, reads, [y], lambda _: step)
+
+
+def _gated(gate: Node, node: Node, processor: Processor, heights: dict[Value, int]) -> Stage:
+    """One kernel does the work of both nodes, so it is chosen for stand-ins of both."""
+    (x,), y = set(node.inputs) - {gate.output}, node.output
+    rows = _rows_of(x, heights)
+    twins = {value: one_row(value, rows) for value in (x, gate.output, y)}
+    for each in (gate, node):
+        last = stand_in(each, [v and (twins.get(v) or v.detached()) for v in each.arguments], twins[each.output])
+    step = placed(processor.table.step(last), {twins[v]: Part(v, 0, twins[v].elements) for v in (x, y)})
+    return Stage([node], rows, [Read.in_step(x, rows)], [y], lambda _: step)
 
 
 def window_by_rows(node: Node) -> Window | None:

@@ -44,7 +44,7 @@ class Layers:
     ) -> None:
         self.graph, self.processor, self.build, self.views = graph, processor, build, Views(graph)
         self.steps: dict[Node, Step] = {}
-        for node, step in _needed_steps(graph, processor, alone=fuses).items():
+        for node, step in _needed_steps(graph, processor, may_be_fused=fuses).items():
             if calls := [call for call in step.calls if not _is_idle(call, self.views)]:
                 self.steps[node] = Step(calls, step.footprints)
                 if build.threads > 1:
@@ -152,12 +152,12 @@ def _is_idle(call: Call, views: Views) -> bool:
     return places[0] == places[1]
 
 
-def _needed_steps(graph: Graph, processor: Processor, *, alone: bool) -> dict[Node, Step]:
+def _needed_steps(graph: Graph, processor: Processor, *, may_be_fused: bool) -> dict[Node, Step]:
     """From the outputs back, since a composite kernel spares the nodes whose work it does."""
     steps, needed = {}, set(graph.sinks)
     for node in reversed(graph.nodes):
         if any(value.elements and value in needed for value in node.outputs):
-            steps[node] = processor.table.step(node, alone=alone)
+            steps[node] = processor.table.step(node, may_be_fused=may_be_fused)
             needed.update(steps[node].tensors)
     return dict(reversed(steps.items()))
 

@@ -22,6 +22,8 @@ class Kernel:
     """Quick tests, which decline a node through `require`."""
     is_composite: bool = False
     """It reads what earlier nodes read and does their work too, so they may not be needed. It makes nothing legal."""
+    goes_by_rows: bool = False
+    """It is composite, and yet a stage of fused layers can use it."""
 
     def check(self, node: Node) -> None:
         for need in self.needs:
@@ -54,9 +56,10 @@ class KernelTable(Legality):
                 reasons.append(reason)
         raise reasons[0] if reasons else self.no_such_operator(node)
 
-    def step(self, node: Node, *, alone: bool = True) -> Step:
-        """For a legal node. Unless it is to be computed `alone`, composite kernels are tried first."""
-        *special, general = [*([] if alone else self._composites.get(node.op, [])), *self._by_op[node.op]]
+    def step(self, node: Node, *, may_be_fused: bool = True) -> Step:
+        """For a legal node. Composite kernels are tried first; if it `may_be_fused`, only those that go by rows."""
+        composites = [kernel for kernel in self._composites.get(node.op, []) if kernel.goes_by_rows or not may_be_fused]
+        *special, general = [*composites, *self._by_op[node.op]]
         for kernel in special:
             with contextlib.suppress(Declined):
                 kernel.check(node)

@@ -6,8 +6,8 @@ import numpy as np
 
 from tensorferry.codegen.select.footprints import ElementWise
 from tensorferry.codegen.select.steps import Call, Step
-from tensorferry.codegen.select.table import Kernel, in_int8
-from tensorferry.errors import Declined, require
+from tensorferry.codegen.select.table import Kernel
+from tensorferry.errors import Declined
 from tensorferry.execute.integer import activations
 from tensorferry.execute.integer import kernels as arithmetic
 from tensorferry.ir import Array, Node, Value
@@ -25,7 +25,7 @@ def kernels(file: str = "portable/bytes.c", function: str = "look_up") -> list[K
         return Step([call], {x: ElementWise()})
 
     return [
-        Kernel(BROADCASTING, lambda node: step(*_gated(node), node.output), [in_int8], is_composite=True),
+        Kernel(BROADCASTING, lambda node: step(*_gated(node), node.output), is_composite=True, goes_by_rows=True),
         Kernel(UNARY | BROADCASTING, lambda node: step(_input(node), activations.table(node), node.output), [_input]),
     ]
 
@@ -36,13 +36,23 @@ def _input(node: Node) -> Value:
     return x
 
 
-def _gated(node: Node) -> tuple[Value, Array]:
-    """`x * f(x)`, as SiLU is spelled, and the like: x, and one table for both steps with the rounding of each."""
-    require(len(node.inputs) == 2 and arithmetic.has_arithmetic(node), "it does not combine two integers")
+def gate_of(node: Node) -> Node | None:
+    """The `f` of an int8 `x * f(x)`, as SiLU is spelled, and of the like."""
+    if node.op not in BROADCASTING or len(node.inputs) != 2 or not node.output.quant:
+        return None
+    if node.output.stored_dtype != "int8" or not arithmetic.has_arithmetic(node):
+        return None
     for x, gate in (node.inputs, node.inputs[::-1]):
         if gate.producer and gate.sole_consumer and activations.tabled_input(gate.producer) is x:
-            columns = {x: _BYTES.view(x.stored_dtype), gate: activations.table(gate.producer)}
-            *inputs, y = (Value(shape=(256,), quant=value.quant) for value in (*node.inputs, node.output))
-            require(x.elements == node.output.elements, "it broadcasts")
-            return x, arithmetic.compute(Node(node.op, inputs, node.attrs, [y]), [columns[v] for v in node.inputs])[0]
-    raise Declined("neither operand is a function of the other")
+            return gate.producer
+    return None
+
+
+def _gated(node: Node) -> tuple[Value, Array]:
+    """x, and one table for both steps with the rounding of each."""
+    if not (gate := gate_of(node)):
+        raise Declined("neither operand is a function of the other")
+    x = _input(gate)
+    columns = {x: _BYTES.view(x.stored_dtype), gate.output: activations.table(gate)}
+    *inputs, y = (Value(shape=(256,), quant=value.quant) for value in (*node.inputs, node.output))
+    return x, arithmetic.compute(Node(node.op, inputs, node.attrs, [y]), [columns[v] for v in node.inputs])[0]
