@@ -114,6 +114,22 @@ def test_detection_output(tmp_path, parameters, images, targets):
             assert_close(run(inputs), [expected, np.int32([np.count_nonzero(expected[..., 2])])])
 
 
+def test_equal_scores_behind_raw_input(tmp_path):
+    """OpenCV lists them in any order."""
+    pytest.importorskip("cv2")
+    text = layer("PriorBox", "prior_box_param { min_size: 1 }", ["x0", "x0"], "priors")
+    for name, channels in (("offsets", 4), ("scores", 3)):
+        text += layer("Convolution", f"convolution_param {{ num_output: {channels} kernel_size: 1 }}", top=name)
+        text += layer("Permute", "permute_param { order: [0, 2, 3, 1] }", [name], f"{name}_last")
+        text += layer("Flatten", "", [f"{name}_last"], f"{name}_flat")
+    block = f"detection_output_param {{ num_classes: 3 {USUAL} }}"
+    text += layer("DetectionOutput", block, ["offsets_flat", "scores_flat", "priors"])
+    offsets, scores = [normal(4, 3, 1, 1), normal(4)], [np.zeros((3, 3, 1, 1), np.float32), np.float32([0, 0.7, 0.7])]
+    source = caffe_model(tmp_path, text, (1, 3, 6, 7), offsets=offsets, scores=scores)
+    _, done = converted(source, tmp_path, "onnx", raw_input=True, std=255)
+    assert done.verification.source_runtime.startswith("OpenCV")
+
+
 def test_offsets_that_are_shares_of_the_prior(tmp_path):
     """OpenCV lacks CORNER_SIZE, and offsets without variances. Both only scale the offsets of CORNER."""
     parameters = USUAL + " nms_param { nms_threshold: 0.45 }"

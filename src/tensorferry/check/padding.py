@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorferry.check.sides import Side
-from tensorferry.execute.runtime import Runtime
+from tensorferry.execute.runtime import AdaptedRuntime, Runtime
 from tensorferry.ir import Array, Graph, Value
 from tensorferry.rewrite.fixed_sizes.padding import PADDING
 
@@ -21,10 +21,10 @@ def padded_like(graph: Graph, source: Side) -> Side:
     return Side(graph, _PaddingRuntime(source.runtime, graph)) if PADDING in graph.metadata else source
 
 
-class _PaddingRuntime(Runtime):
+class _PaddingRuntime(AdaptedRuntime):
     def __init__(self, inner: Runtime, graph: Graph) -> None:
-        self._inner, self._outputs, self._padding = inner, graph.outputs, graph.metadata[PADDING]
-        self.name, self.tolerance = inner.name, inner.tolerance
+        super().__init__(inner)
+        self._outputs, self._padding = graph.outputs, graph.metadata[PADDING]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._padded(self._inner.run(inputs))

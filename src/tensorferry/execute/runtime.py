@@ -83,6 +83,17 @@ class Runtime(ABC):
         """Put the state back to its start."""
 
 
+class AdaptedRuntime(Runtime):
+    """Another runtime, behind other inputs or outputs."""
+
+    def __init__(self, inner: Runtime) -> None:
+        self._inner = inner
+        self.name, self.tolerance, self.orders_ties = inner.name, inner.tolerance, inner.orders_ties
+
+    def reset(self) -> None:
+        self._inner.reset()
+
+
 class Deployment(NamedTuple):
     runtime: Runtime
     is_warned_of: bool = False

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tensorferry.errors import UsageError
-from tensorferry.execute.runtime import Runtime
+from tensorferry.execute.runtime import AdaptedRuntime, Runtime
 from tensorferry.formats.base import Format
 from tensorferry.formats.reading.feedback import as_in_the_file, with_feedback
 from tensorferry.formats.reading.pixels import fed_with_pixels
@@ -63,16 +63,13 @@ def _merged(items: Sequence[Any], by_place: Mapping[int, Any]) -> list[Any]:
     return [by_place[place] if place in by_place else next(others) for place in range(len(items) + len(by_place))]
 
 
-class _FedRuntime(Runtime):
+class _FedRuntime(AdaptedRuntime):
     def __init__(self, inner: Runtime, constants: Mapping[int, Array]) -> None:
-        self._inner, self._constants = inner, constants
-        self.name, self.tolerance = inner.name, inner.tolerance
+        super().__init__(inner)
+        self._constants = constants
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         return self._inner.run(_merged(inputs, self._constants))
 
     def trace(self, inputs: Sequence[Array]) -> dict[str, Array] | None:
         return self._inner.trace(_merged(inputs, self._constants))
-
-    def reset(self) -> None:
-        self._inner.reset()

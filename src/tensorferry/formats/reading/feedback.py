@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorferry.errors import UsageError
-from tensorferry.execute.runtime import Runtime
+from tensorferry.execute.runtime import AdaptedRuntime, Runtime
 from tensorferry.ir import Array, Builder, Graph, State, Value
 from tensorferry.ir.types import compatible, format_shape
 
@@ -84,14 +84,14 @@ def with_feedback(runtime: Runtime, graph: Graph) -> Runtime:
     return _FedBack(runtime, feedback) if (feedback := graph.metadata.get(_KEY)) else runtime
 
 
-class _FedBack(Runtime):
+class _FedBack(AdaptedRuntime):
     def __init__(self, inner: Runtime, feedback: _Feedback) -> None:
-        self._inner, self._feedback = inner, feedback
-        self.name, self.tolerance = inner.name, inner.tolerance
+        super().__init__(inner)
+        self._feedback = feedback
         self.reset()
 
     def reset(self) -> None:
-        self._inner.reset()
+        super().reset()
         self._state = dict(self._feedback.initial)
 
     def _with_state(self, inputs: Sequence[Array]) -> list[Array]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tensorferry.execute.runtime import Runtime
+from tensorferry.execute.runtime import AdaptedRuntime, Runtime
 from tensorferry.ir import Array, Graph
 from tensorferry.rewrite.pixels.interface import Replaced, replaced_inputs
 
@@ -21,10 +21,10 @@ def fed_with_pixels(graph: Graph, open_runtime: Callable[[Graph], Runtime]) -> R
     return _Normalizing(open_runtime(original), replaced)
 
 
-class _Normalizing(Runtime):
+class _Normalizing(AdaptedRuntime):
     def __init__(self, inner: Runtime, replaced: Mapping[int, Replaced]) -> None:
-        self._inner, self._replaced = inner, replaced
-        self.name, self.tolerance = inner.name, inner.tolerance
+        super().__init__(inner)
+        self._replaced = replaced
 
     def _prepared(self, inputs: Sequence[Array]) -> list[Array]:
         arrays = list(inputs)
@@ -37,6 +37,3 @@ class _Normalizing(Runtime):
 
     def trace(self, inputs: Sequence[Array]) -> dict[str, Array] | None:
         return self._inner.trace(self._prepared(inputs))
-
-    def reset(self) -> None:
-        self._inner.reset()
