@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import re
+from pathlib import Path
+
+from tensorferry.errors import TensorferryError
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "gb18030"]
 """Given more to choose from, the library takes a short table of numbers in UTF-8 for an old code page."""
@@ -18,6 +21,15 @@ def decode(data: bytes | memoryview) -> str:
     # The library ranks by how much a reading looks like prose. Bytes that are valid UTF-8 are hardly ever so by chance.
     text = str(min(readings, key=lambda reading: "utf_8" not in reading.could_be_from_charset, default=""))
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_at_most(path: Path, most_bytes: int, hint: str) -> bytes:
+    """Of a file that a flag names."""
+    if not path.is_file():
+        raise TensorferryError(f"there is no file {path}")
+    if path.stat().st_size > most_bytes:
+        raise TensorferryError(f"{path} has over {most_bytes:,} bytes", hint=hint)
+    return path.read_bytes()
 
 
 def uncommented(data: bytes | memoryview) -> str:

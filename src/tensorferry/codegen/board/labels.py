@@ -9,7 +9,7 @@ from tensorferry.errors import TensorferryError
 from tensorferry.ir import Graph
 from tensorferry.ir.types import format_shape
 from tensorferry.options import Labels
-from tensorferry.text import decode
+from tensorferry.text import decode, read_at_most
 
 _MOST_BYTES = 2**24
 _STRUCTURED = (".csv", ".json", ".pbtxt", ".tsv", ".yaml", ".yml")
@@ -38,11 +38,7 @@ def labels_for(graph: Graph, given: Labels) -> list[str]:
 def _read(path: Path) -> list[str]:
     if path.suffix.lower() in _STRUCTURED:
         raise TensorferryError(f"cannot read labels from a {path.suffix} file", hint=_FORM)
-    if not path.is_file():
-        raise TensorferryError(f"there is no file {path}")
-    if path.stat().st_size > _MOST_BYTES:
-        raise TensorferryError(f"{path} has over {_MOST_BYTES:,} bytes", hint=_FORM)
-    text = decode(path.read_bytes()).rstrip()
+    text = decode(read_at_most(path, _MOST_BYTES, _FORM)).rstrip()
     labels = [line.strip() for line in text.split("\n")] if text else []
     if "" in labels:
         hint = "remove the line, or name the class that it stands for"

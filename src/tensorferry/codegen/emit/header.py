@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tensorferry.codegen.emit import literals
 from tensorferry.codegen.emit.extras import Extras
 from tensorferry.codegen.emit.literals import TYPES, comment
+from tensorferry.codegen.emit.optional import load_signature, push_signature, self_test_signature, threads_macro
 from tensorferry.codegen.emit.profile import Profile
 from tensorferry.codegen.emit.weights import WeightsFile
 from tensorferry.codegen.plan.program import Program
@@ -23,14 +24,6 @@ def signature(name: str, value: Value, side: str) -> str:
     return f"{'const ' * (side == 'output')}{TYPES[value.stored_dtype.name]} *{name}(void *arena)"
 
 
-def load_signature(prefix: str) -> str:
-    return f"int {prefix}_load(void *arena, const void *weights, size_t bytes)"
-
-
-def self_test_signature(prefix: str) -> str:
-    return f"int {prefix}_self_test(void *arena)"
-
-
 def header_text(
     program: Program, prefix: str, weights: WeightsFile | None, extras: Extras, profile: Profile | None
 ) -> str:
@@ -43,7 +36,7 @@ def header_text(
         f"#define {upper}_ARENA_BYTES {program.memory.arena.size}",
         f"#define {upper}_ARENA_ALIGNMENT {max(program.processor.alignment, 8)}\n",
         *_placement(upper),
-        *_threads(upper, program.layers.build.threads),
+        *_threads(prefix, program.layers.build.threads),
         *(_loading(prefix, weights) if weights else []),
         f"/* Call this once, and again to reset any state. */\nvoid {prefix}_init(void *arena);\n",
         *(_by_rows(prefix, image) if image else _at_once(prefix)),
@@ -105,8 +98,8 @@ def _self_test(prefix: str) -> list[str]:
     ]
 
 
-def _threads(upper: str, count: int) -> list[str]:
-    return [f"/* A run uses so many, if it is built with OpenMP. */\n#define {upper}_THREADS {count}\n"] * (count > 1)
+def _threads(prefix: str, count: int) -> list[str]:
+    return [f"/* A run uses so many, if it is built with OpenMP. */\n{threads_macro(prefix)} {count}\n"] * (count > 1)
 
 
 def _loading(prefix: str, weights: WeightsFile) -> list[str]:
@@ -133,5 +126,5 @@ def _by_rows(prefix: str, image: Value) -> list[str]:
         f"/* Where the next row goes. */\n{signature(f'{prefix}_row', image, 'input')};\n",
         "/* Does all the work that this row allows. Gives 1 after the last row, when the outputs are ready.",
         "   Read them before writing the next row, which starts a new image: they share memory. */",
-        f"int {prefix}_push(void *arena);\n",
+        f"{push_signature(prefix)};\n",
     ]

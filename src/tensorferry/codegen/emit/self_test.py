@@ -8,7 +8,8 @@ from tensorferry.codegen.board.known_answer import Checksum, KnownAnswer, Noise,
 from tensorferry.codegen.emit import literals
 from tensorferry.codegen.emit.blocks import MEMORY, block, function
 from tensorferry.codegen.emit.calls import Calls
-from tensorferry.codegen.emit.header import accessors, self_test_signature
+from tensorferry.codegen.emit.header import accessors
+from tensorferry.codegen.emit.optional import self_test_signature
 from tensorferry.codegen.plan.program import Program
 from tensorferry.codegen.select.steps import size_of
 from tensorferry.ir import Value

@@ -9,8 +9,9 @@ from pathlib import Path
 from tensorferry.codegen.emit.blocks import block, function, function_on_arena
 from tensorferry.codegen.emit.calls import Calls
 from tensorferry.codegen.emit.extras import NO_EXTRAS, Extras
-from tensorferry.codegen.emit.header import accessors, header_text, load_signature, signature
+from tensorferry.codegen.emit.header import accessors, header_text, signature
 from tensorferry.codegen.emit.literals import TYPES, comment, header_beside, prefix_of
+from tensorferry.codegen.emit.optional import load_signature
 from tensorferry.codegen.emit.profile import Profile
 from tensorferry.codegen.emit.self_test import SelfTest
 from tensorferry.codegen.emit.weights import weights_beside

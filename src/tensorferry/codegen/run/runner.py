@@ -13,8 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorferry.codegen.emit.header import accessors, load_signature, self_test_signature
+from tensorferry.codegen.emit.header import accessors
 from tensorferry.codegen.emit.literals import prefix_of, string
+from tensorferry.codegen.emit.optional import declared_for
 from tensorferry.codegen.emit.weights import weights_beside
 from tensorferry.codegen.emit.writer import results_of
 from tensorferry.codegen.select.processor import Processor
@@ -38,10 +39,9 @@ class CompiledRuntime(Runtime):
         folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
         shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
-        declared, prefix = (folder / "model.h").read_text(), prefix_of(path)
-        self._by_rows = f"int {prefix}_push(void *arena);" in declared
-        weights = weights_beside(path) if load_signature(prefix) in declared else None
-        testing = f"#define HARNESS_SELF_TEST {prefix}_self_test\n" * (self_test_signature(prefix) in declared)
+        declared, prefix = declared_for(path), prefix_of(path)
+        self._by_rows, weights = declared.by_rows, weights_beside(path) if declared.has_weights_file else None
+        testing = f"#define HARNESS_SELF_TEST {prefix}_self_test\n" * declared.has_self_test
         (folder / "harness.h").write_text(harness_header(prefix, self._graph, self._by_rows, weights) + testing)
         self._executable = processor.build(path, folder)
         if testing:  # The harness runs it if it is asked for no call.

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import shutil
 import subprocess
@@ -12,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tensorferry.codegen.emit.library import KERNELS
+from tensorferry.codegen.emit.optional import declared_for
 from tensorferry.errors import TensorferryError
 from tensorferry.execute.runtime import Measurements, MissingRuntimeError
 
@@ -63,7 +63,7 @@ class HostExecutable(Executable):
 
 def _thread_flags(source: Path, compiler: Sequence[str], folder: Path) -> list[str]:
     """Clang often comes without OpenMP's library. The ranges of the threads then run one after the other."""
-    if not re.search(r"^#define \w+_THREADS \d+$", source.with_suffix(".h").read_text(), re.MULTILINE):
+    if not declared_for(source).has_threads:
         return []
     try:
         output_of([*compiler, "-fopenmp", "-x", "c", "-", "-o", folder / "probe"], b"int main(void) { return 0; }")

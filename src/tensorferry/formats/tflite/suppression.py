@@ -9,7 +9,7 @@ import numpy as np
 from tensorferry.errors import require
 from tensorferry.ir import Builder, Node, Value
 from tensorferry.ir.ops.composites import SUPPRESSION
-from tensorferry.ir.ops.detection import SELECT, filled, pick
+from tensorferry.ir.ops.detection import SELECT, corners_around, filled, pick
 from tensorferry.rewrite import op, optional, rule, var
 
 _MOST_SUPPRESSIONS, _MOST_SELECTIONS = 128, 2048
@@ -90,6 +90,6 @@ def _corners(b: Builder, boxes: Value, is_centred: bool) -> Value:
     first, second = b.split(boxes, (2, 2), 2)
     sizes = second if is_centred else b.Abs(b.Sub(second, first))
     if is_centred:
-        boxes = b.Concat(b.Sub(first, b.Div(sizes, 2)), b.Add(first, b.Div(sizes, 2)), axis=2)
+        boxes = corners_around(b, first, b.Mul(sizes, 0.5))
     apart = b.Sub(np.array([0, 0, 1, 1], np.float32) + _FAR_AWAY, b.cast(b.positions(boxes, 1), "float32"))
     return b.Where(b.Greater(b.ReduceMin(sizes, [2]), 0), boxes, apart)

@@ -121,8 +121,11 @@ def detect(b: Builder, boxes: Value, scores: Value, judged_boxes: Value | None =
 def decode_centres(b: Builder, offsets: Value, centres: Value, sizes: Value) -> Value:
     """Corners, from the shifts of the anchors' centres and the logarithms of their growth, on the last axis."""
     shifts, growth = b.split(offsets, (2, 2), offsets.rank - 1)
-    middles, halves = b.Add(b.Mul(shifts, sizes), centres), b.Mul(b.Exp(growth), b.Mul(sizes, 0.5))
-    return b.Concat(b.Sub(middles, halves), b.Add(middles, halves), axis=-1)
+    return corners_around(b, b.Add(b.Mul(shifts, sizes), centres), b.Mul(b.Exp(growth), b.Mul(sizes, 0.5)))
+
+
+def corners_around(b: Builder, centres: Value, half_sizes: Value) -> Value:
+    return b.Concat(b.Sub(centres, half_sizes), b.Add(centres, half_sizes), axis=-1)
 
 
 @operator(POSTPROCESS)

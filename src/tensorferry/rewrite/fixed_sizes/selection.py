@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorferry.errors import require
 from tensorferry.ir import Node, Value
-from tensorferry.ir.ops.detection import SELECT, filled
+from tensorferry.ir.ops.detection import SELECT, corners_around, filled
 from tensorferry.ir.semantics import arguments
 from tensorferry.ir.semantics.families import RESHAPES
 from tensorferry.rewrite.fixed_sizes.operators import PADDED, reshaped
@@ -81,8 +81,7 @@ def _boxes_per_class(c: Counts, most: Value, anchors: Value) -> int:
 
 def _corners(c: Counts, boxes: Value) -> Value:
     centres, sizes = c.b.split(boxes, (2, 2), 2)
-    halves = c.b.Mul(c.b.Max(sizes, 0), 0.5)
-    return c.b.Concat(c.b.Sub(centres, halves), c.b.Add(centres, halves), axis=2)
+    return corners_around(c.b, centres, c.b.Mul(c.b.Max(sizes, 0), 0.5))
 
 
 def _rows_read(rows: Value) -> float:

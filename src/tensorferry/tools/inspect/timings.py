@@ -11,6 +11,7 @@ from typing import Any
 from tensorferry.codegen.board.profile import MARK, Printout, Unreadable, printed_name, printouts_in
 from tensorferry.errors import TensorferryError
 from tensorferry.options import StrPath
+from tensorferry.text import read_at_most
 from tensorferry.tools.inspect.listing import Entry
 
 _MOST_BYTES = 2**28
@@ -81,12 +82,9 @@ class Timings:
 def read_timings(log: StrPath, model: str) -> Timings:
     """The last whole profile of the model that has this digest."""
     path = Path(log)
-    if not path.is_file():
-        raise TensorferryError(f"there is no file {path}")
-    if path.stat().st_size > _MOST_BYTES:
-        raise TensorferryError(f"{path} has over {_MOST_BYTES:,} bytes", hint="cut the log down to its last profile")
+    data = read_at_most(path, _MOST_BYTES, hint="cut the log down to its last profile")
     # A serial log is no text of one encoding, as a board that resets sends noise. Our lines are ASCII, also in UTF-16.
-    found = list(printouts_in(path.read_bytes().replace(b"\0", b"").decode("ascii", errors="replace")))
+    found = list(printouts_in(data.replace(b"\0", b"").decode("ascii", errors="replace")))
     ours = [each for each in found if isinstance(each, Unreadable) or each.model == model]
     if not found:
         raise TensorferryError(f"{path} has no line that begins a profile", hint=f"those say '{MARK} begin'")
