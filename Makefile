@@ -5,6 +5,9 @@ INSTALLED := .venv/installed-$(EXTRAS)
 KERAS_RELEASES := 3.3.3 3.6.0 3.10.0 3.13.0
 DIGITS := examples/digits
 
+# Each command that a test starts would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint
 
 demo: $(INSTALLED)

@@ -14,8 +14,8 @@ hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, de
 hypothesis.settings.load_profile("quick")
 
 
-COSTLY_FOLDERS = ("c", "check", "cortex_m", "ffmpeg", "front_ends", "runtimes", "streams", "wasm")
-"""Each case of their tests compiles C or starts a runtime."""
+COSTLY = {"c", "check", "cortex_m", "ffmpeg", "front_ends", "runtimes", "streams", "test_docs.py", "wasm"}
+"""Each case of the tests there compiles C or starts other programs."""
 
 
 def pytest_addoption(parser):
@@ -28,7 +28,7 @@ def pytest_collection_modifyitems(config, items):
         return
     cases = collections.defaultdict(list)
     for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
-        if item.path.parent.name in COSTLY_FOLDERS:
+        if COSTLY & {item.path.name, item.path.parent.name}:
             cases[item.nodeid.partition("[")[0]].append(item)
     left_out = {item for group in cases.values() for place, item in enumerate(group) if place % 3}
     config.hook.pytest_deselected(items=list(left_out))

@@ -43,6 +43,14 @@ def test_results_do_not_depend_on_the_threads(cpu, kind, tmp_path, monkeypatch):
         np.testing.assert_array_equal(alone, together)
 
 
+@pytest.mark.parametrize(("option", "wrong"), [("-O0", "ifdef"), ("", "ifndef")])
+def test_the_level_of_optimization_in_cc_holds(option, wrong, tmp_path, monkeypatch):
+    (tmp_path / "level.h").write_text(f"#{wrong} __OPTIMIZE__\n#error another level\n#endif\n")
+    monkeypatch.setenv("CC", f"{need_program('gcc')} {option} -include {tmp_path / 'level.h'}")
+    conversion = tensorferry.save(graph_of(lambda b, x: b.Relu(x), (1, 4)), tmp_path / "net.c")
+    assert conversion.verification.target_runtime.startswith("C built by gcc")
+
+
 def build(folder, *flags):
     command = [
         need_program("gcc"),

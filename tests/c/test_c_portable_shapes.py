@@ -57,7 +57,6 @@ def assert_all_match(folder):
 @pytest.mark.parametrize("width", [0, 64])
 def test_the_extreme_widths_under_the_sanitizers(width, tmp_path, monkeypatch):
     monkeypatch.setenv("CC", f"{need_program('gcc')} {SANITIZERS} -DTF_VECTOR_BYTES={width}")
-    monkeypatch.setattr(Processor, "flags", ("-O0",))
     assert_all_match(tmp_path)
 
 

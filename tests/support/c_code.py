@@ -17,7 +17,8 @@ from tensorferry.rewrite.lower.integers import bias_quantization
 
 from support import assert_close
 
-SANITIZERS = "-fsanitize=address,undefined -fno-sanitize-recover=all"
+SANITIZERS = "-O0 -fsanitize=address,undefined -fno-sanitize-recover=all"
+"""Unoptimized, no access escapes them, and compiling takes half the time."""
 WARNINGS = "-Wall -Wextra -Werror"
 
 

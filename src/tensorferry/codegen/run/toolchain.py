@@ -51,7 +51,8 @@ class HostExecutable(Executable):
         self.name += f" and {emulator[0]}" if emulator else ""
         self._command = [*emulator, str(folder / "net")]
         sources = [source.absolute(), KERNELS / "harness.c"]
-        options = ["-std=c99", "-O2", "-DTF_OBSERVER=observe", *flags, "-I", str(folder)]
+        level = [] if any(word.startswith("-O") for word in compiler) else ["-O2"]
+        options = ["-std=c99", *level, "-DTF_OBSERVER=observe", *flags, "-I", str(folder)]
         output_of([*compiler, *options, *sources, "-o", folder / "net", "-lm"])
 
     def run(self, calls: int, inputs: bytes) -> bytes:
