@@ -14,12 +14,12 @@ hypothesis.settings.register_profile("quick", max_examples=40, deadline=None, de
 hypothesis.settings.load_profile("quick")
 
 
-COSTLY = {"c", "check", "cortex_m", "ffmpeg", "front_ends", "runtimes", "streams", "test_docs.py", "wasm"}
-"""Each case of the tests there compiles C or starts other programs."""
+COSTLY = "c check cortex_m detectors ffmpeg front_ends quantization runtimes streams test_docs.py wasm"
+"""Each case of the tests there quantizes, compiles C or starts other programs."""
 
 
 def pytest_addoption(parser):
-    parser.addoption("--all-cases", action="store_true", help="as in CI; by default a third of the costly tests' cases")
+    parser.addoption("--all-cases", action="store_true", help="as in CI; by default one in four costly cases")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -28,9 +28,9 @@ def pytest_collection_modifyitems(config, items):
         return
     cases = collections.defaultdict(list)
     for item in sorted(items, key=lambda item: zlib.crc32(item.nodeid.encode())):
-        if COSTLY & {item.path.name, item.path.parent.name}:
+        if {item.path.name, item.path.parent.name}.intersection(COSTLY.split()):
             cases[item.nodeid.partition("[")[0]].append(item)
-    left_out = {item for group in cases.values() for place, item in enumerate(group) if place % 3}
+    left_out = {item for group in cases.values() for place, item in enumerate(group) if place % 4}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
