@@ -68,6 +68,11 @@ def measure_model(path, arguments, folder):
     runtime = FloatExecutor(graph) if form.name == "pt2" else form.source_runtime(path, graph, plain)
     expected = list(map(detections, Side(graph, runtime).outputs(judged)))
     options = {} if graph.is_quantized else {"quantize": arguments.quantize, "calibration": calibration}
+    if options:  # What the network makes of the first rounding alone, before any layer is quantized.
+        step = np.ptp(calibration) / 255
+        outputs = Side(graph, runtime).outputs([[np.round(x[0] / step) * step] for x in judged])
+        figures = agreement(expected, list(map(detections, outputs)), arguments.least_score)
+        print("|", " | ".join([str(path), "float, on 8-bit inputs", "", *figures, ""]), "|", flush=True)
     for suffix in ("c", "tflite"):
         written = folder / f"net.{suffix}"
         done = tensorferry.convert(path, written, check_data=calibration[:3], **options)
