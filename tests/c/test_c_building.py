@@ -124,6 +124,17 @@ def test_impossible_threads_are_refused(options, message, tmp_path):
         tensorferry.save(two_layers(), tmp_path / "net.c", **options)
 
 
+@pytest.mark.parametrize(
+    ("scheme", "cpu", "is_slow"), [("uint8", "cortex-m4", True), ("int8", "cortex-m4", False), ("uint8", "avx2", False)]
+)
+def test_a_note_says_where_weights_with_a_zero_point_are_slow(scheme, cpu, is_slow, tmp_path):
+    graph = graph_of(lambda b, x: b.Dense(x, normal(8, 16) + 1), (1, 16))
+    done = tensorferry.save(
+        graph, tmp_path / "net.c", cpu=cpu, verify=False, quantize=scheme, calibration=normal(9, 16)
+    )
+    assert any("zero point" in note for note in done.notes) == is_slow
+
+
 def test_the_summary_names_a_much_faster_cpu(tmp_path):
     summaries = [
         str(tensorferry.save(two_layers(), tmp_path / "net.c", cpu=cpu, verify=False)) for cpu in ("portable", "avx2")

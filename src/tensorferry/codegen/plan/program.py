@@ -61,8 +61,14 @@ class Program:
         if self.groups and self.layers.build.threads > 1:
             notes.append("layers that are fused by rows run on one thread")
         weights = (value for node in self.graph.nodes if node.output.quant for value in node.weights.values())
-        if not self.processor.packs_4_bits and any(value.quant and value.quant.bits == 4 for value in weights):
-            notes.append(f"the kernels of --cpu {self.processor.name} take a byte for each 4-bit weight")
+        quants, cpu = [value.quant for value in weights if value.quant], f"--cpu {self.processor.name}"
+        if not self.processor.packs_4_bits and any(quant.bits == 4 for quant in quants):
+            notes.append(f"the kernels of {cpu} take a byte for each 4-bit weight")
+        if self.processor.is_slow_on_weight_zero and any(quant.zero_point.any() for quant in quants):
+            notes.append(
+                f"the kernels of {cpu} take no weights with a zero point, so those layers are several times slower; "
+                "--quantize int8 on the float model gives none"
+            )
         return notes
 
     def require_flash_within(self, limit: int | None) -> None:

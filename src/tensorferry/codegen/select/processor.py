@@ -34,6 +34,8 @@ class Processor:
     """How far kernels may read beyond the end of a tensor in the arena. They never write there."""
     packs_4_bits = True
     """Whether its convolutions and dense layers keep two 4-bit weights in a byte."""
+    is_slow_on_weight_zero = False
+    """Whether it leaves layers whose weights have a zero point to the portable kernels."""
     has_fast_floats = False
     """Whether a quantized transformer is fastest with floats between its layers, and each of those rounds its input."""
     has_operating_system = True

@@ -27,6 +27,8 @@ class FusedGroup:
 
     def __str__(self) -> str:
         first, last = shortened(self.layers[0]), shortened(self.layers[-1])
+        if len(self.layers) == 1:
+            return f"'{first}' by rows in {self.bytes:,} bytes"
         return f"{len(self.layers)} layers fused by rows in {self.bytes:,} bytes, from '{first}' to '{last}'"
 
 

@@ -13,6 +13,7 @@ from tensorferry.codegen.select.table import Kernel
 
 class CortexM(Processor):
     has_operating_system = False
+    is_slow_on_weight_zero = True
 
     def __init__(self, name: str, extension: Extension, board: Board) -> None:
         self.name, self.extension, self.board = name, extension, board
