@@ -104,6 +104,34 @@ def test_rescaled_channels_are_a_fault_only_if_no_later_layer_undoes_them(net):
     assert [layer["a"] for layer in result.layers if layer["rescaled"]] == ["c2", "r2"]
 
 
+def branches(folder, name, gain=1.0, shifts=(0, 0)):
+    """A gain on one channel, which the next layer undoes, and shifts of the two branches of a sum."""
+    gains = np.float32([gain, 1, 1, 1]).reshape(4, 1, 1, 1)
+    body = "h = Conv (x, w0) a = Conv (h, w1, b1) b = Conv (x, w2, b2) y = Add (a, b)"
+    weights = normal(3, 4, 4, 1, 1)
+    return onnx_model(
+        folder / f"{name}.onnx",
+        f'<ir_version: 8, opset_import: ["" : 17]> g (float[1, 4, 8, 8] x) => (float[1, 4, 8, 8] y) {{ {body} }}',
+        w0=weights[0] * gains,
+        w1=weights[1] / gains.reshape(1, 4, 1, 1),
+        w2=weights[2] / 8,
+        b1=np.full(4, shifts[0], np.float32),
+        b2=np.full(4, shifts[1], np.float32),
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_fault"), [({"gain": 1.5}, False), ({"shifts": (-0.2, 0.2)}, False), ({"shifts": (0, 2)}, True)]
+)
+def test_what_a_quantizer_changes_on_purpose_is_no_divergence(changes, is_fault, tmp_path):
+    samples, quantized = normal(20, 4, 8, 8), tmp_path / "int8.onnx"
+    options = {"quantize": "int8", "recipe": "minmax", "calibration": samples}
+    tensorferry.convert(branches(tmp_path, "changed", **changes), quantized, **options)
+    result = tensorferry.compare(branches(tmp_path, "plain"), quantized, samples)
+    assert bool(result.first_divergence) == is_fault
+    assert [layer["a"] for layer in result.layers if layer["rescaled"]] == ["h"] * ("gain" in changes)
+
+
 def test_a_layer_that_is_wholly_wrong_is_found_without_names(net, lite):
     def shuffle(model, subgraph):
         buffer = model.buffers[subgraph.tensors[layer_with_weights(subgraph, 1).inputs[1]].buffer]

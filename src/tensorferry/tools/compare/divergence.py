@@ -97,6 +97,8 @@ class _Examination:
             if finding.reason and not finding.is_certain:
                 second_looks = (self._past_false_matches, self._after_a_missing_step, self._after_a_changed_scale)
                 finding = next(filter(None, (look(finding) for look in second_looks)), finding)
+            elif self._rounding and finding.nodes[0].op == "Add":  # A quantizer corrects a sum in one branch's bias.
+                finding = self._past_false_matches(finding) or finding
             if finding.reason and (end := self._end_of_fused(match.ours, matched)):
                 finding = self._examine(match._replace(ours=end), self._found)
             self._found[finding.match.ours] = finding
@@ -201,7 +203,8 @@ class _Examination:
         alike = [(a, z) for a, z in zip(expected, observed, strict=True) if a.shape == expected[0].shape]
         a, z = (np.stack(arrays).astype(np.float64) for arrays in zip(*alike, strict=True))
         may_be_rescaled = forgives_gains or (self._forgives_gains and not value.is_output)
-        gains = explanations.channel_gains(a, z) if may_be_rescaled else None
+        fewest = 1 if self._rounding else 2  # Between float models, a factor on one channel is taken for a fault.
+        gains = explanations.channel_gains(a, z, fewest) if may_be_rescaled else None
         if gains is not None and len(alike) == len(observed):
             a, finding.is_rescaled = a * gains, True
             finding.arrays = (self._ours[value], [(array / gains).astype(array.dtype) for array in observed])
@@ -222,12 +225,11 @@ class _Examination:
         )
         if not error <= bound * (1 if self._is_real_data else _NOISE_ALLOWANCE):
             return f"a channel is off by {error:.1%} of the largest number, more than rounding explains"
-        is_clipped = self._is_real_data and step and finding.sqnr < _CLIPPED_DB
-        return (
-            "its quantized range does not suit this data" if is_clipped and not _is_logit(finding.match.ours) else None
-        )
+        if self._is_real_data and step and finding.sqnr < _CLIPPED_DB and not _may_be_clipped(finding.match.ours):
+            return "its quantized range does not suit this data"
+        return None
 
 
-def _is_logit(value: Value) -> bool:
-    """Logits are skipped: the quantizer clips them on purpose, where the probabilities saturate."""
-    return is_read_only_by(value, "Sigmoid", "Softmax")
+def _may_be_clipped(value: Value) -> bool:
+    """A quantizer leaves out the range in which the next function is flat."""
+    return is_read_only_by(value, "Clip", "Relu", "Sigmoid", "Softmax")

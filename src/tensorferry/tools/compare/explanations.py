@@ -65,8 +65,8 @@ def channel_error(expected: Array, got: Array, step: float) -> float:
     return float(np.sqrt(np.max(means)) - step) / (largest(expected) or 1)
 
 
-def channel_gains(expected: Array, got: Array) -> Array | None:
-    """A factor for each channel, if that accounts for most of the difference, as it does after equalization."""
+def channel_gains(expected: Array, got: Array, fewest: int) -> Array | None:
+    """A factor for each channel, as after equalization, if `fewest` or more account for most of the difference."""
     is_inside = (got > got.min(initial=0)) & (got < got.max(initial=0))
     a, z = np.where(is_inside, expected, 0), np.where(is_inside, got, 0)
     best, least = None, _NOISE_LEFT_BY_GAINS * np.square(a - z).sum()
@@ -74,7 +74,7 @@ def channel_gains(expected: Array, got: Array) -> Array | None:
         with np.errstate(all="ignore"):
             gains = _per_channel(a * z, axis) / _per_channel(a * a, axis)
         gains = np.where(np.isfinite(gains) & (gains > 0), gains, 1)
-        if (noise := np.square(a * gains - z).sum()) < least and np.count_nonzero(abs(gains - 1) > _NO_GAIN) > 1:
+        if (noise := np.square(a * gains - z).sum()) < least and (abs(gains - 1) > _NO_GAIN).sum() >= fewest:
             best, least = gains[0], noise
     return best
 
