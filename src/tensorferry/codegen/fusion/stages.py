@@ -95,9 +95,11 @@ def _in_step(node: Node, processor: Processor, axis: int, heights: dict[Value, i
     return Stage([node], rows, reads, [y], lambda _: step)
 
 
-def _gated(gate: Node, node: Node, processor: Processor, heights: dict[Value, int]) -> Stage:
+def _gated(gate: Node, node: Node, processor: Processor, heights: dict[Value, int]) -> Stage | None:
     """One kernel does the work of both nodes, so it is chosen for stand-ins of both."""
     (x,), y = set(node.inputs) - {gate.output}, node.output
+    if x.is_constant:
+        return None
     rows = _rows_of(x, heights)
     twins = {value: one_row(value, rows) for value in (x, gate.output, y)}
     for each in (gate, node):
