@@ -67,7 +67,7 @@ class Program:
         if self.processor.is_slow_on_weight_zero and any(quant.zero_point.any() for quant in quants):
             notes.append(
                 f"the kernels of {cpu} take no weights with a zero point, so those layers are several times slower; "
-                "--quantize int8 on the float model gives none"
+                "quantize the original model with int8 instead"
             )
         return notes
 
