@@ -4,13 +4,14 @@ import os
 import resource
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
 
 import tensorferry
 
-from support import graph_of, onnx_model, onnx_ops
+from support import graph_of, normal, onnx_model, onnx_ops
 from support.cnn import cnn
 
 HEADER = '<ir_version: 8, opset_import: ["": 17, "local": 1]>\n'
@@ -54,6 +55,18 @@ def test_hostile_size_is_refused(name, tmp_path):
     )
     assert finished.returncode == 1
     assert reason in finished.stderr
+
+
+def test_writing_tflite_holds_one_copy_of_the_weights_at_a_time(tmp_path):
+    weights = normal(2048, 2048)
+    graph = graph_of(lambda b, x: b.MatMul(x, weights), (1, 2048))
+    tensorferry.save(graph, tmp_path / "net.tflite", verify=False)  # Imports take memory too.
+    tracemalloc.start()
+    try:
+        tensorferry.save(graph, tmp_path / "net.tflite", verify=False)
+        assert tracemalloc.get_traced_memory()[1] < 1.5 * weights.nbytes
+    finally:
+        tracemalloc.stop()
 
 
 def test_depth_does_not_overflow_the_stack(tmp_path):

@@ -29,6 +29,9 @@ def problems_by_runtime(model: Any, buffers: Sequence[memoryview | None]) -> dic
     found = {name: _problems(profile, operators) for name, profile in PROFILES.items()}
     if found["ethos-u"] and not any(y.quant for operator in operators for y in operator.outputs):
         found["ethos-u"] = ["the Ethos-U computes on quantized integers only"]
+    for operator in operators:  # Linked tensors wait for the garbage collector, and may hold copies of the weights.
+        for value in all_tensors(operator):
+            value.data = None
     return found
 
 
