@@ -92,11 +92,12 @@ def test_every_pair_of_changes_to_the_boundary_is_checked(tmp_path, pair):
     assert tensorferry.convert(cnn(tmp_path), tmp_path / "net.tflite", **options).verification.status == "passed"
 
 
-def test_an_int8_bilinear_resize_may_place_its_samples_as_tflite_does(tmp_path):
+@pytest.mark.parametrize("batch", [1, "batch"])
+def test_an_int8_bilinear_resize_may_place_its_samples_as_tflite_does(batch, tmp_path):
     def resize(b, x):
         return b.Resize(x, None, np.float32([1, 1, 3, 3]), mode="linear", coordinate_transformation_mode="asymmetric")
 
-    graph, samples = graph_of(resize, (1, 20, 24, 24)), np.sign(normal(8, 20, 24, 24))
+    graph, samples = graph_of(resize, Value(shape=(batch, 20, 24, 24))), np.sign(normal(8, 20, 24, 24))
     assert tensorferry.save(graph, tmp_path / "net.tflite", quantize="int8", calibration=samples).verification.steps > 1
 
 

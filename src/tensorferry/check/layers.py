@@ -308,10 +308,12 @@ def _steps_of_drift(node: Node) -> float:
     if node.op not in ("Resize", "Resize2D") or node.attrs["mode"] != "linear":
         return 0
     x, y = node.inputs[0], node.output
-    if not (y.quant and x.is_static and y.is_static):
+    if not (y.quant and x.dims and y.dims):
         return 0
     transformation, cells = node.attrs["coordinate_transformation_mode"].removeprefix("pytorch_"), 0.0
-    for old, new in zip(x.static_shape, y.static_shape, strict=True):
+    for old, new in zip(x.dims, y.dims, strict=True):
+        if not (isinstance(old, int) and isinstance(new, int)):
+            continue
         exact, coarse = linear_cells(transformation, old, new), linear_cells(transformation, old, new, RESIZE_BITS)
         cells += np.abs(exact.first + exact.weight - coarse.first - coarse.weight / 2**RESIZE_BITS).max(initial=0)
     return float(cells * np.ptp(y.quant.limits))
