@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from tensorferry.codegen.emit.literals import prefix_of
+from tensorferry.codegen.emit.literals import header_beside, prefix_of
 
 
 def push_signature(prefix: str) -> str:
@@ -32,6 +32,6 @@ class Declared(NamedTuple):
 
 
 def declared_for(source: Path) -> Declared:
-    header, prefix = source.with_suffix(".h").read_text(), prefix_of(source)
+    header, prefix = header_beside(source).read_text(), prefix_of(source)
     declarations = (push_signature, load_signature, self_test_signature, threads_macro)
     return Declared(*(f"\n{declaration(prefix)}" in header for declaration in declarations))

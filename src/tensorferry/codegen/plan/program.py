@@ -64,7 +64,7 @@ class Program:
         quants, cpu = [value.quant for value in weights if value.quant], f"--cpu {self.processor.name}"
         if not self.processor.packs_4_bits and any(quant.bits == 4 for quant in quants):
             notes.append(f"the kernels of {cpu} take a byte for each 4-bit weight")
-        if self.processor.is_slow_on_weight_zero and any(quant.zero_point.any() for quant in quants):
+        if self.processor.is_slow_on_weight_zero and not all(quant.is_symmetric for quant in quants):
             notes.append(
                 f"the kernels of {cpu} take no weights with a zero point, so those layers are several times slower; "
                 "quantize the original model with int8 instead"

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from tensorferry.codegen.emit.header import accessors
-from tensorferry.codegen.emit.literals import prefix_of, string
+from tensorferry.codegen.emit.literals import header_beside, prefix_of, string
 from tensorferry.codegen.emit.optional import declared_for
 from tensorferry.codegen.emit.weights import weights_beside
 from tensorferry.codegen.emit.writer import results_of
@@ -38,7 +38,7 @@ class CompiledRuntime(Runtime):
     def _load(self, path: Path, processor: Processor) -> None:
         folder = Path(tempfile.mkdtemp(prefix="tensorferry-"))
         weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
-        shutil.copyfile(path.with_suffix(".h"), folder / "model.h")
+        shutil.copyfile(header_beside(path), folder / "model.h")
         declared, prefix = declared_for(path), prefix_of(path)
         self._by_rows, weights = declared.by_rows, weights_beside(path) if declared.has_weights_file else None
         testing = f"#define HARNESS_SELF_TEST {prefix}_self_test\n" * declared.has_self_test
